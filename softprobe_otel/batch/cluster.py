@@ -18,7 +18,6 @@ from softprobe_otel.batch.jobs import Job
 from softprobe_otel.batch.local import POLL_S, Lifeline, perform
 from softprobe_otel.batch.results import Result
 from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.secret_names import is_secret_variable
 from softprobe_otel.errors import UsageError
 
 _OF_THE_NODE = ("RAY_", "CUDA_", "HOSTNAME", "TMPDIR")
@@ -79,11 +78,11 @@ def _knock(address: str) -> None:
 def _variables_for(job: Job) -> dict[str, str]:
     """This process's, so that a run means the same on any node. Secret ones travel only if a call may go live."""
     needs_keys = job.options.get("live") or job.options.get("fallback")
-    named = Fields(job.options.get("redact", ())).has_variable
+    is_secret = Fields(job.options.get("redact", ())).hides_variable
     return {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_OF_THE_NODE) and (needs_keys or not (named(name) or is_secret_variable(name, value)))
+        if not name.startswith(_OF_THE_NODE) and (needs_keys or not is_secret(name, value))
     }
 
 

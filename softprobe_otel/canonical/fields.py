@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from softprobe_otel.canonical.secret_names import is_secret_variable
 from softprobe_otel.errors import UsageError
 
 IGNORE_KINDS = ("header", "query", "json", "text")
@@ -98,6 +99,10 @@ class Fields:
 
     def has_variable(self, name: str) -> bool:
         return _matches(name, self._variables)
+
+    def hides_variable(self, name: str, value: str) -> bool:
+        """For `redact`: whether this is a secret variable, or one that it names. A blank one holds nothing to hide."""
+        return is_secret_variable(name, value) or (self.has_variable(name) and bool(value.strip()))
 
     def remove_from(self, request: dict[str, Any]) -> Any:
         """The canonical request without these fields. Changes `request`."""

@@ -14,8 +14,8 @@ from msgspec import Raw
 from softprobe_otel.canonical.bodies import Search, rewrite_body
 from softprobe_otel.canonical.edits import Edit, apply_edits, without_overlaps
 from softprobe_otel.canonical.fields import Fields
+from softprobe_otel.canonical.known import fitted_setup
 from softprobe_otel.canonical.scrubber import resorted
-from softprobe_otel.canonical.secrets import fitted_setup
 from softprobe_otel.canonical.spellings import fitted
 from softprobe_otel.episodes.ledger import LateSecret
 from softprobe_otel.tape.format import Entry, Payload, check_of, digest_of, encode_sorted

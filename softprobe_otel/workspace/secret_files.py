@@ -116,7 +116,7 @@ def _with_value(assignment: re.Match[str], value: str) -> str:
 def _is_secret(name: str, value: str, secrets: Secrets) -> bool:
     if not value.strip() or re.fullmatch(r"\$\{?\w+\}?", value):
         return False
-    if secrets.redact.has_variable(name) or is_secret_variable(name, value):
+    if secrets.redact.hides_variable(name, value):
         return True
     is_setting = _SETTING_NAME.search(name.upper()) or "://" in value or value.startswith(("/", "./", "../", "~/"))
     opaque = is_opaque(value) or (re.fullmatch(r"[^\s,]+", value) and re.search(r"\d", value) and "${" not in value)

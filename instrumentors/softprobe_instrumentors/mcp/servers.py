@@ -126,7 +126,7 @@ def _variables(gate: Gate, scope: str, given: Mapping[str, str]) -> Iterator[tup
         passed_on = os.environ.get(name) == value
         if not value or (passed_on and (is_copy or name in inherited_anyway or os.path.isabs(value))):
             continue
-        if is_secret_variable(name, value) or gate.secrets.redact.has_variable(name):
+        if gate.secrets.redact.hides_variable(name, value):
             yield name, gate.secrets.sent(scope, name, value)
         else:  # a name such as NOTION or DATABASE does not say whether it holds a credential
             _withhold_tokens(gate, value)

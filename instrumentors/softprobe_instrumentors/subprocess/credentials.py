@@ -10,7 +10,6 @@ from softprobe_otel.canonical.secret_names import (
     Secrecy,
     is_distinctive,
     is_opaque,
-    is_secret_variable,
     is_stand_in,
     secrecy,
 )
@@ -44,6 +43,7 @@ class Credentials:
     def __init__(self, secrets: Secrets, scope: str) -> None:
         self._secrets = secrets
         self._scope = scope
+        self._is_secret_variable = secrets.redact.hides_variable
 
     def in_arguments(self, words: list[str]) -> list[str]:
         text = "\0".join(words)
@@ -76,9 +76,6 @@ class Credentials:
             # As likely a line of code, or a message: hiding `password=None` would make two scripts look alike.
             return level is Secrecy.CERTAIN and _looks_generated(value)
         return level is Secrecy.CERTAIN or (level is Secrecy.AMBIGUOUS and (is_opaque(value) or MARK in value))
-
-    def _is_secret_variable(self, name: str, value: str) -> bool:
-        return is_secret_variable(name, value) or (self._secrets.redact.has_variable(name) and bool(value.strip()))
 
     def in_variable(self, name: str, value: str) -> str | None:
         """Its placeholder, if it is a secret."""
