@@ -12,12 +12,14 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any
 
-import wrapt
-from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
-
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.errors import RecordingError
+from softprobe_otel.lazy import lean_imports
+
+with lean_imports():
+    import wrapt
+    from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapped, instance, args, kwargs
 
@@ -65,6 +67,12 @@ class Instrumentor(BaseInstrumentor):
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()  # a library that is never imported needs no patch
+
+    def instrument(self, **kwargs: Any) -> None:
+        """The base's would read OTEL_SEMCONV_STABILITY_OPT_IN, once and for all, before the program could set it."""
+        if not self._is_instrumented_by_opentelemetry:
+            self._instrument(**kwargs)
+            self._is_instrumented_by_opentelemetry = True
 
     def _instrument(self, **_: Any) -> None:
         self._active = True

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.format import Category, Entry
 
 if TYPE_CHECKING:
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
     from softprobe_otel.tape.tape import Tape
 
 _WORLD = {Category.TOOL_CALL, Category.MCP_CALL, Category.HTTP_CLIENT, Category.FILESYSTEM, Category.CHILD_PROCESS}
-_INCIDENTAL = re.compile(
+_INCIDENTAL = lazy_pattern(
     r"[/\\](__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|\.cache|\.git[/\\]index$|\.git$|\.coverage)|\.(log|jsonl)$"
 )
-_INSPECTS = re.compile(
+_INSPECTS = lazy_pattern(
     r"(?:(?:uv|poetry|pdm|hatch) run )?(?:"
     r"cat|cd|cmp|cut|diff|du|echo|file|[ef]?grep|head|jq|ls|nl|pwd|rg|sort|stat|tail|test|tree|uname|uniq|wc|which"
     r"|find(?!.* -(?:delete|exec|ok))|sed -n"
@@ -30,8 +31,8 @@ _INSPECTS = re.compile(
     r")(?: .*)?",
     re.DOTALL,
 )
-_SENDS = re.compile(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
-_QUIET_REDIRECTION = re.compile(r"\d?>(?:&\d| ?/dev/null)")
+_SENDS = lazy_pattern(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
+_QUIET_REDIRECTION = lazy_pattern(r"\d?>(?:&\d| ?/dev/null)")
 
 
 def may_write(call: Call | Entry) -> bool:

@@ -7,10 +7,12 @@ import functools
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from softprobe_otel.errors import UsageError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "softprobe_instrumentors"
 # These tape nothing. Without them, a tool that a thread or a worker calls would be outside its episode,
@@ -24,6 +26,8 @@ _users: Counter[Any] = Counter()
 
 @functools.cache
 def _available() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points  # a supervisor switches nothing on
+
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
@@ -56,7 +60,7 @@ def instrumented(names: Sequence[str] | None, *, has_tape: bool = True) -> Itera
             instrumentors = list(dict.fromkeys(map(_load, chosen)))
             for instrumentor in instrumentors:
                 if not _users[instrumentor]:
-                    instrumentor.instrument(skip_dep_check=True)
+                    instrumentor.instrument()
                 _users[instrumentor] += 1
                 stack.callback(_release, instrumentor)
         yield instrumentors

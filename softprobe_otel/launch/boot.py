@@ -46,9 +46,12 @@ def _dropped_run() -> str | None:
 
 def begin_run(own_role: str) -> None:
     """Returns only in the process that goes on, beneath a new supervisor."""
-    from softprobe_otel.launch.supervisor import supervise_this_process
+    from softprobe_otel.lazy import collector_paused
 
-    supervise_this_process(joins=own_role == "program")
+    with collector_paused():
+        from softprobe_otel.launch.supervisor import supervise_this_process
+
+        supervise_this_process(joins=own_role == "program")
     if own_role != "program":
         take_part(os.environ[RUN], own_role)
 
@@ -56,9 +59,12 @@ def begin_run(own_role: str) -> None:
 def take_part(folder: str, own_role: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != BOOTSTRAP]
     if own_role == "program":
-        from softprobe_otel.launch.member import join
+        from softprobe_otel.lazy import collector_paused
 
-        join(folder)
+        with collector_paused():
+            from softprobe_otel.launch.member import join
+
+            join(folder)
     else:
         from softprobe_otel.launch.runners import stand_aside
 

@@ -18,7 +18,6 @@ from softprobe_otel.errors import RecordingError, UsageError
 from softprobe_otel.launch import ancestry, confinement
 from softprobe_otel.launch.deputy import Deputy
 from softprobe_otel.launch.environment import for_members
-from softprobe_otel.launch.member import join
 from softprobe_otel.launch.signals import Relay, exit_as
 from softprobe_otel.launch.summary import summarise
 from softprobe_otel.launch.undertaker import Undertaker
@@ -60,6 +59,8 @@ def supervise_this_process(*, joins: bool) -> None:
     deputy.let_go()
     os.environ.update(for_members(run.plan.folder))
     if joins:
+        from softprobe_otel.launch.member import join
+
         join(run.plan.folder, run.tape)
 
 
