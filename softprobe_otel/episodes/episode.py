@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from softprobe_otel import tracing
 from softprobe_otel.episodes import context
-from softprobe_otel.episodes.closure import ClosureReport, closure_of
+from softprobe_otel.episodes.closure import ClosureReport
 from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.episodes.instrumentation import instrumented
-from softprobe_otel.episodes.ledger import Failed, Ledger, Noted, Touched
+from softprobe_otel.episodes.ledger import Failed, Ledger, Noted
 from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.episodes.variables import lending, placeholder_variables
 from softprobe_otel.errors import ReplayMissError
@@ -140,15 +140,7 @@ class Episode:
         return f"<Episode {self.episode_id}: {self.mode}>"
 
 
-def closure_so_far(plan: Plan, tape: Tape, ledger: Ledger) -> ClosureReport:
-    entries = tape.entries
-    if plan.mode == "replay":
-        entries = [entries[index] for index in sorted(ledger.used())]
-    others = dict.fromkeys(event.dependency for event in ledger.events() if isinstance(event, Touched))
-    return closure_of(plan.episode_id, entries, others)
-
-
 def build_closure_report(episode: Episode) -> ClosureReport:
     """All that the episode has depended on so far, in any of its processes. It also works after the episode."""
     with context.unobserved():
-        return episode.final_closure or closure_so_far(episode.plan, episode.tape, episode.ledger)
+        return episode.final_closure or episode.ledger.closure(episode.plan, episode.tape)

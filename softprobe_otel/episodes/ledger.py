@@ -10,15 +10,20 @@ import os
 import struct
 import threading
 import weakref
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.episodes.closure import Dependency
+from softprobe_otel.episodes.closure import ClosureReport, Dependency, closure_of
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
+from softprobe_otel.episodes.run_folder import run_folders
 from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.tape.files import SharedFile, append
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.plan import Plan
+    from softprobe_otel.tape.tape import Tape
 
 
 class Joined(Struct, tag=True):
@@ -70,11 +75,13 @@ _HEALTHY = "healthy"
 
 
 class Log:
-    def __init__(self, path: Path) -> None:
-        self._file = SharedFile(path)
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder = folder
+        self._file = SharedFile(os.path.join(folder, name))
         self._read_to = 0
 
     def add(self, record: bytes) -> None:
+        run_folders.made(self._folder)
         descriptor = self._file.take()
         try:
             append(descriptor, record)
@@ -83,6 +90,8 @@ class Log:
 
     def news(self) -> bytes:
         """What any process has added since the last call."""
+        if run_folders.is_unmade(self._folder):
+            return b""
         descriptor = self._file.take()
         try:
             size = os.lseek(descriptor, 0, os.SEEK_END) - self._read_to
@@ -94,7 +103,7 @@ class Log:
         return data
 
     def add_and_catch_up(self, record: bytes) -> bytes | None:
-        """Returns the news, or None if this record is all of it."""
+        """Returns the news, or None if this record is all of it. The folder must have been made."""
         descriptor = self._file.take()
         try:
             append(descriptor, record)
@@ -119,9 +128,9 @@ class Log:
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._logs = self._claims, self._names, self._events = [Log(folder / n) for n in ("claims", "names", "events")]
+        self._logs = self._claims, self._names, self._events = [Log(folder, n) for n in ("claims", "names", "events")]
         self._lock = threading.RLock()  # a finalizer or signal handler may make a call in the middle of another
         self._owners: dict[int, int] = {}
         self._given_back: set[int] = set()
@@ -133,8 +142,8 @@ class Ledger:
         renew_in_forked_children(self)
 
     @classmethod
-    def create(cls, folder: Path) -> Ledger:
-        (folder / _HEALTHY).touch()
+    def create(cls, folder: str) -> Ledger:
+        run_folders.agreed(folder, _HEALTHY, bytes)
         ledger = cls(folder)
         ledger._alone = True
         _unshared.add(ledger)
@@ -155,7 +164,7 @@ class Ledger:
 
     def log(self, name: str) -> Log:
         """One more shared file. The caller keeps its own threads apart."""
-        self._logs.append(log := Log(self._folder / name))
+        self._logs.append(log := Log(self._folder, name))
         return log
 
     def is_held(self, index: int) -> bool:
@@ -228,14 +237,29 @@ class Ledger:
             except OSError:
                 # Removing a file needs no space, so even a full disk cannot hide a failure.
                 with contextlib.suppress(OSError):
-                    (self._folder / _HEALTHY).unlink()
+                    os.unlink(os.path.join(self._folder, _HEALTHY))
+
+    def owner_joins(self) -> None:
+        """Only the owner counts those who have joined, so this need not be written down."""
+        with self._lock:
+            self._seen.append(Joined())
 
     def events(self) -> list[Event]:
         with self._lock:
-            if not (self._folder / _HEALTHY).exists():
+            if run_folders.is_unmade(self._folder):
+                return list(self._seen)
+            if not os.path.exists(os.path.join(self._folder, _HEALTHY)):
                 return [Joined(), Failed(f"the run's notes in {self._folder} were lost; is that disk full?")]
             self._seen += [msgspec.json.decode(line, type=Event) for line in self._events.new_lines()]
             return list(self._seen)
+
+    def closure(self, plan: Plan, tape: Tape) -> ClosureReport:
+        """All that the run has depended on so far."""
+        entries = tape.entries
+        if plan.mode == "replay":
+            entries = [entries[index] for index in sorted(self.used())]
+        others = dict.fromkeys(event.dependency for event in self.events() if isinstance(event, Touched))
+        return closure_of(plan.episode_id, entries, others)
 
     def close(self) -> None:
         _unshared.discard(self)

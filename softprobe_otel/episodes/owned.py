@@ -8,7 +8,6 @@ from typing import Any
 
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.ledger import Joined
 from softprobe_otel.episodes.options import Options, PathLike
 from softprobe_otel.episodes.run import Outcome, Run
 from softprobe_otel.tape.tape import Tape
@@ -36,7 +35,7 @@ class OwnedEpisode:
             except BaseException:
                 run.abandon()
                 raise
-            run.ledger.post(Joined())
+            run.ledger.owner_joins()
         if run.span:
             run.span.enter()
         self._owner, self._outer = os.getpid(), context.scope.get()

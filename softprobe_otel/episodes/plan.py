@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel.episodes.options import Options
+from softprobe_otel.episodes.run_folder import run_folders
 
 Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
 
@@ -16,7 +17,7 @@ _FILE = "plan.json"
 
 
 class Plan(Struct, kw_only=True):
-    folder: str  # private to the run, and removed at its end
+    folder_path: str  # of `folder`, for those who only name it
     mode: Mode
     tape: str | None  # the journal when recording; None for a tape that is still only in the owner's memory
     out: str | None = None  # the journal on which a replay writes its own trajectory
@@ -31,6 +32,11 @@ class Plan(Struct, kw_only=True):
     more_folders: dict[str, str] = {}  # stand-ins for other paths that differ between runs, such as pytest's tmp_path
     under_pytest: bool = False  # a marked test's run
     workspace: dict[str, str] = {}  # the root, seed_root and seed_digest of the copy that `workspace` asked for
+
+    @property
+    def folder(self) -> str:
+        """Private to the run, and removed at its end. Asking for it makes it."""
+        return run_folders.made(self.folder_path)
 
     @property
     def options(self) -> Options:

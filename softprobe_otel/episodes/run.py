@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,10 +17,10 @@ from softprobe_otel.clock import steady_ns, wall_ns
 from softprobe_otel.episodes import evaluation_tapes, journals, leftovers, out_tape
 from softprobe_otel.episodes.closure import ClosureReport, save_closure_report
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
-from softprobe_otel.episodes.episode import closure_so_far
 from softprobe_otel.episodes.ledger import Event, Failed, Ledger, Missed, Noted
 from softprobe_otel.episodes.options import Options, PathLike
 from softprobe_otel.episodes.plan import Mode, Plan
+from softprobe_otel.episodes.run_folder import run_folders
 from softprobe_otel.errors import RecordingError, TapeError, UsageError
 from softprobe_otel.readings.stored import holds_readings
 from softprobe_otel.tape.format import Setup
@@ -70,13 +68,13 @@ class Run:
         self._out = out_tape.out_path(options, self._path or self.tape.path, mode)
         out_tape.check_fork_point(options, self.tape, mode)
         with contextlib.ExitStack() as stack:
-            folder = Path(tempfile.mkdtemp(prefix="softprobe-"))
-            stack.callback(_remove, folder)
+            folder = run_folders.reserve()
+            stack.callback(run_folders.remove, folder)
             self.ledger = stack.enter_context(contextlib.closing(Ledger.create(folder)))
             trace_id = os.urandom(16).hex()
             recorded_id = self.tape.setup.episode_id if mode == "replay" else ""
             self.plan = Plan(
-                folder=str(folder),
+                folder_path=folder,
                 mode=mode,
                 tape=str(self._path) if self._path else None,
                 episode_id=options.get("episode_id") or recorded_id or f"episode-{trace_id[:12]}",
@@ -90,7 +88,8 @@ class Run:
             self.span = tracing.start_episode_span(self.plan)
             self._records = mode == "record" or (mode == "trace" and self.span is not None and self.span.wants_tape)
             if self._records:
-                journal = self._start_journal(self._path or folder / "memory.tape", stack, shared=bool(self._path))
+                target = self._path or Path(folder, "memory.tape")
+                journal = self._start_journal(target, stack, shared=bool(self._path))
                 self.plan.tape = str(journal)
                 self.tape.follow(functools.partial(read_tape, journal, trusted=True))
             elif self._out:
@@ -109,6 +108,10 @@ class Run:
         return "replay" if exists else "record"
 
     def _start_journal(self, target: Path, stack: contextlib.ExitStack, *, shared: bool) -> Path:
+        try:
+            run_folders.made(self.plan.folder_path)  # now, since a failure later on would reach the program
+        except OSError as error:
+            raise RecordingError(f"the temporary folder {self.plan.folder} cannot be made: {error.strerror}") from None
         options = self._options
         setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
         remember_redact(setup, options.get("redact", ()))
@@ -144,7 +147,7 @@ class Run:
                 out = self._write_out(events, succeeded=succeeded and not (failures or misses_fail), whole=not failures)
             except (OSError, TapeError, RecordingError) as error:
                 failures.append(f"{self._out} could not be written: {error}")
-            closure = closure_so_far(self.plan, self.tape, self.ledger)
+            closure = self.ledger.closure(self.plan, self.tape)
             about_tape = len(failures)
             if "closure" in self._options:
                 try:
@@ -209,18 +212,6 @@ class Run:
         journals.tidy(trajectory, events, succeeded=succeeded)
         journals.seal(trajectory, self._out, takes_name=takes_name)
         return trajectory.path
-
-
-def _remove(folder: Path) -> None:
-    """At one stroke: a worker that outlives the run tells its end by this folder, and may be adding a file to it."""
-    with contextlib.suppress(OSError):
-        folder = folder.rename(f"{folder}-ended")
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.lexists(folder):  # the program has made a folder of the shadow tree read-only
-        from softprobe_otel.workspace.tree import remove
-
-        with contextlib.suppress(OSError):
-            remove(str(folder))
 
 
 def _tape_path(source: PathLike) -> Path:

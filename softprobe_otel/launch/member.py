@@ -57,7 +57,7 @@ def plan_in(folder: str) -> Plan:
 def admit(plan: Plan, tape: Tape | None = None, *, holds_process: bool) -> Episode:
     """Start this process's episode in the run."""
     with context.unobserved():
-        ledger = Ledger(Path(plan.folder))
+        ledger = Ledger(plan.folder)
         ledger.used()  # opened now, so that a miss is still a miss if this process outlives the run's folder
         ledger.post(Joined())
         try:

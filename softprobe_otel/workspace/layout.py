@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel.episodes.run_folder import run_folders
 from softprobe_otel.tape.files import COMPANION_SUFFIXES, PARTIAL_SUFFIX
 from softprobe_otel.workspace.passing import below
 from softprobe_otel.workspace.places import normal
@@ -21,23 +23,29 @@ TAPE_SUFFIXES = ("", *COMPANION_SUFFIXES)
 
 
 def shadow_root(run_folder: str) -> str:
-    return os.path.join(os.path.realpath(run_folder), "shadow")
+    return os.path.join(_real_folder(run_folder), "shadow")
+
+
+def _real_folder(run_folder: str) -> str:
+    parent, name = os.path.split(run_folder)
+    return os.path.join(_real_temporary_folder(parent), name)
+
+
+_real_temporary_folder = functools.lru_cache(maxsize=1)(os.path.realpath)
 
 
 def places_of_run(episode: Episode) -> dict[str, str]:
     """Those of its first process."""
-    shared = os.path.join(episode.plan.folder, PLACES_NAME)
-    if not os.path.exists(shared):
+
+    def here() -> bytes:
         folders = episode.gate.folders
-        temporary = os.path.dirname(episode.plan.folder)
+        temporary = os.path.dirname(episode.plan.folder_path)
         places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
         places |= episode.plan.more_folders
         places["<home>"] = os.path.abspath(os.path.expanduser("~"))
-        with open(draft := f"{shared}.{os.getpid()}", "wb") as file:
-            file.write(msgspec.json.encode({stand_in: normal(path) for stand_in, path in places.items()}))
-        os.replace(draft, shared)
-    with open(shared, "rb") as file:
-        return msgspec.json.decode(file.read(), type=dict[str, str])
+        return msgspec.json.encode({stand_in: normal(path) for stand_in, path in places.items()})
+
+    return msgspec.json.decode(run_folders.agreed(episode.plan.folder_path, PLACES_NAME, here), type=dict[str, str])
 
 
 def own_files(plan: Plan, tape: str | os.PathLike[str] | None) -> set[str]:
@@ -53,4 +61,4 @@ def _spellings(path: str | None) -> list[str]:
 def output_of(episode: Episode) -> tuple[str, ...]:
     plan = episode.plan
     tape = plan.tape and plan.tape.removesuffix(PARTIAL_SUFFIX)
-    return below([os.path.realpath(plan.folder), plan.folder, *own_files(plan, tape)])
+    return below([_real_folder(plan.folder_path), plan.folder_path, *own_files(plan, tape)])

@@ -82,7 +82,7 @@ class RunFiles:
         return notes, []
 
     def _in_shadow(self) -> Iterator[Written]:
-        folder = self._plan.folder
+        folder = self._plan.folder_path
         if self._plan.mode != "replay" or not os.path.exists(os.path.join(folder, LOG_NAME)):
             return
         from softprobe_otel.workspace.facts import signature_of, status_or_none

@@ -46,7 +46,7 @@ class Surroundings(Observer):
         # A project may lie in /usr/src/app, and its virtual environment in the project: the nearer folder decides.
         self.kept = tuple(folder for folder in self._own if folder.startswith(self._passing))
         self._output = output_of(episode)
-        self._shadow = shadow_root(episode.plan.folder)
+        self._shadow = shadow_root(episode.plan.folder_path)
         self._view: View | None = None
         self._lock = threading.RLock()
         self._used: dict[str, Workspace] = {}  # the last that was used comes last
