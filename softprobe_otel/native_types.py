@@ -4,6 +4,9 @@ import ctypes
 import gc
 from typing import Any
 
+_IMMUTABLE = 1 << 8
+_FLAGS_AT = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
+
 
 class Unlocked:
     """Has the class's own attributes, and changes them in the class."""
@@ -20,3 +23,16 @@ class Unlocked:
         vars(self)[name] = value
         ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(self._kind)
         del replaced
+
+
+def set_special_method(kind: type, name: str, value: Any) -> None:
+    """Python calls one such as `__init__` through a slot, which only `setattr` keeps up. Not for built-in classes."""
+    flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_AT)
+    if flags.value != kind.__flags__:
+        raise AttributeError("this Python lays out its classes in an unknown way")
+    immutable = flags.value & _IMMUTABLE
+    flags.value &= ~_IMMUTABLE
+    try:
+        setattr(kind, name, value)
+    finally:
+        flags.value |= immutable

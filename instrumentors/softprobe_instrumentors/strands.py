@@ -12,12 +12,15 @@ from typing import Any
 
 from softprobe_otel.episodes import context
 from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.native_types import set_special_method
 from softprobe_otel.readings import callers, strands
 from softprobe_otel.readings.recording import Recording
+from softprobe_otel.readings.stored import has_every_task
 from softprobe_otel.readings.strands import Strand
 
 Args = tuple[Any, ...]
 _ATTRIBUTE = "_softprobe_strand"
+_being_named: set[int] = set()  # the coroutines that are inside `create_task`
 
 
 class StrandsInstrumentor(Instrumentor):
@@ -27,6 +30,7 @@ class StrandsInstrumentor(Instrumentor):
             "threading": self._patch_threading,
             "queue": lambda queue: self.wrap(queue.Queue, "_get", _take_item),
             "asyncio.queues": lambda queues: self.wrap(queues.Queue, "_get", _take_item),
+            "asyncio.tasks": self._patch_tasks,
             "asyncio.base_events": lambda events: self.wrap(events.BaseEventLoop, "create_task", _create_task),
             "uvloop": lambda uvloop: self.wrap(uvloop.Loop, "create_task", _create_task),
             "anyio._backends._asyncio": lambda anyio: self.wrap(
@@ -47,6 +51,11 @@ class StrandsInstrumentor(Instrumentor):
     def _patch_threading(self, threading: Any) -> None:
         self.wrap(threading.Thread, "start", _start)
         self.wrap(threading.Thread, "_bootstrap_inner", _bootstrap)
+
+    def _patch_tasks(self, tasks: Any) -> None:
+        for kind in {tasks.Task, getattr(tasks, "_CTask", tasks.Task)}:  # nest_asyncio replaces the first
+            self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
+            set_special_method(kind, "__init__", _naming(kind.__init__))
 
     def _patch_processes(self, process: Any) -> None:
         self.wrap(process.BaseProcess, "start", _start)
@@ -78,12 +87,30 @@ def _bootstrap(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) ->
 
 
 def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    strand = strands.branch(_label(args[0] if args else None))
+    coroutine = args[0] if args else None
+    strand = strands.branch(_label(coroutine))
     if strand is None:
         return wrapped(*args, **kwargs)
-    task = strands.run_as(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
+    _being_named.add(id(coroutine))
+    try:
+        task = strands.run_as(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
+    finally:
+        _being_named.discard(id(coroutine))
     strands.of_task.setdefault(task, strand)
     return task
+
+
+def _naming(initialise: Callable[..., None]) -> Callable[..., None]:
+    """For a task that is made past its loop's `create_task`, as LangGraph's eager ones are."""
+
+    @functools.wraps(initialise)
+    def named(task: Any, /, coro: Any, *args: Any, **kwargs: Any) -> None:
+        episode = None if id(coro) in _being_named else strands.owning_episode()
+        if episode is not None and episode.state(has_every_task):
+            strands.of_task[task] = strands.current(episode).branch(_label(coro))
+        initialise(task, coro, *args, **kwargs)
+
+    return named
 
 
 def _to_thread(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.stored import RUNTIME_TYPE, Stretch
+from softprobe_otel.readings.stored import EVERY_TASK, RUNTIME_TYPE, Stretch, has_every_task
 from softprobe_otel.tape.format import READINGS
 
 _MOST_HELD = 50_000
@@ -61,11 +61,12 @@ class Recording(Observer):
                 )
                 entries.setdefault((reader.source, reader.module), (reader, since, []))[2].append(stretch)
         gate = self._episode.gate
+        naming = {EVERY_TASK: True} if self._episode.state(has_every_task) else {}
         for reader, since, stretches in entries.values():
             call = reader.call()
             live = gate.begin(call, gate.canonicalise(call))
             live.started_ns = since
-            live.finish(Answer(RUNTIME_TYPE, msgspec.json.encode(stretches), head=reader.source.about()))
+            live.finish(Answer(RUNTIME_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming))
 
 
 class RecordedSequence:

@@ -32,9 +32,9 @@ class Source(Struct, eq=False):
         """Raises ValueError."""
         raise NotImplementedError
 
-    def about(self) -> dict[str, Any] | None:
+    def about(self) -> dict[str, Any]:
         """What a reader of the tape must know besides the values."""
-        return None
+        return {}
 
 
 class Clock(Source):
@@ -51,7 +51,7 @@ class Clock(Source):
         spelled = map(str, steps) if max(map(abs, steps), default=0) < _SHORT else map("{:_}".format, steps)
         return " ".join([f"@{values[0]:_}", *spelled])
 
-    def about(self) -> dict[str, Any] | None:
+    def about(self) -> dict[str, Any]:
         return {"ticks_per_second": self.ticks_per_second} | ({"zone": local_zone()} if self.timeline == WALL else {})
 
     def parse(self, words: list[str]) -> list[int]:

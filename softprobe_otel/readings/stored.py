@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -11,7 +11,12 @@ from softprobe_otel.tape.format import INLINE_LIMIT, READINGS, Entry, Shape, che
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
 
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
+
 RUNTIME_TYPE = "readings"
+# In each head. A tape without it has a strand only for the tasks that a loop's `create_task` made.
+EVERY_TASK = "every_task"
 
 
 class Stretch(Shape, kw_only=True):
@@ -28,6 +33,11 @@ _decode = msgspec.json.Decoder(list[Stretch]).decode
 
 def holds_readings(entry: Entry) -> bool:
     return entry.category in READINGS and entry.response.runtime_type == RUNTIME_TYPE
+
+
+def has_every_task(episode: Episode) -> bool:
+    entries = episode.tape.entries if episode.mode == "replay" else ()
+    return all(EVERY_TASK in entry.response.facts() for entry in entries if holds_readings(entry))
 
 
 def joined(bodies: list[bytes]) -> list[Stretch]:

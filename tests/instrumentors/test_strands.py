@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import sys
 import threading
 import time
 import uuid
@@ -68,18 +69,35 @@ def in_pool_callbacks(turns):
             pool.submit(finish, job).add_done_callback(lambda _, job=job: turns.take(job))
 
 
-async def in_task_callbacks(turns):
+async def in_task_callbacks(turns, start=asyncio.create_task):
     async def finish(job):
         while not turns.is_next(job):
             await asyncio.sleep(0)
 
-    tasks = [asyncio.create_task(finish(job)) for job in JOBS]
+    tasks = [start(finish(job)) for job in JOBS]
     for job, task in enumerate(tasks):
         task.add_done_callback(lambda _, job=job: turns.take(job))
     await asyncio.gather(*tasks)
 
 
+def past_the_loop(coroutine):
+    """As LangGraph starts its nodes, where Python has eager tasks."""
+    if sys.version_info < (3, 12):
+        return asyncio.Task(coroutine)
+    return asyncio.eager_task_factory(asyncio.get_running_loop(), coroutine)
+
+
+async def in_anyio_tasks(turns):
+    asyncio.get_running_loop().set_task_factory(getattr(asyncio, "eager_task_factory", None))
+    async with anyio.create_task_group() as group:
+        for job in JOBS:
+            group.start_soon(turns.take_async, job)
+
+
 WAYS = {
+    "own tasks": lambda turns: asyncio.run(gathered(lambda job: past_the_loop(turns.take_async(job)))),
+    "own tasks' callbacks": lambda turns: asyncio.run(in_task_callbacks(turns, past_the_loop)),
+    "anyio tasks": lambda turns: asyncio.run(in_anyio_tasks(turns)),
     "pool callbacks": in_pool_callbacks,
     "task callbacks": lambda turns: asyncio.run(in_task_callbacks(turns)),
     "uvloop callbacks": lambda turns: uvloop.run(in_task_callbacks(turns)),
@@ -100,6 +118,18 @@ def test_order_does_not_matter(tape, run):
             run(turns)
     assert replayed.drawn == recorded.drawn
     assert len(set(recorded.drawn.values())) == 3
+
+
+def test_a_task_has_one_name_however_it_is_made(tape):
+    recorded, replayed = Turns(JOBS), Turns(reversed(JOBS))
+    before = asyncio.Task.__init__
+    for turns, way in ((recorded, "tasks"), (replayed, "own tasks")):
+        with sp.episode(tape):
+            WAYS[way](turns)
+            with pytest.raises(TypeError, match="immutable"):
+                asyncio.Task.extra = 1
+    assert replayed.drawn == recorded.drawn
+    assert asyncio.Task.__init__ is before
 
 
 def test_work_that_a_tool_starts_shifts_no_names(round_trip):

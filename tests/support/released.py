@@ -27,6 +27,7 @@ TAPES = {
     "commands.tape": "commands.py",
     "files.tape": "files.py",
     "readings.tape": "readings.py",
+    "tasks.tape": "tasks.py",
     "evaluation.tape": "evaluation.py",
     "evaluations-only.tape": "evaluation.py",
     "workspace.tape": "errand.py",
