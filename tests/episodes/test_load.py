@@ -30,10 +30,10 @@ async def ask_later(question):
 
 
 @pytest.fixture
-def passes(tmp_path):
+def passes(tmp_path, tmp_path_factory):
     def check(source, *sizes):
         (script := tmp_path / "load.py").write_text(PRELUDE + textwrap.dedent(source))
-        (temporary := tmp_path / "tmp").mkdir()
+        temporary = tmp_path_factory.mktemp("tmp")  # short enough for a fork server's socket
         done = run(sys.executable, script, *sizes, cwd=tmp_path / "work", env={"TMPDIR": temporary}, timeout=900)
         print(done.stdout)
         assert done.returncode == 0, done.stderr[-3000:]

@@ -229,7 +229,9 @@ def test_tmp_path_may_differ_an_edited_file_fails_and_reports_reach_the_disk(sui
     for name in ("output.txt", "agent.log", "own-report.txt"):
         (suite.folder / name).unlink()
     reports = ["--cov=.", "--cov-context=test", "--cov-report=json", "--log-file=pytest.log"]
-    suite.replays("-k", "not 1", f"--basetemp={tmp_path / 'elsewhere'}", *reports, plugins=["pytest_cov"])
+    # Coverage's default core since Python 3.14 has no contexts.
+    measured = {"plugins": ["pytest_cov"], "COVERAGE_CORE": "ctrace"}
+    suite.replays("-k", "not 1", f"--basetemp={tmp_path / 'elsewhere'}", *reports, **measured)
     assert not (suite.folder / "output.txt").exists()
     assert all("logged in" in (suite.folder / name).read_text() for name in ("agent.log", "pytest.log"))
     assert (suite.folder / "own-report.txt").read_text() == "passed" * 3
