@@ -58,7 +58,7 @@ def root(episode: Episode) -> Strand:
 
 
 def _new_root(episode: Episode) -> Strand:
-    return Strand(episode.plan.folder)
+    return Strand(episode.plan.folder_path)
 
 
 def _task() -> Any:
@@ -81,7 +81,7 @@ def _task_called_back_about(kind: type) -> Any:
 def current(episode: Episode) -> Strand:
     task = _task()
     strand = (task is not None and of_task.get(task)) or _thread.strand
-    return strand if strand is not None and strand.run == episode.plan.folder else root(episode)
+    return strand if strand is not None and strand.run == episode.plan.folder_path else root(episode)
 
 
 def branch(label: str) -> Strand | None:
