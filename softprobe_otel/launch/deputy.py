@@ -13,12 +13,12 @@ import errno
 import functools
 import marshal
 import os
-import signal
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from softprobe_otel.episodes.context import unobserved
+from softprobe_otel.launch.signals import start_deaf_thread
 
 SOCKET_NAME = "deputy"
 # The functions of os, each with its positional parameters.
@@ -67,9 +67,7 @@ class Deputy:
         if (listener := self._listener) is None:
             yield
             return
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # which the thread inherits
-        _thread.start_new_thread(_accept, (listener,))
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_deaf_thread(functools.partial(_accept, listener))
         try:
             yield
         finally:

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import functools
 import os
-import re
 import shlex
 import signal
 import sys
@@ -22,10 +21,10 @@ from softprobe_otel.launch import confinement
 from softprobe_otel.launch.ancestry import mark_as_member
 from softprobe_otel.launch.children import is_part_of_program, member_environment
 from softprobe_otel.launch.environment import ASKED_LIVE, become, without_run
+from softprobe_otel.launch.roles import is_python
 from softprobe_otel.tape.reader import read_tape
 from softprobe_otel.tape.tape import Tape, empty_tape
 
-_PYTHON = re.compile(rb"(python|pypy)[\d.]*t?(\.exe)?")
 _joined: dict[int, Episode] = {}  # by process id, so that a forked child finds none
 
 
@@ -92,7 +91,7 @@ def _is_python(path: Any) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         if file.read(2) == b"#!":
             words += file.readline(4096).split()
-    return any(_PYTHON.fullmatch(os.path.basename(word)) for word in words)
+    return any(is_python(os.fsdecode(word)) for word in words)
 
 
 def _tape_of(plan: Plan) -> Tape:

@@ -26,9 +26,13 @@ _CHORE_CODE = re.compile(
 )
 
 
-def invocation() -> tuple[str, str]:
+def is_python(path: str) -> bool:
+    return bool(re.fullmatch(r"(python|pypy)[\d.]*t?(\.exe)?", os.path.basename(path)))
+
+
+def invocation(given: list[str] | None = None) -> tuple[str, str]:
     """("-m", module), ("-c", code) or ("", script). With none of them, the script is empty."""
-    arguments = iter(_interpreter_arguments())
+    arguments = iter(_interpreter_arguments() if given is None else given)
     for argument in arguments:
         if not argument.startswith("-") or argument == "-":
             return "", argument

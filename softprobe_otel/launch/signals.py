@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
@@ -84,6 +85,15 @@ class Relay:
         if self._program is not None and os.name == "posix":
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._program, number)
+
+
+def start_deaf_thread(work: Callable[[], object]) -> None:
+    """Every signal must go to the main thread, or its wait for the program would not be interrupted."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # which the thread inherits
+    try:
+        _thread.start_new_thread(work, ())
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def exit_as(status: int) -> NoReturn:

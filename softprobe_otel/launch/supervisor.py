@@ -21,6 +21,7 @@ from softprobe_otel.launch.environment import for_members
 from softprobe_otel.launch.signals import Relay, exit_as
 from softprobe_otel.launch.summary import summarise
 from softprobe_otel.launch.undertaker import Undertaker
+from softprobe_otel.launch.warden import Warden
 
 BAD_USAGE, FAILED_REPLAY = 2, 3
 
@@ -31,16 +32,20 @@ def supervise_command(tape: str | None, options: Options, command: Sequence[str]
     """Run a command in a new run. Returns the status to exit with: negative for a signal."""
     _refuse_unreachable_python(command)
     run, relay, undertaker, deputy = _begin(tape, options)
+    warden = Warden(run, command)
+    warden.begin()
     try:
-        program = subprocess.Popen(command, env=os.environ | for_members(run.plan.folder), close_fds=False)
+        env, enclose = os.environ | for_members(run.plan.folder), warden.enclose if warden.is_posted else None
+        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=enclose)  # noqa: PLW1509
     except OSError as error:
+        warden.end()
         ancestry.retract()
         run.abandon()
         undertaker.dismiss()
         deputy.let_go()
         relay.withdraw()
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    return _supervise(run, relay, undertaker, deputy, program.pid, program.wait, report)
+    return _supervise(run, relay, undertaker, deputy, warden, program.pid, program.wait, report)
 
 
 def supervise_this_process(*, joins: bool) -> None:
@@ -52,9 +57,12 @@ def supervise_this_process(*, joins: bool) -> None:
     if not hasattr(os, "fork"):
         exit_as(supervise_command(tape, options, [sys.executable, *sys.orig_argv[1:]]))
     run, relay, undertaker, deputy = _begin(tape, options)
+    warden = Warden(run)
     sys.stdout.flush()
     if program := relay.fork():
-        exit_as(_supervise(run, relay, undertaker, deputy, program, lambda: _exit_status(program)))
+        warden.begin()
+        exit_as(_supervise(run, relay, undertaker, deputy, warden, program, lambda: _exit_status(program)))
+    warden.enclose()
     undertaker.let_go()
     deputy.let_go()
     os.environ.update(for_members(run.plan.folder))
@@ -98,6 +106,7 @@ def _supervise(
     relay: Relay,
     undertaker: Undertaker,
     deputy: Deputy,
+    warden: Warden,
     program: int,
     wait: Callable[[], int],
     report: Report | None = None,
@@ -106,6 +115,7 @@ def _supervise(
     with relay.towards(program), deputy.on_duty():
         status = wait()
         undertaker.program_ended()
+    warden.end()
     ancestry.retract()
     verdict = _judge(run, relay, status, report)
     undertaker.dismiss()

@@ -10,6 +10,7 @@ from typing import Any
 
 from softprobe_instrumentors.guard import curl, native, postgres, processes, sockets
 from softprobe_instrumentors.guard.verdict import guarded
+from softprobe_instrumentors.guard.warden import known_to_warden
 from softprobe_otel import audit
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.instrumentor import Instrumentor
@@ -26,7 +27,8 @@ class GuardInstrumentor(Instrumentor):
     def attached_to(self, episode: Episode) -> Iterator[None]:
         guarded.add(episode)
         try:
-            yield
+            with known_to_warden(episode):
+                yield
         finally:
             guarded.discard(episode)
 

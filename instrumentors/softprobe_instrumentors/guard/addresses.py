@@ -5,58 +5,21 @@ import hashlib
 import os
 import re
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from softprobe_instrumentors.guard.verdict import guarded, guarding_episode, judge
+from softprobe_otel.episodes.addresses import Address, covers, internet_address, names_in, numbers_of
 from softprobe_otel.episodes.context import candidate_episodes, open_scope, unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.rules import Rules
-
-_THIS_MACHINE = re.compile(r"(::ffff:)?127\.\d+\.\d+\.\d+|::1?|0\.0\.0\.0|(.*\.)?localhost\.?|")
-_LOCALHOST = ("localhost", "127.0.0.1", "::1")
-_NUMERIC = re.compile(r"\d+\.\d+\.\d+\.\d+|.*:.*|<broadcast>")
-
-
-class Address(NamedTuple):
-    """A Unix socket has its path for a host, and no port. Nor has a bare name."""
-
-    host: str
-    port: int | None = None
-    is_datagram: bool = False
-
-    def __str__(self) -> str:
-        if self.port is None:
-            return self.host
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
-
-    @property
-    def is_this_machine(self) -> bool:
-        return bool(_THIS_MACHINE.fullmatch(self.host)) or self.host == _host_name()
-
-
-def _host_name() -> str:
-    import socket
-
-    return socket.gethostname().lower()
-
-
-def internet_address(host: Any, port: Any = None, *, is_datagram: bool = False) -> Address:
-    """From what a program gave, which may be bytes, None, a service's name or nonsense."""
-    name = bytes(host).decode("latin-1") if isinstance(host, bytes | bytearray) else str(host or "")
-    number = port.decode("latin-1") if isinstance(port, bytes) else str(port)
-    return Address(name.lower(), int(number) or None if number.isdecimal() else None, is_datagram)
-
-
-def unix_address(path: Any) -> Address:
-    text = os.fsdecode(bytes(path) if isinstance(path, bytearray | memoryview) else path)
-    return Address("@" + text[1:] if text.startswith("\0") else os.path.abspath(text))
+from softprobe_otel.launch import vouching
 
 
 def learn_name(name: Any, numbers: list[Any]) -> None:
     """So that a rule and a report can speak of the name, though the connection that follows is to a number."""
-    if not _NUMERIC.fullmatch(host := internet_address(name).host) and not Address(host).is_this_machine:
+    if not (named := internet_address(name)).is_number and not named.is_this_machine:
         for episode in _episodes_around():
-            episode.state(_names).update(dict.fromkeys(map(str, numbers), host))
+            episode.state(_names).update(dict.fromkeys(map(str, numbers), named.host))
 
 
 def _names(_: Episode) -> dict[str, str]:
@@ -72,13 +35,23 @@ def _episodes_around() -> set[Episode]:
 
 def check_lookup(address: Address, library: str = "socket", *, is_reverse: bool = False) -> None:
     """A number needs no resolver, and this machine's own names are let through. The connection is judged apart."""
-    if address.is_this_machine or (_NUMERIC.fullmatch(address.host) and not is_reverse):
+    if address.is_number and not is_reverse:
         return
-    if episode := guarding_episode():
-        judge(episode, "SOCKET", str(address), f"socket:{address}", library, lambda rules: _cover(rules, address))
+    if not address.is_this_machine and (episode := guarding_episode()):
+        judge(episode, "SOCKET", str(address), f"socket:{address}", library, lambda rules: covers(rules, address))
+    vouching.vouch_once("name", address.host)
 
 
 def check_connection(address: Address, library: str = "socket") -> None:
+    """A socket of Python's is vouched for by itself. Another library's is known only by where it goes."""
+    _judge_connection(address, library)
+    if vouching.is_heard and library != "socket":
+        vouching.vouch_once("rule", f"socket:{address}")
+    elif vouching.is_heard and address.port and not address.is_number:
+        vouching.vouch_once("name", address.host)
+
+
+def _judge_connection(address: Address, library: str) -> None:
     # A multiprocessing manager or fork server is part of the program, even if it is older than the episode.
     if "multiprocessing" in sys.modules and re.search(r"(/pymp-[^/]+/|@)(listener|sock)-[^/]+$", address.host):
         return
@@ -89,34 +62,15 @@ def check_connection(address: Address, library: str = "socket") -> None:
     live = (episode.gate.live, episode.gate.fallback)
 
     def cover(rules: Rules) -> bool:
-        return _cover(rules, address) or _cover(rules, named) or (rules in live and _cover_by_lookup(rules, address))
+        return covers(rules, address) or covers(rules, named) or (rules in live and _cover_by_lookup(rules, address))
 
     judge(episode, "SOCKET", str(named), f"socket:{named}", library, cover)
 
 
-def _hosts_in(rules: Rules) -> list[str]:
-    globs = [rule.removeprefix("socket:").strip() for rule in rules.spelled if rule.startswith("socket:")]
-    return [re.sub(r"^(\[.*\]|[^:]*):[^:]*$", r"\1", glob).lower() or "*" for glob in globs]
-
-
-def _cover(rules: Rules, address: Address) -> bool:
-    """A rule for one port also covers the lookup of its host, which may name no port."""
-    if address.port is None:
-        rules = Rules([*rules.spelled, *(f"socket:{host}" for host in _hosts_in(rules))])
-    hosts = _LOCALHOST if address.host in _LOCALHOST else [address.host]
-    return any(rules.cover_target("socket", str(Address(host, address.port or 0))) for host in hosts)
-
-
 def _cover_by_lookup(rules: Rules, address: Address) -> bool:
     """The program may have looked the name up before the episode. A rule that names a host allows its lookup."""
-    import socket
-
-    for host in _hosts_in(rules) if _NUMERIC.fullmatch(address.host) and address.port else ():
-        if re.fullmatch(r"[\w.-]+", host) and _cover(rules, address._replace(host=host)):
-            with contextlib.suppress(OSError, UnicodeError):
-                if any(found[4][0] == address.host for found in socket.getaddrinfo(host, None)):
-                    return True
-    return False
+    names = names_in(rules) if address.is_number and address.port else ()
+    return any(covers(rules, address._replace(host=name)) and address.host in numbers_of(name) for name in names)
 
 
 def note_served(address: Address) -> None:
@@ -133,5 +87,6 @@ def _is_served(episode: Episode, address: Address) -> bool:
 
 def _mark(episode: Episode, address: Address) -> str:
     """A file in the folder that the run's processes share."""
-    place = address._replace(host="localhost") if address.is_this_machine else address
-    return os.path.join(episode.plan.folder, "served-" + hashlib.sha256(ascii(tuple(place)).encode()).hexdigest())
+    return os.path.join(
+        episode.plan.folder, "served-" + hashlib.sha256(ascii(tuple(address.place)).encode()).hexdigest()
+    )

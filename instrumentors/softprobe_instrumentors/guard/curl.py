@@ -5,8 +5,9 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-from softprobe_instrumentors.guard.addresses import Address, check_connection, internet_address
+from softprobe_instrumentors.guard.addresses import check_connection
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before
+from softprobe_otel.episodes.addresses import Address, internet_address
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 

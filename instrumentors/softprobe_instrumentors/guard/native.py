@@ -8,18 +8,11 @@ import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from softprobe_instrumentors.guard.addresses import (
-    Address,
-    check_connection,
-    check_lookup,
-    internet_address,
-    learn_name,
-    note_served,
-    unix_address,
-)
+from softprobe_instrumentors.guard.addresses import check_connection, check_lookup, learn_name, note_served
 from softprobe_instrumentors.guard.processes import check_process
 from softprobe_instrumentors.guard.sockets import address_on, note_serving
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before
+from softprobe_otel.episodes.addresses import Address, internet_address, unix_address
 from softprobe_otel.instrumentor import require
 from softprobe_otel.native_types import Unlocked
 

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_instrumentors.guard.addresses import check_connection, internet_address, unix_address
+from softprobe_instrumentors.guard.addresses import check_connection
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
+from softprobe_otel.episodes.addresses import internet_address, unix_address
 from softprobe_otel.native_types import Unlocked
 
 _PORT = "5432"

@@ -1,28 +1,28 @@
 """Processes that reach the system without having been served or taped. A fork is the program itself, and is free."""
 
 import os
-import shlex
 from collections.abc import Callable
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode, is_called_from, judge
 from softprobe_otel.episodes.context import unobserved
+from softprobe_otel.episodes.refusals import command_line
+from softprobe_otel.launch import vouching
 from softprobe_otel.tape.format import Category
 
 _KIND = Category.CHILD_PROCESS
-_SHELLS = (["/bin/sh", "-c"], ["sh", "-c"])
 
 
 def check_process(command: Any, library: str) -> None:
     """`command` is a line for the shell, or a list of words."""
-    if is_called_from("platform.") or (episode := guarding_episode()) is None:  # model SDKs run `uname -p` that way
+    episode = None if is_called_from("platform.") else guarding_episode()  # model SDKs run `uname -p` that way
+    if episode is None and not vouching.is_heard:
         return
-    if isinstance(command, str | bytes | os.PathLike):
-        command = [*_SHELLS[0], command]
-    words = [os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command or ()]
-    line = words[2] if words[:2] in _SHELLS and len(words) == 3 else shlex.join(words)
-    program = os.path.basename(line.partition(" ")[0])
-    judge(episode, _KIND.value, line, f"process:{program}", library, lambda rules: rules.cover(_KIND, line))
+    line = command_line(command)
+    if episode is not None:
+        program = os.path.basename(line.partition(" ")[0])
+        judge(episode, _KIND.value, line, f"process:{program}", library, lambda rules: rules.cover(_KIND, line))
+    vouching.vouch_once("command", line)
 
 
 def _exec(path: Any, argv: Any, *_: Any) -> None:

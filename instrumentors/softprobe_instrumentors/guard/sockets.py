@@ -8,18 +8,12 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from softprobe_instrumentors.guard.addresses import (
-    Address,
-    check_connection,
-    check_lookup,
-    internet_address,
-    learn_name,
-    note_served,
-    unix_address,
-)
+from softprobe_instrumentors.guard.addresses import check_connection, check_lookup, learn_name, note_served
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, is_called_from
+from softprobe_otel.episodes.addresses import Address, internet_address, unix_address
 from softprobe_otel.episodes.context import is_unobserved, open_scope, unobserved
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.launch import vouching
 from softprobe_otel.tape.format import Category
 
 # Where a write on each open socket goes. None stands for a socket whose writes are not the guard's business.
@@ -44,6 +38,17 @@ def address_on(sock: Any, address: Any) -> Address | None:
 def _sending_to(sock: Any, address: Any) -> None:
     if target := address_on(sock, address):
         check_connection(target)
+
+
+def _vouching_for(check: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """For an audit event, which is the last thing before the system call."""
+
+    def checked(sock: Any, address: Any) -> None:
+        check(sock, address)
+        if address is not None:
+            vouching.vouch("socket", sock.fileno())
+
+    return checked
 
 
 def _connecting(sock: Any, address: Any = None, *_: Any, **__: Any) -> None:
@@ -167,9 +172,9 @@ def _patch_asyncio(wrap: Wrap, events: Any) -> None:
 
 
 EVENTS: dict[str, Callable[..., None]] = {
-    "socket.connect": _connecting,
-    "socket.sendto": _sending_to,
-    "socket.sendmsg": _sending_to,
+    "socket.connect": _vouching_for(_connecting),
+    "socket.sendto": _vouching_for(_sending_to),
+    "socket.sendmsg": _vouching_for(_sending_to),
     "socket.getaddrinfo": lambda host, port, *_: check_lookup(internet_address(host, port)),
     "socket.gethostbyname": lambda host: check_lookup(internet_address(host)),
     "socket.gethostbyaddr": lambda host: check_lookup(internet_address(host), is_reverse=True),

@@ -1,7 +1,6 @@
 """What becomes of something that the guard has caught."""
 
 import errno
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -10,8 +9,8 @@ from typing import Any
 from softprobe_otel.episodes.call_site import call_site, is_library
 from softprobe_otel.episodes.closure import Provider
 from softprobe_otel.episodes.context import current_episode, running, unobserved
-from softprobe_otel.episodes.diagnostic import unsupported
 from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.refusals import refusal
 from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.instrumentor import Wrapper
 
@@ -88,18 +87,8 @@ def judge(
             return
         if provider == "simulated":  # with no protocol to answer in, the quietest reply is that nobody is there
             raise ConnectionRefusedError(errno.ECONNREFUSED, "muted during a replay")
-        raise gate.latch(
-            unsupported(
-                category,
-                gate.keys.name(operation),
-                gate.keys.name(site),
-                detail=f"no instrumentor tapes this use of {library}, so it was refused",
-                remedies=[
-                    "wrap the function that makes this call with @sp.tool, and record the tape again",
-                    f"let it run for real with --live {shlex.quote(gate.keys.name(rule))}",
-                ],
-            )
-        )
+        name = gate.keys.name
+        raise gate.latch(refusal(category, name(operation), name(site), library, name(rule)))
 
 
 def _passed(_: Episode) -> set[tuple[str, str]]:
