@@ -50,15 +50,16 @@ class Keys:
             return data  # the tape holds these very bytes, so they are clean
         if scrubber.secrets.redact.paths and scrubber.hide_paths(content_of(copy := msgspec.json.decode(data)), scope):
             data = encode_sorted(copy)
+        if len(data) <= _LARGE:
+            return self._clean(data, 0, scope, folders or self._folders)
+        # A conversation resends its history, which was searched last turn.
         known = len(scrubber.secrets.literals.replacements)
-        start = 0
-        if len(data) > _LARGE and self._last_large[0] == known:
-            # A conversation resends its history, which was searched last turn.
-            start = max(common_prefix(self._last_large[1], data) - LONGEST_MATCH, 0)
+        shared = common_prefix(self._last_large[1], data) if self._last_large[0] == known else 0
+        start = max(shared - LONGEST_MATCH, 0)
         cleaned = self._clean(data, start, scope, folders or self._folders)
         if start and len(scrubber.secrets.literals.replacements) != known:
             cleaned = self._clean(data, 0, scope, folders or self._folders)
-        if len(data) > _LARGE and folders is None:
+        if folders is None:
             self._last_large = (known, cleaned)
         return cleaned
 
@@ -76,13 +77,12 @@ class Keys:
     def digest(self, canonical: bytes) -> str:
         last, digest = self._last_digest
         if canonical is not last or not digest:
-            digest = self._digest_of(self.matched_part(canonical) if self.ignore.spelled else canonical)
+            matched = self.matched_part(canonical) if self.ignore.spelled else canonical
+            digest = digest_of(matched) if len(matched) <= _LARGE else self._digest_of_large(matched)
             self._last_digest = (canonical, digest)
         return digest
 
-    def _digest_of(self, matched: bytes) -> str:
-        if len(matched) <= _LARGE:
-            return digest_of(matched)
+    def _digest_of_large(self, matched: bytes) -> str:
         # Hashing goes on from where the last two large requests parted, if this one agrees that far.
         last, hashed, state = self._hashed
         shared = common_prefix(last, matched)

@@ -47,6 +47,7 @@ _URL_PASSWORD = re.compile(rb"://[^\s/:@\"'\\]*:([^\s/\"'\\?#]+)@(?=[\w\[])")
 _URL_USER = re.compile(rb"://(?!__secret_)([\w-]{16,}):?@(?=\w)")
 _URL_PATH = re.compile(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
 _MARK = MARK.encode()
+_PLACEHOLDER = re.compile(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
 _LONGEST_NAME = 64
 _AT, _DASH, _BACKSLASH = b"@-\\"
 
@@ -83,11 +84,12 @@ class Scrubber:
             found += labelled.after_colons(data)
         if _AT in data:
             edits += self._in_url_passwords(data)
-        if words := secrets.encoded.long_words(data):
+        if (words := secrets.encoded.long_words(data)) and _PLACEHOLDER.fullmatch(words):
+            words = b""  # as in most requests, whose one long word stands for their key
+        if words:
             for byte, trigger, key_format in KEY_FORMATS:
-                if (
-                    byte in words and words.find(trigger) >= 0
-                ):  # `in` first tries the bytes as a number, at thrice the cost
+                # `in` would first try the trigger as a number, at thrice the cost.
+                if byte in words and words.find(trigger) >= 0:
                     edits += [self._spot(match, key_format.groups) for match in key_format.finditer(data)]
             if _DASH in data and data.find(b"PRIVATE KEY-----") >= 0:
                 edits += [self._spot(match, 0) for match in PRIVATE_KEY.finditer(data)]

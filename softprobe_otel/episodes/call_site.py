@@ -9,6 +9,7 @@ from types import FrameType
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = {"site-packages", "dist-packages", "softprobe_otel", "softprobe_instrumentors"}
 _GENERATED = ("<string>", "__init__")
+_library_modules: set[str] = set()
 _sites: dict[tuple[str, str, int], str] = {}
 
 
@@ -26,16 +27,22 @@ def call_site() -> str:
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         # Reading a frame's code raises an audit event, so libraries are passed over by their module's file.
-        module_file = frame.f_globals.get("__file__")
-        if type(module_file) is not str or not is_library(module_file):
-            code = frame.f_code
-            place = (code.co_filename, code.co_name, frame.f_lineno)
-            if site := _sites.get(place):
-                return site
-            if place[:2] != _GENERATED and not is_library(place[0]):  # a dataclass's __init__ has no file
-                return _sites.setdefault(place, f"{os.path.basename(place[0])}:{place[2]} in {place[1]}")
+        if frame.f_globals.get("__file__") not in _library_modules and (site := _site_of(frame)):
+            return site
         frame = frame.f_back
     return "library"
+
+
+def _site_of(frame: FrameType) -> str | None:
+    code = frame.f_code
+    place = (code.co_filename, code.co_name, frame.f_lineno)
+    if site := _sites.get(place):
+        return site
+    if type(module_file := frame.f_globals.get("__file__")) is str and is_library(module_file):
+        _library_modules.add(module_file)
+    elif place[:2] != _GENERATED and not is_library(place[0]):  # a dataclass's __init__ has no file
+        return _sites.setdefault(place, f"{os.path.basename(place[0])}:{place[2]} in {place[1]}")
+    return None
 
 
 def without_line(site: str) -> str:

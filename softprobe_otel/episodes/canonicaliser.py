@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.recorder import Recorder
 
+_recorded_key: Callable[[Entry], Key] = attrgetter("category", "operation", "request.canonical_digest")
+
 
 class Canonicaliser:
     def __init__(self, episode: Episode, recorder: Recorder | None) -> None:
@@ -36,8 +41,8 @@ class Canonicaliser:
         self._recorded_folders = Folders(recorded.folders, *recorded.later_folders)
         ignore = Fields([*recorded.ignore, *options.get("ignore", ())])
         self.keys = Keys(self.scrubber, Folders(recorded.folders or folders, *recorded.later_folders, folders), ignore)
-        self._names: dict[str, str] = {}
-        self._names_known_at = 0
+        self._known, clean = self.secrets.literals.replacements, self.keys.name
+        self._cleaned = functools.lru_cache(4096)(lambda text, secrets_known: clean(text))
         self.secrets.refresh()
         # Entries are keyed afresh only if this run leaves out or hides more than the recording did.
         self._hides_more = len(self.secrets.redact.spelled) > len(set(recorded.redact))
@@ -63,21 +68,14 @@ class Canonicaliser:
         """The call's canonical request. Also fills in its call site, and cleans its names."""
         self.secrets.refresh()
         canonical = self.keys.canonical(call.request, call.scope or call.operation)
-        call.operation = self._name(call.operation)
-        call.call_site = self._name(call.call_site or call_site())
-        call.causal_parent = call.causal_parent and self._name(call.causal_parent)
+        known = len(self._known)
+        call.operation = self._cleaned(call.operation, known)
+        call.call_site = self._cleaned(call.call_site or call_site(), known)
+        call.causal_parent = call.causal_parent and self._cleaned(call.causal_parent, known)
         return canonical
 
     def _name(self, text: str) -> str:
-        if self._names_known_at != len(self.secrets.literals.replacements) or len(self._names) > 4096:
-            self._names, self._names_known_at = {}, len(self.secrets.literals.replacements)
-        if (name := self._names.get(text)) is None:
-            name = self._names[text] = self.keys.name(text)
-        return name
+        return self._cleaned(text, len(self._known))
 
     def key(self, call: Call, canonical: bytes) -> Key:
         return call.category, self.keys.matched_name(call.operation), self.keys.digest(canonical)
-
-
-def _recorded_key(entry: Entry) -> Key:
-    return entry.category, entry.operation, entry.request.canonical_digest

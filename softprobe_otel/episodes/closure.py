@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.tape.format import FILE_FACT, Entry
+from softprobe_otel.tape.format import FILE_FACT, Category, Entry
 
 Provider = Literal["recorded", "simulated", "seeded", "live", "unsupported"]
 RunLevel = Literal["hermetic", "pinned_external", "recorded_external", "live"]
@@ -18,21 +19,19 @@ RunLevel = Literal["hermetic", "pinned_external", "recorded_external", "live"]
 _LEVELS: tuple[RunLevel, ...] = ("hermetic", "pinned_external", "recorded_external", "live")
 TAPE_REPLAY = "tape_replay"
 DIGEST_PIN = "digest_pin"
+_REPLAYED = (TAPE_REPLAY,)
+_PINNED = f"{FILE_FACT}pinned"
+_NAMES = {category: category.value for category in Category}
+_SETS_LEVEL = attrgetter("provider", "available_capabilities")
 
 
-class Dependency(Struct, frozen=True):
+class Dependency(Struct, frozen=True, gc=False):
     category: str
     operation: str
     provider: Provider
     call_site: str
     canonical_request_digest: str
     available_capabilities: tuple[str, ...] = ()
-
-    @classmethod
-    def recorded(cls, entry: Entry) -> Dependency:
-        digest = entry.request.canonical_digest
-        how = DIGEST_PIN if entry.response.runtime_type == f"{FILE_FACT}pinned" else TAPE_REPLAY
-        return cls(entry.category.value, entry.operation, "recorded", entry.call_site, digest, (how,))
 
     @property
     def level(self) -> RunLevel:
@@ -51,8 +50,20 @@ class ClosureReport(Struct, kw_only=True):
 
 
 def closure_of(episode_id: str, entries: Iterable[Entry], others: Iterable[Dependency] = ()) -> ClosureReport:
-    dependencies = [*map(Dependency.recorded, entries), *others]
-    level = max({dependency.level for dependency in dependencies}, key=_LEVELS.index, default=_LEVELS[0])
+    dependencies = [
+        Dependency(
+            _NAMES[entry.category],
+            entry.operation,
+            "recorded",
+            entry.call_site,
+            entry.request.canonical_digest,
+            (DIGEST_PIN,) if entry.response.runtime_type == _PINNED else _REPLAYED,
+        )
+        for entry in entries
+    ]
+    dependencies += others
+    one_of_each = dict(zip(map(_SETS_LEVEL, dependencies), dependencies, strict=True)).values()
+    level = max((dependency.level for dependency in one_of_each), key=_LEVELS.index, default=_LEVELS[0])
     return ClosureReport(episode_id=episode_id, run_level=level, dependencies=dependencies)
 
 

@@ -157,7 +157,9 @@ class Gate(Reporter):
 
     def serve(self, call: Call, canonical: bytes) -> Served | None:
         """Take the next unused entry for a canonicalised call, whatever the rules say."""
-        entry = self.index.take(self.key(call, canonical), call.call_site or "", call.causal_parent)
+        entry = self.index.take_among(
+            self.index.places(self.key(call, canonical)), call.call_site or "", call.causal_parent
+        )
         return None if entry is None else self.answer_with(entry, call, canonical)
 
     def answer(self, call: Call, canonical: bytes) -> Served | None:

@@ -18,30 +18,29 @@ class Index:
     def __init__(self, entries: list[Entry], key_of: Callable[[Entry], Key], ledger: Ledger) -> None:
         self._entries = entries
         self._ledger = ledger
-        self._by_key: dict[Key, list[int]] = {}
+        self._first: dict[Key, int] = {}
+        self._repeated: dict[Key, list[int]] = {}  # most keys stand once, and need no list
         self._misses: dict[Key, list[int]] = {}
         self._queues: dict[tuple[int, int, int], dict[object, deque[int]]] = {}
-        for index, entry in enumerate(entries):
-            kind = (
-                self._misses if entry.response.runtime_type == MISSED and entry.response.attachments else self._by_key
-            )
-            kind.setdefault(key_of(entry), []).append(index)
+        for index, key in enumerate(map(key_of, entries)):
+            if (response := entries[index].response).attachments and response.runtime_type == MISSED:
+                self._misses.setdefault(key, []).append(index)
+            elif (first := self._first.setdefault(key, index)) != index:
+                self._repeated.setdefault(key, [first]).append(index)
 
     def by_key(self) -> Iterable[tuple[Key, list[int]]]:
-        return self._by_key.items()
+        return ((key, self.places(key)) for key in self._first)
 
     def places(self, key: Key) -> list[int]:
         """The index of every entry with this key, used or not."""
-        return self._by_key.get(key, [])
+        first = self._first.get(key)
+        return [] if first is None else self._repeated.get(key) or [first]
 
     def recorded(self, key: Key) -> list[Entry]:
         return [self._entries[index] for index in self.places(key)]
 
     def __contains__(self, key: Key) -> bool:
-        return key in self._by_key
-
-    def take(self, key: Key, call_site: str, causal_parent: str | None) -> Entry | None:
-        return self.take_among(self._by_key.get(key, ()), call_site, causal_parent)
+        return key in self._first
 
     def take_miss(self, key: Key) -> Entry | None:
         """An `out` tape also holds the calls that its run had no answer for."""

@@ -60,8 +60,9 @@ class Served:
 
     def chunks(self) -> Iterator[bytes]:
         """The body, in the pieces in which it arrived."""
-        blocks = self.blocks(self.response.body)
-        return cut(blocks, unpack_sizes(self.response.chunks)) if self.response.chunks else filter(None, blocks)
+        body, sizes = self.response.body, self.response.chunks
+        blocks = self.blocks(body) if body and body.payload_ref else (self.read(body),)
+        return cut(blocks, unpack_sizes(sizes)) if sizes else filter(None, blocks)
 
     def _damaged(self, error: TapeError) -> NoReturn:
         self.episode.fail(f"the tape changed during the replay, at entry {self.entry.sequence}: {error}")

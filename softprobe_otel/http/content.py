@@ -47,18 +47,25 @@ def describe_content(
         boundary, headers["content-type"] = named[1].encode("latin-1"), _BOUNDARY.sub("", content_type)
     if isinstance(body, Spool) and body.size <= PARSED_LIMIT:
         body = body.read()
-    content = _Content(scrubber, scope, canonical.get("url", ""))
-    if body == b"":
+    readable = body if isinstance(body, bytes) and len(body) <= PARSED_LIMIT else None
+    if readable == b"" or (readable and not boundary and _put_json(canonical, readable)):
         return None
-    if (
-        type(body) is bytes
-        and len(body) <= PARSED_LIMIT
-        and content.put_readable(canonical, body, content_type, boundary)
-    ):
-        return content.binary_parts(body, boundary)
+    content = _Content(scrubber, scope, canonical.get("url", ""))
+    if readable and content.put_readable(canonical, readable, content_type, boundary):
+        return content.binary_parts(readable, boundary)
     kept = content.kept(body, boundary)
     canonical["bytes"] = _digest(kept)
     return kept
+
+
+def _put_json(canonical: dict[str, Any], body: bytes) -> bool:
+    if body[:64].lstrip()[:1] not in (b"{", b"["):
+        return False
+    try:
+        canonical["json"] = parse_json(body)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _is_credential_field(name: str) -> bool:
@@ -84,13 +91,6 @@ class _Content:
             parts = self._parts(body, boundary)
             canonical.update({"multipart": parts} if parts else {})
             return bool(parts)
-        if body[:64].lstrip()[:1] in (b"{", b"["):
-            try:
-                canonical["json"] = parse_json(body)
-            except (ValueError, RecursionError):
-                pass
-            else:
-                return True
         try:
             text = body.decode()
         except UnicodeDecodeError:
@@ -122,7 +122,7 @@ class _Content:
         part: dict[str, Any] = {}
         if _is_credential_field(name):
             part["text"] = self._field(name, data.decode(errors="replace"))
-        elif not self.put_readable(part, data, "", b""):
+        elif not (_put_json(part, data) or self.put_readable(part, data, "", b"")):
             part["bytes"], self._has_binary_part = _digest(self.kept(data, b"")), True
         if lines == [f'Content-Disposition: form-data; name="{name}"'] and "text" in part:
             return part["text"]

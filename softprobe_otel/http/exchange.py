@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from softprobe_otel.canonical.placeholders import PLACEHOLDER
 from softprobe_otel.episodes import context, outgoing
 from softprobe_otel.episodes.calls import Call
@@ -93,7 +95,7 @@ def _muted_call(gate: Gate, request: HttpRequest) -> Call | None:
     telemetry = is_telemetry(request)
     if not telemetry and not gate.mute.spelled:
         return None
-    call = describe(gate, request._replace(target=request.target.partition("?")[0], headers=()), b"")
+    call = describe(gate, replace(request, target=request.target.partition("?")[0], headers=()), b"")
     call.telemetry = telemetry
     return call if gate.mutes(call) else None
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+Needs = list[list[str]]  # for each field that a body must have, its possible names
+
 # A path, and the fields that a body there must all have. `a|b` asks for either.
 _APIS = (
     (r"/deployments/[^/]+/(chat/completions|completions|embeddings)", "messages|prompt|input"),  # Azure OpenAI
@@ -41,13 +43,13 @@ _HAS: dict[str, Callable[[dict[str, Any]], bool]] = {
 }
 
 
-def fields_of_model_call(path: str) -> list[list[list[str]]]:
+def fields_of_model_call(path: str) -> list[Needs]:
     """For each model API at this path, what its body must have."""
     path = path.replace("%3A", ":")
     return [needs for pattern, needs in _COMPILED if pattern.search(path)]
 
 
-def is_model_call(apis: list[list[list[str]]], body: Any) -> bool:
+def is_model_call(apis: list[Needs], body: Any) -> bool:
     return isinstance(body, dict) and any(all(_has_one(body, need) for need in needs) for needs in apis)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
@@ -14,13 +13,12 @@ from softprobe_otel.episodes.context import scope
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.http.failures import Kind
 from softprobe_otel.http.framing import Unchunker, is_bodiless
-from softprobe_otel.http.request import Headers, HttpRequest, describe
-from softprobe_otel.http.response_headers import without_credentials
+from softprobe_otel.http.request import Headers, HttpRequest, describe, header_name
+from softprobe_otel.http.response_headers import layout_of, taped_lines
 from softprobe_otel.tape.format import End
 from softprobe_otel.tape.spool import Spool, pack_sizes
 from softprobe_otel.wrappers.exceptions import dump_exception
 
-_FRAMING = re.compile(r"(?im)^(content-length|content-encoding|transfer-encoding): *(.*?) *$")
 _NO_MORE: Any = object()
 
 
@@ -124,20 +122,19 @@ class HttpRecording:
         if not live.taped:
             self._finish()
             return
-        text = b"\n".join(map(b": ".join, headers)).decode("latin-1")
-        self._head["headers"] = without_credentials(text.split("\n"), live.episode.gate.secrets) if text else []
-        framing = {name.lower(): value for name, value in _FRAMING.findall(text)}
-        if "content-encoding" in framing:
-            self._coding = codings.known_coding(framing["content-encoding"])
+        layout = layout_of(*map(header_name, headers))
+        self._head["headers"] = taped_lines(headers, layout, live.episode.gate.secrets)
+        if layout.coding >= 0:
+            self._coding = codings.known_coding(headers[layout.coding][1].strip().decode("latin-1"))
             if self._coding and self._coding in self._request.header(b"accept-encoding"):
                 self._head["negotiated"] = True
         self._body = Spool()
         if is_bodiless(self._request.method, status):
             self._expected_size = 0
-        elif "chunked" in framing.get("transfer-encoding", "").lower():
+        elif layout.transfer >= 0 and b"chunked" in headers[layout.transfer][1].lower():
             self._chunked = True
-        elif framing.get("content-length", "").isdecimal():
-            self._expected_size = int(framing["content-length"])
+        elif layout.length >= 0 and (declared := headers[layout.length][1].strip()).isdigit():
+            self._expected_size = int(declared)
         if self._expected_size == 0:
             self._finish()
 

@@ -1,15 +1,43 @@
-"""Credentials that a server hands out in its headers."""
+"""A response's headers as a tape holds them: lines of `Name: value`, less the credentials that a server hands out."""
 
+import functools
 import re
+from typing import NamedTuple
 
 from softprobe_otel.canonical.secret_names import Secrecy, secrecy
 from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel.http.request import Headers
 
 _COOKIE = re.compile(r'([^=;]*)=("?)([^;"]*)')
 
 
+class Layout(NamedTuple):
+    """Where the headers that frame the body stand, or -1. Of one that is repeated, the last counts."""
+
+    length: int
+    coding: int
+    transfer: int
+    has_credential: bool
+
+
+@functools.lru_cache(maxsize=256)
+def layout_of(*names: bytes) -> Layout:
+    """A server sends few sets of names."""
+    places = {name.lower(): position for position, name in enumerate(names)}
+    return Layout(
+        places.get(b"content-length", -1),
+        places.get(b"content-encoding", -1),
+        places.get(b"transfer-encoding", -1),
+        any(secrecy(name.decode("latin-1")) is Secrecy.CERTAIN for name in names),
+    )
+
+
+def taped_lines(headers: Headers, layout: Layout, secrets: Secrets) -> list[str]:
+    lines = b"\n".join(map(b": ".join, headers)).decode("latin-1").split("\n") if headers else []
+    return without_credentials(lines, secrets) if layout.has_credential or secrets.redact.spelled else lines
+
+
 def without_credentials(lines: list[str], secrets: Secrets) -> list[str]:
-    """Each line is `Name: value`."""
     cleaned = []
     for line in lines:
         name, _, value = line.partition(": ")

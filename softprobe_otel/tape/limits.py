@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec import Raw
 
 from softprobe_otel.canonical import codings
 from softprobe_otel.canonical.fields import Fields
@@ -28,6 +27,8 @@ MOST_EXPANSION = 256 << 20  # beyond that, for all of a tape's bodies together
 _BEST_RATIO = {"gzip": 1032, "deflate": 1032, "zstd": 32768}  # what each format can reach; brotli has no useful bound
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_SURELY_SHALLOW = 2 * DEEPEST_JSON
+_BRACE, _BACKSLASH = b"{\\"
 _NESTING = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 
 
@@ -47,12 +48,12 @@ def check_limits(tape: Tape) -> None:
         raise TapeError(f"{tape.path} is refused for its first line: {error}") from None
     for entry in tape.entries:
         response = entry.response
+        head = bytes(response.head)
         try:
-            if entry.request.canonical:
-                _check_json(entry.request.canonical)
-            if response.head:
-                _check_json(response.head)
-            if response.body and (response.head or response.coding or entry.category in READINGS):
+            for json in (bytes(entry.request.canonical), head):
+                if json and not (json[0] == _BRACE and len(json) <= _SURELY_SHALLOW and json.isascii()):
+                    _check_json(json)
+            if response.body and (response.coding or entry.category in READINGS or (head and _may_name_coding(head))):
                 _count_body(tape, entry, expansion)
         except TapeError as error:
             raise TapeError(f"{tape.path} is refused at entry {entry.sequence}: {error}") from None
@@ -66,11 +67,10 @@ def _check_setup(setup: Setup) -> None:
         raise ValueError("one of its folders has a NUL in its path")
 
 
-def _check_json(raw: Raw) -> None:
-    json = bytes(raw)
+def _check_json(json: bytes) -> None:
     if not json.startswith(b"{"):
         raise TapeError("its canonical request and its head must be JSON objects")
-    if len(json) > 2 * DEEPEST_JSON and _is_too_deep(json):
+    if len(json) > _SURELY_SHALLOW and _is_too_deep(json):
         raise TapeError(f"it is nested over {DEEPEST_JSON} deep")
     if not json.isascii():  # the parser has only skipped over it
         try:
@@ -122,12 +122,15 @@ def _at_most(blocks: Iterable[bytes], most: int) -> Iterable[bytes]:
         yield block
 
 
+def _may_name_coding(head: bytes) -> bool:
+    return head.lower().find(b"content-encoding") >= 0 or (_BACKSLASH in head and head.find(b"\\u") >= 0)
+
+
 def _codings_of(entry: Entry) -> list[str]:
     """We go by `coding` and an HTTP client by the headers, and a hand-made entry need not make the two agree."""
     response = entry.response
     found = [response.coding] if response.coding else []
-    head = bytes(response.head).lower() if entry.category is Category.HTTP_CLIENT else b""
-    if b"content-encoding" in head or b"\\u" in head:
+    if entry.category is Category.HTTP_CLIENT and _may_name_coding(bytes(response.head)):
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):  # such an entry is never served
             lines = (line.lower().partition(":") for line in _decode_headers(response.head).headers)
             declared = declared_coding(value for name, _, value in lines if name.strip() == "content-encoding")

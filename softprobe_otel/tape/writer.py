@@ -43,7 +43,7 @@ class Journal:
         self._file = SharedFile(path, create=create)  # a late worker must not revive a sealed journal
         descriptor = self._file.take()
         self._identity: os.stat_result | None = os.fstat(descriptor)
-        self._is_kept = self._file.is_kept_open
+        self._kept = descriptor if self._file.is_kept_open else None
         self._file.release(descriptor)
 
     @staticmethod
@@ -66,18 +66,21 @@ class Journal:
 
     def _append(self, line: bytes) -> None:
         """A late write must fail, and not reach the next recording's journal."""
+        if (kept := self._kept) is not None:
+            append(kept, line)
+            return
         if (identity := self._identity) is None:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
         descriptor = self._file.take()
         try:
-            if not self._is_kept and not os.path.samestat(os.fstat(descriptor), identity):
+            if not os.path.samestat(os.fstat(descriptor), identity):
                 raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
             append(descriptor, line)
         finally:
             self._file.release(descriptor)
 
     def close(self) -> None:
-        self._identity = None
+        self._identity = self._kept = None
         self._file.close()
 
 

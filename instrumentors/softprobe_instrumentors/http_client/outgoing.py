@@ -32,7 +32,8 @@ def translated(connection: Any) -> HttpRequest:
     first, *lines = (line.encode() if isinstance(line, str) else line for line in connection._buffer)
     method, _, target = first.decode("latin-1").rpartition(" ")[0].partition(" ")
     headers = [(name, value) for name, _, value in (line.partition(b": ") for line in lines)]
-    _, scheme, host, port, _, _ = origin_of(connection)
+    origin = origin_of(connection)
+    scheme, host, port = origin.scheme, origin.host, origin.port
     if target.startswith(("http://", "https://")):  # for a proxy, the whole URL
         url = urlsplit(target)
         with contextlib.suppress(ValueError):
