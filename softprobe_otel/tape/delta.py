@@ -1,39 +1,54 @@
 """Spells a payload as pieces of an earlier one plus new bytes, so that a resent history is stored once."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 Step = int | list[int]  # take this many new bytes, or copy [offset, length] from the base
 
 _PROBE = 48
+_SHORT = 128
 _FIRST_STRIDE = 256
 
 
-def _agreeing(limit: int, agree: Callable[[int, int], bool]) -> int:
-    """The greatest length up to `limit` over which two strings agree, by halving: each byte is compared in C."""
+def _narrowed(limit: int, agree: Callable[[int, int], bool]) -> tuple[int, int]:
+    """A short stretch in which two strings part, if they do. It is found by halving: each byte is compared in C."""
     low, high = 0, limit
-    while low < high:
-        middle = (low + high + 1) // 2
+    while high - low > _SHORT:
+        middle = (low + high) // 2 if low else _SHORT  # most pairs part at once
         if agree(low, middle):
             low = middle
         else:
-            high = middle - 1
-    return low
+            high = middle
+    return low, high
+
+
+def _differing(left: bytes, right: bytes, order: Literal["big", "little"]) -> int:
+    """How many bytes are left from the first difference on: reading forwards if "big", else backwards."""
+    return ((int.from_bytes(left, order) ^ int.from_bytes(right, order)).bit_length() + 7) // 8
 
 
 def common_prefix(left: bytes, right: bytes, left_at: int = 0, right_at: int = 0) -> int:
     view = memoryview(right)[right_at:]
-    return _agreeing(min(len(left) - left_at, len(view)), lambda a, b: left.startswith(view[a:b], left_at + a))
+    low, high = _narrowed(min(len(left) - left_at, len(view)), lambda a, b: left.startswith(view[a:b], left_at + a))
+    return high - _differing(left[left_at + low : left_at + high], right[right_at + low : right_at + high], "big")
 
 
 def common_suffix(left: bytes, right: bytes, left_end: int, right_end: int, limit: int) -> int:
     view = memoryview(right)
-    return _agreeing(limit, lambda a, b: left.endswith(view[right_end - b : right_end - a], 0, left_end - a))
+    low, high = _narrowed(limit, lambda a, b: left.endswith(view[right_end - b : right_end - a], 0, left_end - a))
+    return high - _differing(
+        left[left_end - high : left_end - low], right[right_end - high : right_end - low], "little"
+    )
 
 
-def resemblance(base: bytes, data: bytes) -> int:
-    """A quick estimate of how many bytes `data` shares with `base`."""
+def resemblance(base: bytes, data: bytes, least: int = 0) -> int:
+    """A quick estimate of how many bytes `data` shares with `base`. One under `least` may be given as 0."""
+    middle, edge = len(data) // 3, min(least // 2, _FIRST_STRIDE)
+    probe = data[middle : middle + _FIRST_STRIDE]
+    if not (base.startswith(data[:edge]) or base.endswith(data[-edge:]) or probe in base):
+        return 0
     shared = common_prefix(base, data)
-    if shared * 2 < len(base) and data[len(data) // 3 : len(data) // 3 + _FIRST_STRIDE] in base:
+    if shared * 2 < len(base) and probe in base:
         return max(shared, min(len(base), len(data)) // 2)
     return shared + common_suffix(base, data, len(base), len(data), min(len(base), len(data)) - shared)
 

@@ -12,13 +12,14 @@ _MEMORY_LIMIT = 4 << 20
 class Spool:
     """The pieces of one body and their sizes. A large body moves to a file that has no name."""
 
-    __slots__ = ("_file", "_pieces", "size", "sizes")
+    __slots__ = ("_file", "_pieces", "_spill_at", "size", "sizes")
 
     def __init__(self, pieces: Iterable[bytes] = ()) -> None:
         self._pieces: list[bytes] = []
         self._file: IO[bytes] | None = None
         self.sizes: list[int] = []
         self.size = 0
+        self._spill_at = _MEMORY_LIMIT
         for piece in pieces:
             self.append(piece)
 
@@ -32,12 +33,17 @@ class Spool:
             self.sizes.append(len(piece))
         self.size += len(piece)
         self._pieces.append(piece)
-        if self.size > _MEMORY_LIMIT:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the spool
-            self._file.seek(0, 2)
-            self._file.writelines(self._pieces)
-            self._pieces.clear()
+        if self.size > self._spill_at:
+            self._spill()
+
+    def _spill(self) -> IO[bytes]:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the spool
+        self._file.seek(0, 2)
+        self._file.writelines(self._pieces)
+        self._pieces.clear()
+        self._spill_at = self.size + BLOCK
+        return self._file
 
     def read(self) -> bytes:
         return b"".join(self._pieces if self._file is None else self.blocks())
@@ -47,9 +53,10 @@ class Spool:
         if self._file is None:
             yield b"".join(self._pieces)
             return
+        file = self._spill()
         for offset in range(0, self.size, BLOCK):
-            self._file.seek(offset)
-            yield self._file.read(BLOCK)
+            file.seek(offset)
+            yield file.read(BLOCK)
 
     def __del__(self) -> None:
         if self._file is not None:
