@@ -22,12 +22,14 @@ Found = tuple[int, int, str, bool]  # start, end, the secret, and whether a pers
 ENDINGS = ("key", "token", "secret", "password", "passwd", "phrase", "ization", "ssertion", "cookie", "ature", "ntial")
 _MORE_ENDINGS = ("pass", "pwd", "_pat", "auth")
 _LONGEST_NAME = 64
+_TAIL = 3  # so many letters rule out nearly every other name, before the endings are tried one by one
 
 
 def _after_name(sign: bytes, *gaps: bytes) -> bytes:
     """A pattern starts at a literal and looks back for the name, since the engine skips quickly to a literal."""
     endings = [ending.encode() for ending in ENDINGS + _MORE_ENDINGS]
-    last = b"[%b]" % bytes(sorted({case[-1] for ending in endings for case in (ending, ending.upper())}))
+    tails = [case[-_TAIL:] for ending in endings for case in (ending, ending.upper())]
+    last = b"".join(b"[%b]" % bytes(sorted(set(letters))) for letters in zip(*tails, strict=True))
     ways = (
         b"(?<=%b%b%b)(?i:%b)" % (last, gap, sign, b"|".join(b"(?<=%b%b%b)" % (end, gap, sign) for end in endings))
         for gap in gaps
