@@ -32,7 +32,7 @@ from softprobe_otel.workspace.facts import (
 from softprobe_otel.workspace.observing import Finding, with_content
 from softprobe_otel.workspace.places import spell
 from softprobe_otel.workspace.surroundings import CHANGES
-from softprobe_otel.workspace.survey import Survey
+from softprobe_otel.workspace.survey import Listings, Survey
 
 if TYPE_CHECKING:
     from softprobe_otel.workspace.recording import RecordingView
@@ -57,6 +57,7 @@ class Changes:
         self._view = view
         self._around = view.around
         self._captured: dict[str, tuple[int, Signature | None]] = {}  # when that call began, and what it left
+        self._listings: Listings = {}
 
     def _watch(self, live: Live) -> _Watch:
         watch: _Watch = self._around.watched.setdefault(live, _Watch())
@@ -94,7 +95,7 @@ class Changes:
             watch.survey.include(roots)
             return
         view.seal_closed_files()
-        watch.survey = Survey(roots, self._around.is_unwatched, view.episode.plan.folder)
+        watch.survey = Survey(roots, self._around.is_unwatched, view.episode.plan.folder, self._listings)
         self._around.too_large.update(watch.survey.too_large)
 
     def finishing(self, live: Live, watch: _Watch, answer: Answer) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import os
 import stat
-from typing import Literal, NamedTuple
+import sys
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +14,11 @@ Kind = Literal["file", "dir", "link", "other", "missing"]
 Signature = tuple[int, int, int]
 
 SIZE_LIMIT = 16 << 20  # a larger file is pinned by its digest
+
+if TYPE_CHECKING:
+    unpatched = os
+else:
+    unpatched = sys.modules[os.name]  # for our own looks at absolute paths, of which there are many
 
 
 class Need(enum.StrEnum):
@@ -98,7 +104,7 @@ def signature_of(found: os.stat_result) -> Signature:
 
 def status_or_none(path: str) -> os.stat_result | None:
     try:
-        return os.lstat(path)
+        return unpatched.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
 

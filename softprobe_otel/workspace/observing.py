@@ -44,7 +44,7 @@ def observe(model: Model, name: str, path: str, need: Need | None, hidden: Colle
     """
     node, found = model.find(name), status_or_none(path)
     kind = kind_of(found)
-    if node is None and need is None and kind == "dir":
+    if need is None and kind == "dir" and (node is None or node.kind == "dir"):
         return None
     fact = Fact(name, kind, after_write=bool(node and node.written))
     news = node is None or node.kind != kind

@@ -12,7 +12,7 @@ from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import TapeError
 from softprobe_otel.workspace import databases
-from softprobe_otel.workspace.facts import Fact, kind_of, status_or_none
+from softprobe_otel.workspace.facts import Fact
 from softprobe_otel.workspace.places import normal, unspell
 from softprobe_otel.workspace.surroundings import CHANGES, WORKSPACE
 from softprobe_otel.workspace.tree import Tree
@@ -68,5 +68,5 @@ def _in_workspace(view: ReplayingView, call: Call, served: Served, fact: Fact, b
         blocks = [b"".join(blocks)] if path in view.databases else blocks
         if not (path in view.databases and databases.put_image(path, b"".join(blocks), view.episode.plan.folder)):
             tree.write(path, blocks, append=fact.content == "end")
-    if fact.status and kind_of(status_or_none(path)) in ("file", "dir"):
+    if fact.status:
         tree.stamp(path, fact.status)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 from typing import Any
@@ -50,16 +49,18 @@ _SECRET_PART = re.compile(
 )
 _LONG = 20
 
+_folders: tuple[object, tuple[str, ...]] = (None, ())  # the environment, and where it makes credentials lie
+
 
 def is_credential(path: str) -> bool:
     """Whether it lies where cloud libraries look by themselves. Not even whether such a file exists is taped."""
-    named = (os.environ.get(variable, "") for variable in _NAMED_BY.split())
-    return (path + os.sep).startswith(_in_home(os.path.expanduser("~")) + below(filter(os.path.isabs, named)))
-
-
-@functools.cache
-def _in_home(home: str) -> tuple[str, ...]:
-    return below([*(os.path.join(home, name) for name in _IN_HOME.split()), *_MOUNTED])
+    global _folders  # noqa: PLW0603
+    variables = getattr(os.environ, "_data", os.environ)  # comparing the raw table is far cheaper than a dozen look-ups
+    if variables != _folders[0]:
+        seen, home = dict(variables), os.path.expanduser("~")
+        named = filter(os.path.isabs, (os.environ.get(variable, "") for variable in _NAMED_BY.split()))
+        _folders = seen, below([*(os.path.join(home, name) for name in _IN_HOME.split()), *_MOUNTED, *named])
+    return (path + os.sep).startswith(_folders[1])
 
 
 def is_dotenv(path: str) -> bool:

@@ -32,18 +32,21 @@ class Shadow:
         node = self._model.nodes.get(name)
         if fact.kind == "missing":
             self.tree.place(self.real(os.path.dirname(name)), "dir")
-        self.tree.place(path, fact.kind, self.link_target(name, fact.target))
-        if fact.kind == "file":
-            if fact.afresh and fact.content != "whole":  # an append goes after it, and it takes no room
+        if fact.kind == "file" and fact.content == "whole":
+            self.tree.write(path, blocks)
+        else:
+            self.tree.place(path, fact.kind, self.link_target(name, fact.target) if fact.kind == "link" else "")
+        if fact.kind == "file" and fact.content != "whole":
+            if fact.afresh:  # an append goes after it, and it takes no room
                 os.truncate(path, 0)
                 os.truncate(path, fact.status.size if fact.status else 0)
             if fact.content == "start":
                 with open(path, "rb") as file:
                     file.seek(fact.status.size if fact.afresh and fact.status else node.hole if node else 0)
                     self.tree.write(path, itertools.chain(blocks, (file.read(),)))
-            elif fact.content in ("whole", "end"):
-                self.tree.write(path, blocks, append=fact.content == "end")
-        if fact.status and fact.kind in ("file", "dir"):
+            elif fact.content == "end":
+                self.tree.write(path, blocks, append=True)
+        if fact.status:
             self.tree.stamp(path, fact.status)
         for child, kind in listing.appeared if listing else ():
             self.tree.place(os.path.join(path, child), kind, os.path.join(path, child))

@@ -9,7 +9,6 @@ import stat
 from collections.abc import Iterable
 
 from softprobe_otel.workspace.facts import Kind, Status, kind_of, status_or_none
-from softprobe_otel.workspace.places import ancestors
 
 
 def remove(path: str) -> None:
@@ -30,44 +29,48 @@ class Tree:
 
     def place(self, path: str, kind: Kind, target: str = "") -> None:
         """Give `path` this kind. A file or folder that has it already keeps its content."""
-        found = kind_of(status_or_none(path)) if self._make_way(path) else "missing"
-        if kind != "missing" and found == "missing":
-            for folder in reversed(self._folders_to(path)):
-                if kind_of(status_or_none(folder)) != "dir":
-                    remove(folder)
-                    os.mkdir(folder)
-        if (found == kind and kind != "link") or path == self.root:
+        if not self._make_way(path, kind):
             return
-        if found != "missing":
-            remove(path)
         if kind == "dir":
             os.mkdir(path)
         elif kind == "link":
             os.symlink(target, path)
         elif kind == "other" and hasattr(os, "mkfifo"):
             os.mkfifo(path)
-        elif kind != "missing":
-            open(path, "xb").close()
+        else:
+            open(path, "xb", buffering=0).close()
 
-    def _folders_to(self, path: str) -> list[str]:
-        return [folder for folder in ancestors(path) if len(folder) > len(self.root)]
-
-    def _make_way(self, path: str) -> bool:
-        """Whether only true folders lead to it."""
-        return all(kind_of(status_or_none(folder)) == "dir" for folder in self._folders_to(path))
+    def _make_way(self, path: str, kind: Kind) -> bool:
+        """Sees that only true folders lead to it, and that nothing else is there. Returns whether it is to be made."""
+        end = len(self.root)
+        while (end := path.find(os.sep, end + 1)) > 0:
+            if kind_of(status_or_none(folder := path[:end])) != "dir":
+                if kind == "missing":
+                    return False
+                remove(folder)
+                os.mkdir(folder)
+        found = kind_of(status_or_none(path))
+        if (found == kind and kind != "link") or path == self.root:
+            return False
+        if found != "missing":
+            remove(path)
+        return kind != "missing"
 
     def write(self, path: str, blocks: Iterable[bytes], *, append: bool = False) -> None:
         """In place, so that a descriptor which the program holds sees it."""
-        self.place(path, "file")
-        if not os.access(path, os.W_OK):
+        is_new = self._make_way(path, "file")
+        if not is_new and not os.access(path, os.W_OK):
             os.chmod(path, 0o600)
-        with open(path, "ab" if append else "r+b") as file:
+        with open(path, "xb" if is_new else "ab" if append else "r+b") as file:
             file.writelines(blocks)
-            file.truncate()
+            if not is_new:
+                file.truncate()
 
     def stamp(self, path: str, status: Status) -> None:
-        if not os.path.islink(path):
-            needed = 0o700 if os.path.isdir(path) else 0o600
-            os.chmod(path, stat.S_IMODE(status.mode) & 0o777 | needed)
+        found = status_or_none(path)
+        if found is not None and (kind := kind_of(found)) in ("file", "dir"):
+            mode = stat.S_IMODE(status.mode) & 0o777 | (0o700 if kind == "dir" else 0o600)
+            if mode != stat.S_IMODE(found.st_mode):
+                os.chmod(path, mode)
             with contextlib.suppress(OverflowError):
                 os.utime(path, ns=(status.mtime_ns, status.mtime_ns))

@@ -111,7 +111,7 @@ class View:
             if part in ("", ".", ".."):
                 current, met = os.path.dirname(current) if part == ".." else current, False
                 continue
-            step = os.path.join(current, part)
+            step = current.rstrip(os.sep) + os.sep + part
             # A folder on the way is implied by what is found in it, unless the way leads out of it again.
             need = ask.need if not ahead else Need.KIND if ahead[-1] == ".." else None
             node, met = meet(step, need), not ahead

@@ -1,6 +1,7 @@
 """What commands and wrapped calls do to files is done again on replay, though they do not run."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import subprocess
@@ -79,6 +80,23 @@ def test_a_file_written_just_before_a_command_stays_the_programs_own(folder, tap
         work("recorded")
     with sp.episode(tape):
         assert work("changed") == "changed"
+
+
+def test_each_of_several_commands_has_its_own_changes(folder, tape):
+    """A folder that has not changed is not listed again before the next command."""
+    folder("recorded", FILES)
+    with sp.episode(tape):
+        shell("true")
+        shell("rm dir/inner.txt")
+        shell("true")
+        Path("dir/own.txt").write_text("own")
+        os.remove("drop.txt")
+        shell("true")
+        shell("echo new > edit.txt; mkdir dir/made; touch dir/made/deep")
+    commands = [entry for entry in sp.load_tape(tape).entries if entry.category == "CHILD_PROCESS"]
+    changes = [(entry.response.attachments or {}).get("files") for entry in commands]
+    paths = [[fact["at"].removeprefix("<cwd>/") for fact in json.loads(one.text)] if one else [] for one in changes]
+    assert paths == [[], ["dir/inner.txt"], [], [], ["dir/made", "dir/made/deep", "edit.txt"]]
 
 
 def test_a_command_fills_the_programs_temporary_files(on_files):
