@@ -48,7 +48,7 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], everything: bool, as_json: b
     with no_collections():
         comparison = compare_tapes(a, b, ignore=ignore)
         if as_json:
-            click.echo(inert_json(msgspec.json.format(comparison.to_json())).encode())
+            click.echo(inert_json(msgspec.json.format(comparison.to_json())))
         else:
             lines = comparison_lines(comparison, everything=everything)
             shown = "\n".join(click.style(text, **_STYLES[style]) if style else text for style, text in lines)

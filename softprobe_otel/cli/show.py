@@ -44,7 +44,7 @@ def show(path: Path, number: int | None, as_json: bool) -> None:
         click.echo(inert("\n".join(_one_call(full) if full else listing(tape))))
 
 
-def _json(value: Any) -> str:
+def _json(value: Any) -> bytes:
     return inert_json(msgspec.json.format(msgspec.json.encode(value)))
 
 
@@ -86,10 +86,10 @@ def _one_call(full: dict[str, Any]) -> Iterator[str]:
     response = full["response"]
     yield f"entry {full['sequence']}: {full['category']} {full['operation']}"
     yield f"called at {full['call_site']}" + (f", caused by {full['causal_parent']}" if full["causal_parent"] else "")
-    yield f"\nrequest ({full['request']['canonical_digest']})\n{_json(full['request']['canonical'])}"
+    yield f"\nrequest ({full['request']['canonical_digest']})\n{_json(full['request']['canonical']).decode()}"
     yield f"\nresponse ({response['runtime_type']}, {response.get('end', 'complete')})"
     if "head" in response:
-        yield _json(response["head"])
+        yield _json(response["head"]).decode()
     payloads = {name: response[name] for name in ("body", "error") if name in response}
     for name, payload in (payloads | response.get("attachments", {})).items():
         text = payload.get("text", "(binary; --json gives it in base64)")

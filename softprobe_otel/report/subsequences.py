@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 Pair = tuple[int, int]
 
 _ROWS_HELD = 512
+_CELLS_A_PAIR = 4000  # of the table, which cost as much as one pair does
 
 
 def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> list[Pair]:
@@ -19,16 +20,23 @@ def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> l
     if lead + trail < shorter:
         shared = set(left[lead : len(left) - trail]).intersection(right[lead : len(right) - trail])
         rows, columns = ([at for at in range(lead, len(s) - trail) if s[at] in shared] for s in (left, right))
-        found = list(_from_the_end([left[at] for at in rows], [right[at] for at in columns]))
-        pairs += [(rows[row], columns[column]) for row, column in reversed(found)]
+        found = _longest([left[at] for at in rows], [right[at] for at in columns])
+        pairs += [(rows[row], columns[column]) for row, column in found]
     return pairs + [(len(left) - back, len(right) - back) for back in range(trail, 0, -1)]
 
 
-def _from_the_end(left: list[Hashable], right: list[Hashable]) -> Iterator[Pair]:
-    """A row of the usual table is one integer, with a zero bit at each column where the length grows."""
+def _longest(left: list[Hashable], right: list[Hashable]) -> list[Pair]:
+    """Going through the equal pairs is quick where calls seldom repeat, and the table where they often do."""
     places: dict[Hashable, list[int]] = {}
     for column, item in enumerate(right):
         places.setdefault(item, []).append(column)
+    if sum(len(places[item]) for item in left) * _CELLS_A_PAIR < len(left) * len(right):
+        return in_order([(row, column) for row, item in enumerate(left) for column in places[item]])
+    return list(_from_the_end(left, right, places))[::-1]
+
+
+def _from_the_end(left: list[Hashable], right: list[Hashable], places: dict[Hashable, list[int]]) -> Iterator[Pair]:
+    """A row of the usual table is one integer, with a zero bit at each column where the length grows."""
     masks = {item: _bits(columns) for item, columns in places.items() if len(columns) > 8}
     full = (1 << len(right)) - 1
 
@@ -58,8 +66,8 @@ def _bits(places: list[int]) -> int:
 
 
 def in_order(pairs: list[Pair]) -> list[Pair]:
-    """The most pairs that can be kept so that none crosses another."""
-    pairs = sorted(pairs)
+    """The most pairs that can be kept so that none crosses or shares a position with another."""
+    pairs = sorted(pairs, key=lambda pair: (pair[0], -pair[1]))
     ends: list[int] = []  # for each length, the least right position that a chain of that length ends at
     lengths = []
     for _, right in pairs:

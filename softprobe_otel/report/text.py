@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# The same in UTF-8. Each begins with a literal, to which the engine skips quickly.
+_CONTROLS_IN_JSON = [*map(re.compile, (rb"\x7f", rb"\xc2[\x80-\x9f]", rb"\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])"))]
 
 
 def inert(text: str) -> str:
@@ -12,9 +14,11 @@ def inert(text: str) -> str:
     return _CONTROL.sub(lambda control: control[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
-def inert_json(spelled: bytes) -> str:
+def inert_json(spelled: bytes) -> bytes:
     """The same value, with escapes for the controls that JSON lets stand."""
-    return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", spelled.decode())
+    for control in _CONTROLS_IN_JSON:
+        spelled = control.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), spelled)
+    return spelled
 
 
 def counted(number: int, one: str, many: str = "") -> str:

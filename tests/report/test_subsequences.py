@@ -34,6 +34,17 @@ def test_across_blocks_of_rows():
     check(chance.choices(range(30), k=1100), chance.choices(range(30), k=300))
 
 
+def test_among_many_calls_that_seldom_repeat():
+    """Each stretch has values of its own, so the whole is as long as the stretches together."""
+    chance = random.Random(2)
+    left, right = ([chance.choices(range(n, n + 6), k=10) for n in range(0, 12_000, 6)] for _ in range(2))
+    whole_left, whole_right = ([*itertools.chain(*side)] for side in (left, right))
+    pairs = common_subsequence(whole_left, whole_right)
+    assert len(pairs) == sum(map(longest, left, right))
+    assert all(whole_left[row] == whole_right[column] for row, column in pairs)
+    assert all(one[0] < other[0] and one[1] < other[1] for one, other in itertools.pairwise(pairs))
+
+
 @given(st.permutations(range(12)))
 def test_the_most_pairs_stay_in_order(order):
     kept = [right for _, right in in_order(list(enumerate(order)))]

@@ -22,9 +22,9 @@ def render_page(shown: Trajectory | Comparison) -> bytes:
 
     style, script = read("page.css"), "\n".join(map(read, _SCRIPTS))
     policy = f"default-src 'none'; base-uri 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+    page = string.Template(read("page.html")).substitute(policy=policy, style=style, script=script, data="\0")
     # With no "<" in it, the data cannot end its element.
-    data = msgspec.json.encode(contents_of(shown)).replace(b"<", b"\\u003c").decode()
-    return string.Template(read("page.html")).substitute(policy=policy, style=style, script=script, data=data).encode()
+    return msgspec.json.encode(contents_of(shown)).replace(b"<", b"\\u003c").join(page.encode().split(b"\0"))
 
 
 def _hash(source: str) -> str:
