@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Callable
 
+from softprobe_otel.episodes import litter
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.forks import Locking
 
@@ -18,8 +18,7 @@ class RunFolders(Locking):
         self._unmade: dict[str, dict[str, bytes]] = {}  # each with the files that it is to start with
 
     def reserve(self) -> str:
-        """A path that nobody can guess."""
-        path = os.path.join(os.path.abspath(tempfile.gettempdir()), f"softprobe-{os.urandom(8).hex()}")
+        path = litter.temporary_path()
         self._unmade[path] = {}
         return path
 
@@ -52,6 +51,7 @@ class RunFolders(Locking):
 
     def remove(self, path: str) -> None:
         """At one stroke: a worker that outlives the run tells its end by this folder, and may be adding to it."""
+        litter.sweep(os.path.dirname(path))
         with self._lock:
             if self._unmade.pop(path, None) is not None:
                 return

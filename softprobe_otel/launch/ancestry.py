@@ -17,7 +17,7 @@ def _links() -> str:
     return f"/tmp/softprobe-otel-{os.getuid()}-{os.getsid(0)}"  # not TMPDIR, which is dropped with the rest
 
 
-def _is_private(folder: str) -> bool:
+def is_private(folder: str) -> bool:
     status = os.lstat(folder)
     return status.st_uid == os.getuid() and status.st_mode & 0o170077 == 0o040000
 
@@ -38,20 +38,29 @@ def announce(folder: str) -> None:
         with contextlib.suppress(OSError):
             name = next(_lineage())
             os.makedirs(_links(), 0o700, exist_ok=True)
-            if _is_private(_links()):
+            if is_private(_links()):
                 os.symlink(folder, os.path.join(_links(), name))
             return
 
 
 def retract() -> None:
-    """In a supervisor, at its end. It also clears away the links of those that were killed."""
+    """In a supervisor, at its end. It also clears away the links of those that were killed, in any session."""
     with contextlib.suppress(OSError):
-        own = next(_lineage())
-        for name in os.listdir(_links()) if _is_private(_links()) else ():
-            if name == own or not os.path.exists(f"/proc/{name.partition('-')[0]}"):
+        own, (parent, name) = next(_lineage()), os.path.split(_links())
+        for session in [one for one in os.listdir(parent) if one.startswith(name.rstrip("0123456789"))]:
+            with contextlib.suppress(OSError):
+                _clear(os.path.join(parent, session), own)
+
+
+def _clear(links: str, own: str) -> None:
+    if is_private(links):
+        for name in os.listdir(links):
+            # A supervisor in another container has no id here, but may share its run's folder too.
+            is_over = not os.path.exists(link := os.path.join(links, name)) or links == _links()
+            if name == own or (is_over and not os.path.exists(f"/proc/{name.partition('-')[0]}")):
                 with contextlib.suppress(FileNotFoundError):
-                    os.unlink(os.path.join(_links(), name))
-        os.rmdir(_links())
+                    os.unlink(link)
+        os.rmdir(links)
 
 
 def mark_as_member(folder: str) -> None:
@@ -64,7 +73,7 @@ def run_above() -> str | None:
     with contextlib.suppress(OSError):
         passed: list[str] = []
         for name in _lineage():
-            if os.path.islink(link := os.path.join(_links(), name)) and _is_private(_links()):
+            if os.path.islink(link := os.path.join(_links(), name)) and is_private(_links()):
                 folder = os.readlink(link)
                 is_command = any(os.path.exists(os.path.join(folder, _MEMBER + below)) for below in passed)
                 return None if is_command or not passed else folder

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel.episodes.litter import temporary_folder
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.format import FILE_FACT, Entry
 from softprobe_otel.workspace.layout import LOG_NAME, PLACES_NAME, own_files
@@ -47,8 +48,8 @@ class RunFiles:
             from softprobe_otel.workspace.tree import remove
 
             ours = own_files(plan, tape_path) | ({os.path.realpath(keep)} if keep else set())
-            self._workspace = workspace = copy_seed(seed, None, ours.__contains__)
-            cleanup.callback(remove, str(workspace.root.parent))
+            cleanup.callback(remove, parent := temporary_folder())
+            self._workspace = workspace = copy_seed(seed, parent, ours.__contains__)
             recorded = tape.setup.workspaces.values()
             if plan.mode == "replay" and recorded and workspace.seed_digest not in recorded:
                 raise UsageError(

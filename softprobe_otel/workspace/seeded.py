@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
+from softprobe_otel.episodes.litter import temporary_folder
 from softprobe_otel.episodes.misses import RECORD_AGAIN
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.format import Category, Setup
@@ -93,7 +94,7 @@ class Workspace:
         elif kind_of(found) != "dir" or os.path.realpath(root) != root or found is None or found.st_ino != self._inode:
             raise UsageError(f"{root} is no longer the folder that create_workspace made, so nothing in it is touched")
         if self._snapshots is None:
-            store = tempfile.mkdtemp(prefix="softprobe-checkpoints-")
+            store = temporary_folder()
             weakref.finalize(self, _remove_as_owner, store, os.getpid())
             self._snapshots = Snapshots(root, store)
         return self._snapshots

@@ -79,6 +79,26 @@ def test_a_killed_launcher_leaves_no_program_and_no_temporary_folder(start, tape
     assert (len(numbers_on(tape)), len(numbers_on(f"{tape}.partial"))) == (1, 2)
 
 
+def test_a_later_run_clears_away_what_killed_ones_left_and_nothing_else(start, tape, tmp_path):
+    wait, temporary = "call(0); sys.stdin.buffer.raw.read(1)", tmp_path / "tmp"
+    (tmp_path / "seed").mkdir()
+    (kept := temporary / "softprobe-of-the-user").mkdir(0o700)
+    with start("cli", wait) as launcher:
+        launcher.stdout.readline()
+        launcher.kill()
+    until(lambda: os.listdir(temporary) == [kept.name])
+    with start("api", f"with sp.episode(sp.empty_tape(), workspace='seed'): {wait}") as running:
+        running.stdout.readline()
+        later = [CLI, "run", "--", sys.executable, "-c", "pass"]
+        held = set(temporary.iterdir())
+        assert run(*later, cwd=tmp_path, env={"TMPDIR": temporary}).returncode == 0
+        assert set(temporary.iterdir()) == held > {kept}
+        running.kill()
+    assert run(*later, cwd=tmp_path, env={"TMPDIR": temporary}).returncode == 0
+    assert list(temporary.iterdir()) == [kept]
+    assert not os.path.exists(f"/tmp/softprobe-otel-{os.getuid()}-{launcher.pid}")
+
+
 @pytest.mark.parametrize(
     ("launcher", "ending", "status"), [("api", "os._exit(5)", 5), ("register", "os.kill(os.getpid(), 9)", -9)]
 )
