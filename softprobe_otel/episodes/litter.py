@@ -46,8 +46,9 @@ def sweep(parent: str) -> None:
     with contextlib.suppress(OSError):
         names = os.listdir(parent) if os.name == "posix" else []
     for found in filter(None, map(_NAME.fullmatch, names)):
+        path = os.path.join(parent, found[0])
         with contextlib.suppress(OSError):
-            if found[1] == _realm() and _has_ended(int(found[2])) and is_private(path := os.path.join(parent, found[0])):
+            if found[1] == _realm() and _has_ended(int(found[2])) and is_private(path):
                 from softprobe_otel.workspace.tree import remove
 
                 remove(path)
