@@ -35,7 +35,8 @@ def _input(original: Function) -> Function:
         if len(args) > 1 or _is_debugging() or (episode := current_episode()) is None:
             return original(*args)
         prompt = str(args[0]) if args else ""
-        return _turn(episode, "input", prompt, functools.partial(original, *args), _echo, str)
+        as_taped = functools.partial(_hide_if_asked_for, episode, prompt)
+        return _turn(episode, "input", prompt, functools.partial(original, *args), _echo, as_taped)
 
     return ask
 
@@ -92,6 +93,12 @@ def _echo(prompt: str, answer: str) -> None:
 
 def _echo_hidden(stream: Any, prompt: str, _: str) -> None:
     print(prompt, file=stream, flush=True)
+
+
+def _hide_if_asked_for(episode: Episode, prompt: str, answer: str) -> str:
+    from softprobe_otel.canonical.prompts import is_secret_answer
+
+    return _hide(episode, answer) if is_secret_answer(prompt, answer) else answer
 
 
 def _hide(episode: Episode, password: str) -> str:

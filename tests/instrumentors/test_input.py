@@ -56,6 +56,26 @@ def test_control_c_at_a_prompt_replays(tape, monkeypatch):
             input()
 
 
+@pytest.mark.parametrize(
+    ("prompt", "answer", "hidden"),
+    [
+        ("Password for zoe: ", "Marzipan", True),
+        ("Enter your API key (from the console): ", "made-up-4f9c2a7b", True),
+        ("Show the password (y/n): ", "yes", False),
+        ("Length of the password: ", "Twenty", False),
+        ("Token: ", "Marzipan", False),
+        ("Forgot your password? Name your pet: ", "Marzipan", False),
+    ],
+)
+def test_input_hides_an_answer_if_it_asked_for_a_credential(prompt, answer, hidden, tape, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO(answer + "\n"))
+    with sp.episode(tape):
+        assert input(prompt) == answer
+    assert (answer.encode() not in tape_bytes(tape)) is hidden
+    with sp.episode(tape):
+        assert input(prompt) == ("__secret_issued_password_1__" if hidden else answer)
+
+
 def test_a_tool_owns_its_question(tape, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO("sure\n"))
     with sp.episode(tape) as episode:

@@ -34,12 +34,12 @@ class Command:
         self.is_untapeable = self.source == "terminal" or spawn.passes_channels()
         self.site = call_site()
         self.edits: dict[str, str] | None = None
-        secrets = episode.gate.secrets
-        secrets.refresh()
+        self.given = b""  # the input that it starts with
+        episode.gate.secrets.refresh()
         words, shell = spawn.words()
         self._scope = spellable(os.path.basename(words[0].strip().partition(" ")[0] if shell else words[0]))
         self._scope = "python" if self._scope.startswith("python") else "sh" if "=" in self._scope else self._scope
-        self.credentials = Credentials(secrets, self._scope)
+        self.credentials = Credentials(episode, self._scope)
         self.variables = Variables(episode.state(ambient_variables), spawn.arguments["env"], self.credentials)
         words = list(map(spellable, self.credentials.in_arguments(words)))
         self.operation = self._line(words, shell)
@@ -55,7 +55,7 @@ class Command:
         if self.source != "inherited":
             self.params["stdin"] = self.source
         if self.source in ("given", "stream"):
-            self.params["input"] = self.input_text(spawn.given_input or b"")
+            self.give(spawn.given_input or b"")
         elif self.source == "file":
             self._add_file(spawn.number("stdin"))
 
@@ -72,7 +72,7 @@ class Command:
         blocks: Iterator[bytes] = (os.pread(number, BLOCK, offset) for offset in range(start, end, BLOCK))
         try:
             if end - start <= _LARGEST_COPIED_FILE:
-                self.params["input"] = self.input_text(b"".join(blocks))
+                self.give(b"".join(blocks))
                 return
             digest = hashlib.sha256()
             for block in blocks:
@@ -81,11 +81,15 @@ class Command:
         except OSError:  # it is open for writing only, so the command cannot read it either
             self.params["input"] = ""
 
-    def input_text(self, data: bytes, *, is_start: bool = True) -> str:
+    def give(self, data: bytes) -> None:
+        self.given, self.params["input"] = data, self.input_text(data)
+
+    def input_text(self, data: bytes, *, is_start: bool = True, line: int = 0) -> str:
         """Input as a request holds it: with no credentials, and none of this checkout's paths."""
         gate = self.episode.gate
         if is_start:
             data = self.credentials.in_first_line(self.operation, data)
+        data = self.credentials.in_answers(data, line)
         self.credentials.learn_settings((data,))
         data = gate.scrubber.scrub(gate.scrubber.scrub_json_paths(data), self._scope)
         return gate.keys.name(spellable(data.decode(errors="surrogateescape")))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 
-from softprobe_otel.canonical.placeholders import MARK
+from softprobe_instrumentors.subprocess import passwords
+from softprobe_instrumentors.subprocess.passwords import START, VALUE
+from softprobe_otel.canonical.placeholders import MARK, for_literal
 from softprobe_otel.canonical.secret_names import (
     Secrecy,
     is_distinctive,
@@ -13,54 +16,52 @@ from softprobe_otel.canonical.secret_names import (
     is_stand_in,
     secrecy,
 )
-from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.tape.format import Category
 
-# Arguments are searched as one text, with NUL between them. A value is a whole argument, is quoted, or is one word.
-_VALUE = r"""(?:(?<=\0)(?!-)(?P<a>[^\0]+)|"(?P<b>[^"\0]+)"|'(?P<c>[^'\0]+)'|(?!-)(?P<d>[^\s\0"';&|<>()]+))"""
-_START = r"""(?<![^\s\0"';&|(])"""
-_OPTION = re.compile(rf"{_START}--?(?P<name>[A-Za-z][\w.-]+)(?:=|\0| +){_VALUE}")
+_OPTION = re.compile(rf"{START}--?(?P<name>[A-Za-z][\w.-]+)(?:=|\0| +){VALUE}")
 _SWITCH = re.compile(r"(no|ask|prompt|show|skip|with|without)-")  # what follows one is not its value
-_ASSIGNMENT = re.compile(rf"(?<![\w.?&/-])(?P<name>[A-Za-z_][\w.]*)={_VALUE}")
+_ASSIGNMENT = re.compile(rf"(?<![\w.?&/-])(?P<name>[A-Za-z_][\w.]*)={VALUE}")
 _HEADER = re.compile(r"""(?<=[\0"'=])(?P<name>[A-Za-z][\w-]*): *(?P<a>[^\0"'\n]+)""")
-_IN_SAME_COMMAND = r"\b[^;&|\n]*?[\s\0]"
-_PASSWORDS = [
-    re.compile(pattern)
-    for pattern in (
-        rf"""\bcurl{_IN_SAME_COMMAND}(?:-[A-Za-z]*[uU]|--user|--proxy-user)[\s\0=]*["']?[^\s\0:"']*:{_VALUE}""",
-        rf"\b(?:mysql\w*|mariadb[\w-]*){_IN_SAME_COMMAND}-p{_VALUE}",
-        rf"\b(?:sshpass|(?:docker|podman|az|oc|helm){_IN_SAME_COMMAND}login)(?:{_IN_SAME_COMMAND})-p[\s\0]?{_VALUE}",
-        rf"\bredis-cli{_IN_SAME_COMMAND}-a[\s\0]{_VALUE}",
-        rf"{_START}pass:{_VALUE}",
-    )
-]
-_READS_PASSWORD = re.compile(r"--(?:pass\w*|token)-stdin|--with-token|--passphrase-fd[ =]0|\bsudo (?:-\w+ )*-\w*S\b")
+_READS_PASSWORD = re.compile(passwords.READS_PASSWORD)
 _SETTING_LINE = re.compile(rb"""(?m)^[-+ ]?(?:export |declare -x )?([A-Za-z_]\w*) ?= ?["']?([^\s"']{8,})["']?\r?$""")
 
 
 class Credentials:
     """Those of one command. `scope` is the program that receives them."""
 
-    def __init__(self, secrets: Secrets, scope: str) -> None:
-        self._secrets = secrets
+    def __init__(self, episode: Episode, scope: str) -> None:
+        self.asked_for: set[int] = set()  # the lines of its input that it was seen to read as passwords
+        self._episode = episode
+        self._secrets = secrets = episode.gate.secrets
         self._scope = scope
         self._is_secret_variable = secrets.redact.hides_variable
 
     def in_arguments(self, words: list[str]) -> list[str]:
         text = "\0".join(words)
-        for pattern in (_HEADER, _OPTION, _ASSIGNMENT, *_PASSWORDS):
+        for pattern in (_HEADER, _OPTION, _ASSIGNMENT, *passwords.wherever_named(text)):
             text = pattern.sub(self._replace, text)
+        for program, pattern in passwords.by_program(text):
+            text = pattern.sub(functools.partial(self._replace, program=program), text)
         return text.split("\0")
 
-    def _replace(self, match: re.Match[str]) -> str:
+    def _replace(self, match: re.Match[str], program: str = "") -> str:
         groups = match.groupdict()
         group = next(group for group in "abcd" if groups.get(group))
-        name, value = groups.get("name") or "password", match[group]
-        if not self._is_credential(name, value, match.re):
+        name, value = groups.get("name") or f"{program} password".lstrip(), match[group]
+        if not self._is_credential(name, value, match.re) or (program and self._is_taped_openly(name, value)):
             return match[0]
         before, after = match.string[match.start() : match.start(group)], match.string[match.end(group) : match.end()]
         if secrecy(name) is Secrecy.AMBIGUOUS and match.re is _OPTION and not name.endswith("token"):
             return before + self._secrets.hidden(value) + after  # a --key may name an object, so it must still count
         return before + self._secrets.sent(self._scope, name, value) + after
+
+    def _is_taped_openly(self, name: str, value: str) -> bool:
+        """By a release that did not know this program. Its tape replays with the command line as it is."""
+        if self._episode.mode != "replay" or f"{self._scope} {name}" in self._secrets.recorded.credentials:
+            return False
+        commands = (entry for entry in self._episode.tape.entries if entry.category is Category.CHILD_PROCESS)
+        return any(value in entry.operation.replace("'\"'\"'", "'") for entry in commands)
 
     def _is_credential(self, name: str, value: str, pattern: re.Pattern[str]) -> bool:
         if "$" in value[:1] or " $" in value or value.startswith(("/", "./", "~/", "@", "`")):
@@ -87,6 +88,26 @@ class Credentials:
         if not line or not _READS_PASSWORD.search(operation):
             return data
         return self._secrets.sent(self._scope, "password", line.decode(errors="replace")).encode() + newline + rest
+
+    def in_answers(self, data: bytes, first: int) -> bytes:
+        """Of input that begins in the line numbered `first`. A replay knows a password by its place and its name."""
+        wanted = self.asked_for | self._answered.keys()
+        if not wanted:
+            return data
+        lines = data.split(b"\n")
+        for number in wanted.intersection(range(first, first + len(lines))):
+            value = (spelled := lines[number - first].rstrip(b"\r")).decode(errors="replace")
+            names = self._secrets.names.get(value) or [for_literal(value, guessable=True)]
+            if value and (number in self.asked_for or set(names).intersection(self._answered[number])):
+                shown = self._secrets.sent(self._scope, f"password in line {number}", value)
+                lines[number - first] = shown.encode() + lines[number - first][len(spelled) :]
+        return b"\n".join(lines)
+
+    @functools.cached_property
+    def _answered(self) -> dict[int, list[str]]:
+        start = f"{self._scope} password in line "
+        slots = ((slot.removeprefix(start), names) for slot, names in self._secrets.recorded.credentials.items())
+        return {int(number): names for number, names in slots if number.isdecimal() and len(number) < 10}
 
     def learn_settings(self, blocks: Iterable[bytes]) -> None:
         """From lines such as API_KEY=…, which `env`, `cat .env` and `git credential` print."""

@@ -101,7 +101,8 @@ class Heard:
         return self._partial
 
     def _text(self, end: int) -> str:
-        return self._command.input_text(bytes(self.data[self._settled : end]), is_start=not self._settled)
+        data = bytes(self.data[self._settled : end])
+        return self._command.input_text(data, is_start=not self._settled, line=len(self.lines))
 
 
 class Take:

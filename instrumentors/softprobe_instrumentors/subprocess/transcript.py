@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from softprobe_instrumentors.subprocess.script import CUES, Output, Script, Step
 from softprobe_otel.episodes.calls import Answer
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.tape.spool import Spool, cut
+
+_LONGEST_DIALOGUE = 4 << 20
 
 
 @dataclass(slots=True)
@@ -70,13 +72,14 @@ class Transcript:
 
     def finish(self, live: Live) -> None:
         command, gate = self._command, live.episode.gate
+        self._hide_passwords(live)
         for stream in ("stdout", "stderr"):
             command.credentials.learn_settings(self._data[stream].blocks())
-            self._place(stream, lambda _, piece: gate.scrubber.scrub(piece))
+            self._place(stream, lambda _index, _line, piece: gate.scrubber.scrub(piece))
         if command.source == "stream" and not command.is_untapeable:
             call = command.call(self._data["input"].read())
             live.call.request, live.canonical = call.request, gate.canonicalise(call)
-            self._place("input", lambda index, piece: command.input_text(piece, is_start=not index))
+            self._place("input", lambda index, line, piece: command.input_text(piece, is_start=not index, line=line))
         self.script.steps = steps = [event.step for event in self._events]
         unfinished = bool(steps) and steps[-1].kind == "unfinished"
         while steps and steps[-1].kind in ("close_output", "close_input", "exit"):
@@ -93,11 +96,43 @@ class Transcript:
         self.script.put_in(answer)
         live.finish(answer)
 
-    def _place(self, stream: str, clean: Callable[[int, bytes], Any]) -> None:
+    def _hide_passwords(self, live: Live) -> None:
+        """Only now is it known what the command asked for."""
+        command = self._command
+        if typed := command.given or self._data["input"].read():
+            from softprobe_instrumentors.subprocess.prompts import password_lines
+
+            command.credentials.asked_for = password_lines(command.operation, typed, self._outputs())
+        if command.credentials.asked_for:
+            command.give(typed)
+            call = command.call()
+            live.call.request, live.canonical = call.request, live.episode.gate.canonicalise(call)
+
+    def _outputs(self) -> Iterator[tuple[int, bytes]]:
+        """Each piece, with the size of the input that came before it."""
+        pieces = {stream: self._pieces(stream) for stream in ("stdout", "stderr")}
+        sent = len(self._command.given)
+        for event in self._events:
+            if event.step.kind == "input":
+                sent = event.end
+            elif event.step.kind in pieces and self._data[event.step.kind].size <= _LONGEST_DIALOGUE:
+                yield sent, next(pieces[event.step.kind])
+
+    def _pieces(self, stream: str) -> Iterator[bytes]:
+        ends = (event.end for event in self._events if event.step.kind == stream)
+        sizes = [end - start for start, end in itertools.pairwise([0, *ends])]
+        cuts = cut(self._data[stream].blocks(), filter(None, sizes))
+        return (next(cuts) if size else b"" for size in sizes)
+
+    def _place(self, stream: str, clean: Callable[[int, int, bytes], Any]) -> None:
         """Say where each step ends in the stream as the tape will hold it."""
         events = [event for event in self._events if event.step.kind == stream][:-1]
-        sizes = [end - start for start, end in itertools.pairwise([0, *(event.end for event in events)])]
-        cuts = cut(self._data[stream].blocks(), filter(None, sizes))
-        pieces = (clean(index, next(cuts) if size else b"") for index, size in enumerate(sizes))
-        for event, place in zip(events, places_after(pieces), strict=True):
+
+        def cleaned() -> Iterator[Any]:
+            line = 0
+            for index, piece in enumerate(self._pieces(stream)):
+                yield clean(index, line, piece)
+                line += piece.count(b"\n")
+
+        for event, place in zip(events, places_after(cleaned()), strict=False):
             event.step.to = place
