@@ -47,10 +47,23 @@ class SentCredentials:
                 known = "; ".join(sorted(f"{n}={self._one(f'{slot} {n}', v, cookie=True)}" for n, _, v in pairs if n))
             else:
                 known = self._one(slot, value, guessable=is_password(name))
-            if exact and self._notary and not placeholders.NAMED_FOR_SOURCE.search(known):
-                self._notary.remember(Setup(credentials={f"{slot} exactly": placeholders.PLACEHOLDER.findall(known)}))
+                exact = exact or (is_password(name) and self._is_hard_coded(value, known))
+            if exact:
+                self._admit_no_other(slot, known)
             self._chosen[key] = known
         return known
+
+    def _is_hard_coded(self, password: str, shown: str) -> bool:
+        """Such a password is part of the program, so a run that sends another is asking another question."""
+        if not self._notary or not password or MARK in password or placeholders.NAMED_FOR_SOURCE.search(shown):
+            return False
+        from softprobe_otel.episodes.source_text import is_hard_coded
+
+        return is_hard_coded(password)
+
+    def _admit_no_other(self, slot: str, shown: str) -> None:
+        if self._notary and not placeholders.NAMED_FOR_SOURCE.search(shown):
+            self._notary.remember(Setup(credentials={f"{slot} exactly": placeholders.PLACEHOLDER.findall(shown)}))
 
     def _authorization(self, slot: str, value: str) -> str:
         scheme, _, rest = value.strip().partition(" ")
@@ -58,9 +71,12 @@ class SentCredentials:
             return value if scheme.lower() == "bearer" else self._one(slot, value)
         if scheme.lower() == "basic" and (pair := _basic_pair(rest)):
             user, password = pair
-            if len(password) <= 1 or (is_opaque(user) and not is_distinctive(password)):  # the key is the user name
-                user = self._one(f"{slot} user", user)
-            shown = f"{self._known.scrub_text(user)}:{self._one(slot, password, guessable=True)}"
+            key_is_user = len(password) <= 1 or (is_opaque(user) and not is_distinctive(password))
+            user = self._one(f"{slot} user", user) if key_is_user else user
+            hidden = self._one(slot, password, guessable=True)
+            if not (key_is_user or looks_generated(password)) and self._is_hard_coded(password, hidden):
+                self._admit_no_other(slot, hidden)
+            shown = f"{self._known.scrub_text(user)}:{hidden}"
             encoded = placeholders.placeholder("basic", *placeholders.PLACEHOLDER.findall(shown)).replace(
                 "_secret_", "_"
             )
@@ -87,6 +103,8 @@ class SentCredentials:
             issued = self._notary.agree(value, issued_as=None) if self._notary else None
             names = [issued or placeholders.for_literal(value, guessable=guessable)]
         chosen = next((name for name in names if name in recorded), None)
+        if chosen is None and guessable and (same := placeholders.for_literal(value, guessable=True)) in recorded:
+            chosen = same  # the password has moved from the code to a variable
         if chosen is None:
             # A cookie that the program sets itself is as often a preference, which changes the answer.
             exchangeable = len(recorded) == 1 and (not cookie or is_opaque(value))

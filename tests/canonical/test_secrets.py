@@ -34,7 +34,7 @@ PLACES = {
     "basic": lambda key: {"auth": ("zoe", key)},
     "key as user": lambda key: {"auth": (key, "")},
     "query": lambda key: {"params": {"access_token": key, "page": 2}},
-    "form": lambda key: {"data": {"user": "zoe", "password": key}},
+    "form": lambda key: {"data": {"user": "zoe", "client_secret": key}},
     "json": lambda key: {"json": {"config": [{"clientSecret": key}]}},
     "multipart": lambda key: {"data": {"api_key": key}, "files": {"file": b"\xff\x00"}},
     "gzip": lambda key: {
@@ -55,6 +55,33 @@ def test_a_hard_coded_credential_stays_off_the_tape_which_replays_under_another(
     for key in (KEY, "another-key-9876543210"):
         with world.unreached(), sp.episode(tape, strict=True):
             assert client.post(path, **PLACES[place](key)).json()["mark"] == recorded["mark"]
+
+
+LOGINS = {
+    "form": lambda client, password: client.post("/mark", data={"user": "zoe", "password": password}).json()["mark"],
+    "basic": lambda client, password: client.post("/mark", auth=("zoe", password)).json()["mark"],
+    "tool": lambda _, password: sp.wrap_tool_call(operation="login", args=[{"password": password}], fn=token),
+}
+
+
+@pytest.mark.parametrize("way", LOGINS)
+def test_a_hard_coded_password_answers_for_no_other(way, world, client, tape, monkeypatch):
+    with sp.episode(tape):
+        recorded = LOGINS[way](client, "open-sesame")
+    assert_absent(tape, "open-sesame")
+    with world.unreached():
+        with pytest.raises(sp.ReplayMissError), sp.episode(tape):
+            LOGINS[way](client, "open-barley")
+        for _ in ("in the code", "moved to a variable"):
+            with sp.episode(tape, strict=True):
+                assert LOGINS[way](client, "open-sesame") == recorded
+            monkeypatch.setenv("CAVE_PASSWORD", "open-sesame")
+
+
+@pytest.mark.parametrize("way", LOGINS)
+def test_a_password_that_each_run_makes_up_or_is_given_replays_under_another(way, client, round_trip):
+    recorded, replayed = round_trip(lambda: LOGINS[way](client, token()[:10]))
+    assert replayed == recorded
 
 
 def test_a_variable_is_scrubbed_everywhere_and_stands_in_for_itself(world, client, tape, monkeypatch):
