@@ -1,6 +1,7 @@
 """Where a tape's files live, and how they reach the disk whole and private."""
 
 import contextlib
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -102,10 +103,32 @@ def scratch_file(folder: Path, name: str = "") -> Iterator[tuple[IO[bytes], str]
 
 
 def replace_file(path: Path, *pieces: bytes, scratch_name: str = "") -> None:
-    """Give `path` this content in one step, so that a crash leaves the old file or the new one."""
+    """Give `path` this content in one step, so that a crash or a power cut leaves the old file or the new one."""
+    # A tape is whole only with its payloads, and those of the old one are about to be removed.
+    store = store_path(path)
+    outdates_payloads = path == finished_path(path) and store.is_dir() and path.exists()
+    if outdates_payloads:
+        _sync(*store.iterdir(), store)
     with scratch_file(path.parent, scratch_name) as (file, scratch):
         file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())
         file.close()
         os.replace(scratch, path)
+    if outdates_payloads:
+        _sync(path.parent)
+
+
+def _sync(*paths: Path) -> None:
+    for path in paths:
+        try:
+            descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0))
+        except OSError:  # not a file of ours, or a folder on Windows
+            continue
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # by which a file system says that it cannot
+                raise
+        finally:
+            os.close(descriptor)
