@@ -137,11 +137,11 @@ def keeping_lengths(data: bytes, edits: list[Edit], fit: Fit) -> list[Edit]:
 
 
 def _in_container(body: Spool, first: bytes, search: Search) -> list[Edit] | None:
-    if first.startswith(containers.ZIP_MAGIC) and search.in_archives and body.size <= containers.LARGEST:
+    if first.startswith(containers.ARCHIVE_MAGIC) and search.in_archives and body.size <= containers.LARGEST:
         find = search.in_archives
         inner = Search(find, search.fit, in_archives=find if search.depth < _DEEPEST else None, depth=search.depth + 1)
         data = body.read()
-        packed = containers.rewrite_zip(data, lambda member: rewrite_body(Spool((member,)), "", inner).body.read())
+        packed = containers.rewrite_archive(data, lambda member: rewrite_body(Spool((member,)), "", inner).body.read())
         return None if packed is None else [] if packed is data else [(0, len(data), packed)]
     if containers.is_event_stream(first) and body.size <= containers.LARGEST:
         return containers.in_event_stream(body.read(), _finder(search._replace(fit=None), b"", has_events=True))

@@ -7,19 +7,36 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from importlib import import_module
 
 from softprobe_otel.canonical.edits import Edit, Finder, apply_edits
 from softprobe_otel.canonical.streams import shared_out
 
-ZIP_MAGIC = b"PK\x03\x04"
 LARGEST = 64 << 20  # packed or unpacked; a container is held in memory
 
+_ZIP_MAGIC = b"PK\x03\x04"
+_MODULES = {b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstandard"}  # each has `open` and `compress`
+ARCHIVE_MAGIC = (_ZIP_MAGIC, *_MODULES)
 _PRELUDE = struct.Struct("!III")  # an AWS frame's length, its headers' length, and the checksum of those two
 _WRAPPED = re.compile(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
 
 
-def rewrite_zip(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:
+def rewrite_archive(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:
     """None if it cannot be opened. Office documents are zip files too."""
+    if data.startswith(_ZIP_MAGIC):
+        return _rewrite_zip(data, rewrite)
+    try:
+        module = import_module(next(name for magic, name in _MODULES.items() if data.startswith(magic)))
+        with module.open(io.BytesIO(data)) as file:
+            content = file.read(LARGEST + 1)
+    except Exception:  # each format has errors of its own
+        return None
+    if len(content) > LARGEST:
+        return None
+    return data if (rewritten := rewrite(content)) == content else module.compress(rewritten)
+
+
+def _rewrite_zip(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:
     import zipfile
 
     try:

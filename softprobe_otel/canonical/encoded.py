@@ -1,4 +1,4 @@
-"""Known secrets inside base64. What is left still decodes."""
+"""Known secrets inside base64 and hex. What is left still decodes."""
 
 import base64
 import re
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from softprobe_otel.canonical.edits import Edit, Literals, apply_edits, without_overlaps
 from softprobe_otel.canonical.placeholders import MARK
-from softprobe_otel.canonical.spellings import base64_cores
+from softprobe_otel.canonical.spellings import encoded_cores
 
 Fit = Callable[[bytes, int], bytes]  # a replacement and a length, to a stand-in of that length
 
@@ -16,6 +16,7 @@ _LINE_BREAK = rb"(?:\\r|\r)?(?:\\n|\n)"
 _LETTER = rb"(?:[\w+/-]|\\/)"
 _RUN = re.compile(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
 _LETTERS = re.compile(rb"\\[rn]|([\w+/-]+)")
+_HEX = re.compile(rb"[0-9a-fA-F]{8,}")
 _TO_STANDARD, _TO_URL_SAFE = bytes.maketrans(b"-_", b"+/"), bytes.maketrans(b"+/", b"-_")
 _MARK = MARK.encode()
 _BACKSLASH = ord("\\")
@@ -28,11 +29,11 @@ def _letters(text: bytes) -> bytes:
 
 
 class Encoded:
-    """`literals` are the secrets to look for in what decodes."""
+    """`literals` are the secrets to look for in what decodes, and `cores` what gives them away before that."""
 
-    def __init__(self, literals: Literals) -> None:
+    def __init__(self, literals: Literals, cores: Literals | None = None) -> None:
         self._literals = literals
-        self._cores = Literals()
+        self._cores = cores or Literals()
         self._shortest = _SHORTEST_KEY
         self._long_word = re.compile(b"a" * _SHORTEST_KEY + b"a*")
 
@@ -44,9 +45,12 @@ class Encoded:
         self._look_for(_MARK, shortest)
 
     def _look_for(self, part: bytes, whole_length: int) -> None:
-        for core in base64_cores(part):
+        for core in encoded_cores(part):
             self._cores.add(core, b"")
-        if (length := max(whole_length * 4 // 3, 8)) < self._shortest:
+        self.expect_length(whole_length)
+
+    def expect_length(self, plain: int) -> None:
+        if (length := max(plain * 4 // 3, 8)) < self._shortest:
             self._shortest, self._long_word = length, re.compile(b"a" * length + b"a*")
 
     def long_words(self, data: bytes) -> bytes:
@@ -65,6 +69,7 @@ class Encoded:
         for run in _RUN.finditer(apply_edits(data, blanks)):
             if len(run[1]) < self._shortest or not self._cores.find(letters := _letters(run[1])):
                 continue
+            yield from self._in_hex(run, fit)
             for lead in range(4):  # the run may begin with other text, such as a path
                 usable = letters[lead : len(letters) - ((len(letters) - lead) % 4 == 1)]
                 plain = base64.b64decode(usable + b"==")
@@ -73,6 +78,15 @@ class Encoded:
                     yield from _in_place(run, lead, plain, [(at, end, fit(new, end - at)) for at, end, new in edits])
                 elif not fit and (edits or _MARK in plain):
                     yield *run.span(), letters[:lead] + base64.b64encode(apply_edits(plain, edits))
+
+    def _in_hex(self, run: re.Match[bytes], fit: Fit | None) -> Iterator[Edit]:
+        for digits in _HEX.finditer(run.string, *run.span()):
+            for start in (digits.start(), digits.start() + 1):  # what stands before may end in a digit
+                spelled = run.string[start : digits.end() - (digits.end() - start) % 2]
+                for at, end, new in self._literals.find(bytes.fromhex(spelled.decode())):
+                    text = (fit(new, end - at) if fit else new).hex().encode()
+                    if text != spelled[2 * at : 2 * end].lower():  # a stand-in stands for itself
+                        yield start + 2 * at, start + 2 * end, text.upper() if spelled.isupper() else text
 
 
 def _in_place(run: re.Match[bytes], lead: int, plain: bytes, edits: list[Edit]) -> Iterator[Edit]:

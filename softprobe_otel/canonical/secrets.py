@@ -9,7 +9,6 @@ from urllib.parse import quote, unquote
 from softprobe_otel.canonical import fingerprints, placeholders
 from softprobe_otel.canonical.edits import Literals, apply_edits, without_overlaps
 from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.fingerprints import remember_redact as remember_redact
 from softprobe_otel.canonical.known import KnownSecrets, Notary
 from softprobe_otel.canonical.placeholders import MARK
 from softprobe_otel.canonical.secret_names import is_distinctive, is_distinctive_cookie, is_password, looks_generated

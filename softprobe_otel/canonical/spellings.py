@@ -51,8 +51,9 @@ def wide_spellings(value: str, placeholder: str) -> Iterator[tuple[bytes, bytes]
             yield value.encode(order, "surrogatepass"), placeholder.encode(order)
 
 
-def base64_cores(raw: bytes) -> Iterator[bytes]:
-    """The characters that these bytes decide alone, at each of the three offsets that they can have."""
+def encoded_cores(raw: bytes) -> Iterator[bytes]:
+    """The characters that these bytes decide alone: in hex, and at each of their three offsets in base64."""
+    yield from {raw.hex().encode(), raw.hex().upper().encode()}
     for offset in range(3):
         yield base64.b64encode(bytes(offset) + raw)[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
 

@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from softprobe_otel.episodes.late_secrets import scrub_late_secrets
 from softprobe_otel.episodes.ledger import Event, Joined, LateSecret
+from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.errors import RecordingError, UsageError
 from softprobe_otel.readings.stored import gather_readings
 from softprobe_otel.tape.files import PARTIAL_SUFFIX, partial_path, store_path
@@ -28,12 +28,17 @@ def start(target: Path, setup: Setup, stack: contextlib.ExitStack, *, shared: bo
     return journal
 
 
-def tidy(journal: Tape, events: list[Event], *, succeeded: bool) -> None:
+def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> None:
     journal.setup.failed = not succeeded
     late = [event for event in events if isinstance(event, LateSecret)]
     one_process = sum(isinstance(event, Joined) for event in events) <= 1
     folder = store_path(journal.path or Path())
-    scrub_late_secrets(journal, late, FolderStore(folder), one_process=one_process)
+    if late:
+        from softprobe_otel.episodes.late_journal import put_back
+        from softprobe_otel.episodes.late_secrets import scrub_late_secrets
+
+        put_back(journal, plan)
+        scrub_late_secrets(journal, late, FolderStore(folder), one_process=one_process)
     gather_readings(journal, FolderStore(folder))
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from softprobe_otel import tracing
-from softprobe_otel.canonical.secrets import remember_redact
+from softprobe_otel.canonical.fingerprints import remember_redact
 from softprobe_otel.clock import steady_ns, wall_ns
 from softprobe_otel.episodes import evaluation_tapes, journals, leftovers, out_tape
 from softprobe_otel.episodes.closure import ClosureReport, save_closure_report
@@ -189,7 +189,7 @@ class Run:
         if self.plan.evaluations_only:
             self._unsettled = evaluation_tapes.why_unsettled(recorded.entries)
             succeeded = succeeded and not self._unsettled
-        journals.tidy(recorded, events, succeeded=succeeded)
+        journals.tidy(recorded, self.plan, events, succeeded=succeeded)
         if self._path is None:
             self.tape.become(recorded.in_memory() if self.plan.mode == "record" else recorded)
             return None
@@ -209,7 +209,7 @@ class Run:
                 save_tape(self._out, self.tape)
             return self._out if takes_name else None
         trajectory = read_tape(Path(self.plan.out), trusted=True)
-        journals.tidy(trajectory, events, succeeded=succeeded)
+        journals.tidy(trajectory, self.plan, events, succeeded=succeeded)
         journals.seal(trajectory, self._out, takes_name=takes_name)
         return trajectory.path
 

@@ -1,9 +1,12 @@
 """Secrets that are encoded, spelled out in pieces, or inside a binary format."""
 
 import base64
+import binascii
+import bz2
 import html
 import io
 import json
+import lzma
 import os
 import pickle
 import sqlite3
@@ -16,6 +19,7 @@ from urllib.parse import quote
 
 import httpx
 import pytest
+import zstandard
 from botocore.eventstream import EventStreamBuffer
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -203,6 +207,11 @@ FORMATS = {
     "pickle": (pickle.dumps, pickle.loads),
     "sqlite": (as_database, from_database),
     "tar": (tarred, untarred),
+    "bzip2": (bz2.compress, bz2.decompress),
+    "xz": (lzma.compress, lzma.decompress),
+    "zstd": (zstandard.compress, zstandard.decompress),
+    "hex": (binascii.hexlify, binascii.unhexlify),
+    "hex after a digit": (lambda data: b"id=7" + base64.b16encode(data), lambda data: base64.b16decode(data[4:])),
     "stored zip": (lambda data: zipped(data, zipfile.ZIP_STORED), unzipped),
     "deflated zip": (lambda data: zipped(data, zipfile.ZIP_DEFLATED), unzipped),
 }
@@ -298,6 +307,12 @@ def test_a_spelled_out_token_that_is_used_only_later(world, round_trip, tape):
     assert replayed[1] == recorded[1]
     assert replayed[0].startswith("__secret_")
     assert KEY[4:8] not in everything_on(tape)
+
+
+def test_a_key_in_hex_in_a_request(world, tape, under_each_key):
+    recorded, *replayed = under_each_key(lambda: told(world, os.environ["SHOP_TOKEN"].encode().hex()))
+    assert replayed == [recorded] * 3
+    assert KEY.encode().hex() not in everything_on(tape)
 
 
 def test_logprobs_do_not_spell_a_secret_again(world, tape, under_each_key):
