@@ -88,9 +88,11 @@ def _bootstrap(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) ->
 
 def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     coroutine = args[0] if args else None
-    strand = strands.branch(_label(coroutine))
-    if strand is None:
+    if (episode := strands.owning_episode()) is None:
         return wrapped(*args, **kwargs)
+    strand = strands.current(episode)
+    if not (_is_for_wait_for() and episode.state(has_every_task)):
+        strand = strand.branch(_label(coroutine))
     _being_named.add(id(coroutine))
     try:
         task = strands.run_as(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
@@ -98,6 +100,14 @@ def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> An
         _being_named.discard(id(coroutine))
     strands.of_task.setdefault(task, strand)
     return task
+
+
+def _is_for_wait_for() -> bool:
+    """From Python 3.12 it makes no task, so on 3.11 its task goes on with the waiting one's strand."""
+    frame: Any = sys._getframe(1).f_back if sys.version_info < (3, 12) else None
+    while frame and frame.f_code.co_name.endswith("ensure_future"):
+        frame = frame.f_back
+    return bool(frame) and frame.f_code.co_qualname == "wait_for" and frame.f_globals["__name__"] == "asyncio.tasks"
 
 
 def _naming(initialise: Callable[..., None]) -> Callable[..., None]:

@@ -132,6 +132,19 @@ def test_a_task_has_one_name_however_it_is_made(tape):
     assert asyncio.Task.__init__ is before
 
 
+def test_wait_for_names_no_task_since_only_some_pythons_make_one(tape):
+    async def drawn():
+        return draw()
+
+    async def main(waiting):
+        return [await drawn(), await waiting(drawn()), await waiting(drawn()), await drawn()]
+
+    with sp.episode(tape):
+        recorded = asyncio.run(main(lambda coroutine: asyncio.wait_for(coroutine, 60)))
+    with sp.episode(tape):
+        assert asyncio.run(main(lambda coroutine: coroutine)) == recorded
+
+
 def test_work_that_a_tool_starts_shifts_no_names(round_trip):
     def pooled():
         with ThreadPoolExecutor() as pool:
