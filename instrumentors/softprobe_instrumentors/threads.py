@@ -1,6 +1,7 @@
 """Carries the episode, and the call that owns what runs beneath it, into threads and thread pools."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,7 +17,14 @@ class ThreadsInstrumentor(Instrumentor):
             "threading": lambda threading: self.wrap(threading.Thread, "start", _start),
             "concurrent.futures._base": lambda futures: self.wrap(futures.Future, "add_done_callback", _call_back),
             "concurrent.futures.thread": lambda futures: self.wrap(futures.ThreadPoolExecutor, "submit", _submit),
+            "concurrent.futures.interpreter": lambda futures: self._leave_alone(futures.InterpreterPoolExecutor),
         }
+
+    def _leave_alone(self, pool: Any) -> None:
+        """It inherits `submit`, but its jobs run in an interpreter that cannot load us."""
+        if "submit" not in vars(pool):
+            pool.submit = inspect.unwrap(pool.submit)
+            self.on_removal(lambda: delattr(pool, "submit"))
 
 
 def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
