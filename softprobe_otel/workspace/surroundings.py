@@ -243,7 +243,8 @@ class Surroundings(Observer):
 
     def wound_up(self) -> None:
         if _records(self.episode) and os.path.exists(os.path.join(self.episode.plan.folder, LOG_NAME)):
-            with self.viewing() as view:
+            # A fork server ends after the program, while the owner is removing the run's folder.
+            with contextlib.suppress(FileNotFoundError), self.viewing() as view:
                 view.wind_up()
 
     def close(self) -> None:
