@@ -28,7 +28,8 @@ AGENT = """
 
 
 def text_of(page):
-    return PAGES[page].read_text(encoding="utf-8")
+    """`page` is the name of one of PAGES, or another file's path."""
+    return PAGES.get(page, page).read_text(encoding="utf-8")
 
 
 def blocks_of(page):
