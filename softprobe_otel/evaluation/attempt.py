@@ -10,13 +10,14 @@ from typing import Any
 import msgspec
 
 from softprobe_otel.canonical.secret_names import is_distinctive
+from softprobe_otel.conversation.usage import Usage, usage_in
 from softprobe_otel.evaluation import admission, transport
 from softprobe_otel.evaluation.budget import Budget
 from softprobe_otel.evaluation.endpoints import Endpoint, endpoint_of
 from softprobe_otel.evaluation.prices import price_of, worst_price
 from softprobe_otel.evaluation.prompt import judge, prompt_for
 from softprobe_otel.evaluation.providers import PROVIDERS
-from softprobe_otel.evaluation.providers.base import Post, Usage
+from softprobe_otel.evaluation.providers.base import Post
 from softprobe_otel.evaluation.request import Request
 from softprobe_otel.evaluation.results import (
     AccountingStatus,
@@ -45,7 +46,7 @@ class Attempt:
         self._key = ""
         self._reserved = Decimal(0)
         self._dispatched = False
-        self._usage = Usage(0, 0)
+        self._usage = Usage(input_tokens=0, output_tokens=0)
         self._cost: Decimal | None = Decimal(0)
         self._served_model: str | None = None
 
@@ -85,15 +86,14 @@ class Attempt:
     def _take(self, reply: dict[str, Any]) -> None:
         """The accounts come first: a reply that is of no use has been paid for all the same."""
         policy = self._request.policy
-        provider = PROVIDERS[policy.provider]
         self._served_model, tier = (_word(reply.get(name)) for name in ("model", "service_tier"))
-        self._usage = provider.usage(reply)
+        self._usage = usage_in([{"usage": reply.get("usage")}])
         models = filter(None, (self._served_model, policy.model))
         prices = (price_of(self._usage, policy.provider, model, tier) for model in models)
         self._cost = next((price for price in prices if price is not None), None)
         if self._cost is not None:  # otherwise the worst case stays on the run's account
             self._settle(self._cost)
-        self._outcome = judge(provider.text(reply), self._request)
+        self._outcome = judge(PROVIDERS[policy.provider].text(reply), self._request)
 
     def _settle(self, cost: Decimal) -> None:
         if cost != self._reserved:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from decimal import Decimal
 
-from softprobe_otel.evaluation.providers.base import Usage
+from softprobe_otel.conversation.usage import Usage
 
 
 def price_of(usage: Usage, provider: str, model: str, service_tier: str | None = None) -> Decimal | None:
@@ -15,7 +15,12 @@ def price_of(usage: Usage, provider: str, model: str, service_tier: str | None =
 
     try:
         return genai_prices.calc_price(
-            genai_prices.Usage(**usage._asdict()),
+            genai_prices.Usage(
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+                cache_read_tokens=usage.cache_read or 0,
+                cache_write_tokens=usage.cache_creation or 0,
+            ),
             model,
             provider_id=provider,
             price_context={"service_tier": service_tier} if service_tier else None,
@@ -26,5 +31,5 @@ def price_of(usage: Usage, provider: str, model: str, service_tier: str | None =
 
 def worst_price(provider: str, model: str, most_input: int, most_output: int) -> Decimal | None:
     """Some models charge more for input that they write to their prompt cache, which they do unasked."""
-    usages = (Usage(most_input, most_output, cache_write_tokens=written) for written in (0, most_input))
+    usages = (Usage(model, most_input, most_output, cache_creation=written) for written in (0, most_input))
     return max(filter(None, (price_of(usage, provider, model) for usage in usages)), default=None)

@@ -103,3 +103,19 @@ def test_documents_of_any_shape_are_read_without_raising(documents):
     assert isinstance(usage_in(found).input_tokens, int | None)
     for message in (*map(read_message, documents), *read_reply(found).messages):
         assert isinstance(message.text, str)
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 10, "cache_read_input_tokens": 90},
+        {"input_tokens": 100, "input_tokens_details": {"cached_tokens": 90}},
+        {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 90}},
+        {"prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 90}, "cache_read_input_tokens": 90},
+        {"promptTokenCount": 100, "cachedContentTokenCount": 90},
+    ],
+    ids=["anthropic", "responses", "chat", "a gateway that spells it twice", "gemini"],
+)
+def test_cached_input_is_counted_once(usage):
+    found = usage_in([{"usage": usage}])
+    assert (found.input_tokens, found.cache_read) == (100, 90)

@@ -7,27 +7,11 @@ from typing import Any
 from msgspec import Struct
 
 from softprobe_otel.evaluation.prompt import Prompt
-from softprobe_otel.evaluation.providers.base import (
-    Count,
-    Post,
-    Provider,
-    Usage,
-    cut_short,
-    declined,
-    reply_as,
-    usage_as,
-)
+from softprobe_otel.evaluation.providers.base import Post, Provider, cut_short, declined, reply_as
 from softprobe_otel.evaluation.request import Policy
 
 _VERSION = "2026-10-21"
 _LAST_VERSION_WITH_TEMPERATURE = "2023-06-01"
-
-
-class _Usage(Struct):
-    input_tokens: Count | None = None  # without those of the cache
-    output_tokens: Count | None = None
-    cache_read_input_tokens: Count | None = None
-    cache_creation_input_tokens: Count | None = None
 
 
 class _Block(Struct):
@@ -60,12 +44,6 @@ class Anthropic(Provider):
             body["temperature"] = policy.temperature
             headers["anthropic-version"] = _LAST_VERSION_WITH_TEMPERATURE
         return Post("/v1/messages", headers, body)
-
-    def usage(self, reply: dict[str, Any]) -> Usage:
-        usage = usage_as(_Usage, reply)
-        read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-        all_input = None if usage.input_tokens is None else usage.input_tokens + read + written
-        return Usage(all_input, usage.output_tokens, read, written)
 
     def text(self, reply: dict[str, Any]) -> str:
         message = reply_as(_Message, reply)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -11,7 +11,6 @@ from softprobe_otel.evaluation.prompt import Prompt
 from softprobe_otel.evaluation.request import Policy
 from softprobe_otel.evaluation.results import Stopped
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 T = TypeVar("T")
 
 
@@ -21,13 +20,6 @@ class Post(NamedTuple):
     body: dict[str, Any]
 
 
-class Usage(NamedTuple):
-    input_tokens: int | None = None  # those read from and written to a prompt cache included
-    output_tokens: int | None = None
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-
-
 class Provider(abc.ABC):
     tokens_to_think = 4096  # a reasoning model's thoughts count against the output limit
 
@@ -35,19 +27,8 @@ class Provider(abc.ABC):
     def post(self, prompt: Prompt, policy: Policy, most_output: int, key: str) -> Post: ...
 
     @abc.abstractmethod
-    def usage(self, reply: dict[str, Any]) -> Usage:
-        """What was not reported, or makes no sense, stays unknown."""
-
-    @abc.abstractmethod
     def text(self, reply: dict[str, Any]) -> str:
         """The model's whole answer. Raises Stopped if there is none."""
-
-
-def usage_as(shape: type[T], reply: dict[str, Any]) -> T:
-    try:
-        return msgspec.convert(reply.get("usage"), shape)
-    except msgspec.ValidationError:
-        return shape()
 
 
 def reply_as(shape: type[T], reply: Any) -> T:

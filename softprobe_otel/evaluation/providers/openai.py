@@ -7,28 +7,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from softprobe_otel.evaluation.prompt import Prompt
-from softprobe_otel.evaluation.providers.base import (
-    Count,
-    Post,
-    Provider,
-    Usage,
-    cut_short,
-    declined,
-    reply_as,
-    usage_as,
-)
+from softprobe_otel.evaluation.providers.base import Post, Provider, cut_short, declined, reply_as
 from softprobe_otel.evaluation.request import Policy
-
-
-class _PromptDetails(Struct):
-    cached_tokens: Count | None = None
-    cache_write_tokens: Count | None = None
-
-
-class _Usage(Struct):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    prompt_tokens_details: _PromptDetails | None = None
 
 
 class _Message(Struct):
@@ -61,13 +41,6 @@ class OpenAI(Provider):
         if policy.temperature is not None:
             body["temperature"] = policy.temperature
         return Post("/chat/completions", {"Authorization": f"Bearer {key}"} if key else {}, body)
-
-    def usage(self, reply: dict[str, Any]) -> Usage:
-        usage = usage_as(_Usage, reply)
-        cache = usage.prompt_tokens_details or _PromptDetails()
-        return Usage(
-            usage.prompt_tokens, usage.completion_tokens, cache.cached_tokens or 0, cache.cache_write_tokens or 0
-        )
 
     def text(self, reply: dict[str, Any]) -> str:
         choice = reply_as(_Completion, reply).choices[0]
