@@ -6,6 +6,7 @@ from softprobe_otel.episodes.options import Options
 from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.readings.stored import holds_readings
+from softprobe_otel.report.text import first_of
 from softprobe_otel.tape.format import Entry
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.workspace.outcome import may_go_unused
@@ -26,9 +27,8 @@ def find(tape: Tape, used: set[int], options: Options) -> list[Entry]:
 
 
 def named(entries: list[Entry]) -> str:
-    first = ", ".join(f"{entry.sequence} ({entry.operation})" for entry in entries[:_NAMED])
-    more = f" and {len(entries) - _NAMED} more" if len(entries) > _NAMED else ""
-    return f"{'entry' if len(entries) == 1 else 'entries'} {first}{more}"
+    names = [f"{entry.sequence} ({entry.operation})" for entry in entries]
+    return f"{'entry' if len(entries) == 1 else 'entries'} {first_of(names, _NAMED)}"
 
 
 def as_miss(entries: list[Entry], tape: Tape, plan: Plan) -> MissDiagnostic:

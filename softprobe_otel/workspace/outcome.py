@@ -13,6 +13,7 @@ import msgspec
 
 from softprobe_otel.episodes.litter import temporary_folder
 from softprobe_otel.errors import UsageError
+from softprobe_otel.report.text import first_of
 from softprobe_otel.tape.format import FILE_FACT, Entry
 from softprobe_otel.workspace.layout import LOG_NAME, PLACES_NAME, own_files
 from softprobe_otel.workspace.places import Places, mirrored
@@ -109,8 +110,7 @@ class RunFiles:
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]).encode(errors="replace").decode() + more
+    return first_of(names, _NAMED).encode(errors="replace").decode()
 
 
 def _place_in(keep: str, shown: str) -> str:
