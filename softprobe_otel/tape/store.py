@@ -17,7 +17,7 @@ import msgspec
 
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.delta import apply_delta, delta_size, make_delta, resemblance
-from softprobe_otel.tape.files import SCRATCH_PREFIX, scratch_file
+from softprobe_otel.tape.files import SCRATCH_PREFIX, append, scratch_file
 from softprobe_otel.tape.format import INLINE_LIMIT, REF_PREFIX, Pair, Payload, Shape, Size, encode_sorted
 from softprobe_otel.tape.spool import BLOCK, Spool
 
@@ -25,6 +25,7 @@ DELTA_LIMIT = 64 << 20
 _RECENT_COUNT = 32
 _RECENT_BYTES = 32 << 20
 _ATTRIBUTES_FILE = ".gitattributes"
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _OUR_FILE = re.compile(rf"[0-9a-f]{{64}}|{re.escape(SCRATCH_PREFIX)}.*")
 
 
@@ -176,12 +177,14 @@ class FolderStore(PayloadReader):
             steps, fresh = make_delta(base_data, data)
             if len(fresh) < len(data) * 0.8:
                 header = encode_sorted(_DeltaHeader(base, steps))
-                payload = Payload(payload_ref=self.write_file((header, b"\n", fresh)), size=len(data), delta=True)
+                payload = Payload(
+                    payload_ref=self._write_whole(b"%b\n%b" % (header, fresh)), size=len(data), delta=True
+                )
                 if len(data) - len(fresh) > len(base_data) * 0.9:
                     # The next turn will resemble this one more; dropping the base leaves room for other dialogues.
                     with contextlib.suppress(ValueError, IndexError, RuntimeError):
                         self._recent.remove((base, base_data))
-        payload = payload or Payload(payload_ref=self.write_file((data,)), size=len(data))
+        payload = payload or Payload(payload_ref=self._write_whole(data), size=len(data))
         self._remember(payload, data)
         return payload
 
@@ -195,8 +198,7 @@ class FolderStore(PayloadReader):
                     break
         return best
 
-    def write_file(self, blocks: Iterable[bytes]) -> str:
-        """Store these bytes as they are, and return their reference."""
+    def _prepare(self) -> None:
         if not self._prepared:
             self.refuse_link()
             self.folder.mkdir(mode=0o700, exist_ok=True)
@@ -206,6 +208,27 @@ class FolderStore(PayloadReader):
                 file.close()
                 os.replace(scratch, self.folder / _ATTRIBUTES_FILE)  # which replaces a link, and does not follow it
             self._prepared = True
+
+    def _write_whole(self, data: bytes) -> str:
+        """Its name is known beforehand. What a crash leaves of it is on no tape, and is replaced or removed later."""
+        self._prepare()
+        name = hashlib.sha256(data).hexdigest()
+        try:
+            descriptor = os.open(f"{self.folder}{os.sep}{name}", _NEW_FILE, 0o600)
+        except FileExistsError:
+            with contextlib.suppress(TapeError), self.open(name) as file:
+                if file.read(len(data) + 1) == data:
+                    return REF_PREFIX + name
+            return self.write_file((data,))
+        try:
+            append(descriptor, data)
+        finally:
+            os.close(descriptor)
+        return REF_PREFIX + name
+
+    def write_file(self, blocks: Iterable[bytes]) -> str:
+        """Store these bytes as they are, and return their reference."""
+        self._prepare()
         digest = hashlib.sha256()
         with scratch_file(self.folder) as (file, scratch):
             for block in blocks:
