@@ -11,21 +11,13 @@ import msgspec
 from softprobe_otel.canonical.edits import LONGEST_MATCH, apply_edits, without_overlaps
 from softprobe_otel.canonical.fields import Fields, content_of
 from softprobe_otel.canonical.folders import Folders
+from softprobe_otel.canonical.resent import Conversation
 from softprobe_otel.canonical.scrubber import Scrubber, resorted
 from softprobe_otel.tape.delta import common_prefix
 from softprobe_otel.tape.format import digest_of, encode_sorted
 
-_LARGE = 2 * LONGEST_MATCH
-
-
-def _exact_float(spelling: str) -> Any:
-    number = float(spelling)
-    if number - number == 0 and (len(spelling) < 16 or repr(number) == spelling):
-        return number
-    return {"$decimal": spelling}  # more digits than a float holds: two such numbers must not match
-
-
-parse_json = msgspec.json.Decoder(float_hook=_exact_float).decode
+_LARGE = LONGEST_MATCH
+_LONGEST_LABEL = 256
 
 
 class Keys:
@@ -45,6 +37,8 @@ class Keys:
     def canonical(self, request: dict[str, Any], scope: str, folders: Folders | None = None) -> bytes:
         """The request as JSON with sorted keys, no credentials and none of this checkout's paths."""
         scrubber = self._scrubber
+        if type(content := request.get("json")) is Conversation:
+            request = request | {"json": content | content.spelled}
         data = encode_sorted(request)
         if self.recorded and self.digest(data) in self.recorded:
             return data  # the tape holds these very bytes, so they are clean
@@ -56,6 +50,9 @@ class Keys:
         known = len(scrubber.secrets.literals.replacements)
         shared = common_prefix(self._last_large[1], data) if self._last_large[0] == known else 0
         start = max(shared - LONGEST_MATCH, 0)
+        if not scrubber.secrets.redact.patterns:  # any other secret lies in one string, shortly after its label
+            field = data.rfind(b'":"', start, max(shared - _LONGEST_LABEL, 0))
+            start = max(start, data.rfind(b'"', start, max(field, 0)))
         cleaned = self._clean(data, start, scope, folders or self._folders)
         if start and len(scrubber.secrets.literals.replacements) != known:
             cleaned = self._clean(data, 0, scope, folders or self._folders)

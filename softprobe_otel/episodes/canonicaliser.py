@@ -12,6 +12,7 @@ import msgspec
 from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.folders import Folders, current_folders
 from softprobe_otel.canonical.keys import Keys
+from softprobe_otel.canonical.resent import Conversations
 from softprobe_otel.canonical.scrubber import Scrubber
 from softprobe_otel.canonical.secrets import Secrets
 from softprobe_otel.episodes.call_site import call_site
@@ -33,6 +34,7 @@ class Canonicaliser:
         recorded = episode.tape.setup if plan.mode == "replay" else Setup()
         self.secrets = Secrets(Fields([*recorded.redact, *options.get("redact", ())]), recorded, recorder)
         self.scrubber = Scrubber(self.secrets)
+        self.conversations = Conversations()
         self.folders = folders = plan.folders or current_folders(plan.workspace.get("root")) | plan.more_folders
         if recorder:
             recorder.scrubber = self.scrubber
@@ -64,15 +66,21 @@ class Canonicaliser:
             self.keys.hide_fields(msgspec.json.decode(canonical), entry.operation), entry.operation
         )
 
-    def canonicalise(self, call: Call) -> bytes:
-        """The call's canonical request. Also fills in its call site, and cleans its names."""
+    def canonicalise(self, call: Call, *, with_site: bool = True) -> bytes:
+        """The call's canonical request. Also cleans its names, and fills in its call site."""
         self.secrets.refresh()
         canonical = self.keys.canonical(call.request, call.scope or call.operation)
         known = len(self._known)
         call.operation = self._cleaned(call.operation, known)
-        call.call_site = self._cleaned(call.call_site or call_site(), known)
+        if with_site or call.call_site:
+            call.call_site = self._cleaned(call.call_site or call_site(), known)
         call.causal_parent = call.causal_parent and self._cleaned(call.causal_parent, known)
         return canonical
+
+    def site_of(self, call: Call) -> str:
+        """A plain replay seldom needs a call's site, so the stack is searched only on this demand, during the call."""
+        call.call_site = call.call_site or self._name(call_site())
+        return call.call_site
 
     def _name(self, text: str) -> str:
         return self._cleaned(text, len(self._known))

@@ -58,7 +58,8 @@ class Gate(Reporter):
         self.world: World | None = None
         self.fork_point: ForkPoint | None = None
         self._trajectory: Trajectory | None = None
-        if self.replaying and (self.live or self.fallback or self.recorder):
+        self._is_plain_replay = self.replaying and not (self.live or self.fallback or self.recorder)
+        if self.replaying and not self._is_plain_replay:
             self._prepare_another_route()
         renew_in_forked_children(self)
 
@@ -86,18 +87,17 @@ class Gate(Reporter):
         """
         if (call.telemetry or self.mute.spelled) and self.mutes(call):
             return self._muted(call)
-        canonical = self.canonicalise(call)
+        canonical = self.canonicalise(call, with_site=not self._is_plain_replay)
         if not self.replaying:
             return self.begin(call, canonical)
         if call.category is _COMMAND:
             self.take_stock(call)
-        subject = call.category, call.operation, call.model_call
-        if self.live.spelled and self.live.cover(*subject):
+        if self.live.spelled and self.live.cover(call.category, call.operation, call.model_call):
             if served := self._before_the_fork(call, canonical):
                 return served
         elif served := self.answer(call, canonical) or self.serve_otherwise_read(call, canonical):
             return served
-        elif not self.fallback.cover(*subject):
+        elif not self.fallback.cover(call.category, call.operation, call.model_call):
             raise self.miss(call, canonical)
         self.refuse(call, placeholders() if placeholders else outgoing.in_value(call.request.get("args")))
         return self.begin(call, canonical)
@@ -157,9 +157,8 @@ class Gate(Reporter):
 
     def serve(self, call: Call, canonical: bytes) -> Served | None:
         """Take the next unused entry for a canonicalised call, whatever the rules say."""
-        entry = self.index.take_among(
-            self.index.places(self.key(call, canonical)), call.call_site or "", call.causal_parent
-        )
+        places = self.index.places(self.key(call, canonical))
+        entry = self.index.take_among(places, self.site_of(call) if len(places) > 1 else "", call.causal_parent)
         return None if entry is None else self.answer_with(entry, call, canonical)
 
     def answer(self, call: Call, canonical: bytes) -> Served | None:
@@ -219,6 +218,7 @@ class Gate(Reporter):
         """Explain and latch the miss of a canonicalised call. The caller raises it."""
         # Looking for its entry may have shown that it holds a secret.
         canonical, call.operation = self.secrets.scrub_text(canonical.decode()).encode(), self._name(call.operation)
+        self.site_of(call)
         allowed = bool(self._episode.plan.options.get("allow_misses"))
         if entry := self.index.take_miss(self.key(call, canonical)):
             from softprobe_otel.episodes.trajectory import recorded_miss

@@ -12,9 +12,10 @@ from urllib.parse import unquote_plus
 from softprobe_otel.canonical import codings
 from softprobe_otel.canonical.bodies import Search, rewrite_body
 from softprobe_otel.canonical.edits import Literals
-from softprobe_otel.canonical.keys import parse_json
+from softprobe_otel.canonical.resent import parse_json
 from softprobe_otel.canonical.scrubber import Scrubber
 from softprobe_otel.canonical.secret_names import Secrecy, is_subject, secrecy
+from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.tape.spool import Spool
 
 PARSED_LIMIT = 32 << 20  # a larger body is matched by its digest, and never held in memory
@@ -34,7 +35,7 @@ def parameters(text: str, value_of: Callable[[str, str], str]) -> dict[str, Any]
 
 
 def describe_content(
-    canonical: dict[str, Any], headers: dict[str, str], body: bytes | Spool, scrubber: Scrubber, scope: str
+    canonical: dict[str, Any], headers: dict[str, str], body: bytes | Spool, gate: Gate, scope: str
 ) -> Spool | None:
     """Put the body in `canonical`. Returns the bytes to keep beside it, if it names any only by their digest."""
     if "content-encoding" in headers and (coding := codings.known_coding(headers["content-encoding"])):
@@ -48,9 +49,9 @@ def describe_content(
     if isinstance(body, Spool) and body.size <= PARSED_LIMIT:
         body = body.read()
     readable = body if isinstance(body, bytes) and len(body) <= PARSED_LIMIT else None
-    if readable == b"" or (readable and not boundary and _put_json(canonical, readable)):
+    if readable == b"" or (readable and not boundary and _put_json(canonical, readable, gate.conversations.parse)):
         return None
-    content = _Content(scrubber, scope, canonical.get("url", ""))
+    content = _Content(gate.scrubber, scope, canonical.get("url", ""))
     if readable and content.put_readable(canonical, readable, content_type, boundary):
         return content.binary_parts(readable, boundary)
     kept = content.kept(body, boundary)
@@ -58,11 +59,11 @@ def describe_content(
     return kept
 
 
-def _put_json(canonical: dict[str, Any], body: bytes) -> bool:
+def _put_json(canonical: dict[str, Any], body: bytes, parse: Callable[[bytes], Any] = parse_json) -> bool:
     if body[:64].lstrip()[:1] not in (b"{", b"["):
         return False
     try:
-        canonical["json"] = parse_json(body)
+        canonical["json"] = parse(body)
     except (ValueError, RecursionError):
         return False
     return True

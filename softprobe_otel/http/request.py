@@ -79,7 +79,7 @@ def describe(gate: Gate, request: HttpRequest, body: bytes | Spool | None) -> Ca
         canonical["unsent"] = True
         headers.pop("content-type", None)
     else:
-        call.body = describe_content(canonical, headers, body, gate.scrubber, authority)
+        call.body = describe_content(canonical, headers, body, gate, authority)
     if model_apis and is_model_call(model_apis, canonical.get("json")):
         call.model_call = True
         for field in volatile.MODEL_BODY_FIELDS:

@@ -14,7 +14,7 @@ from softprobe_otel.canonical import codings
 from softprobe_otel.canonical.edits import apply_edits, without_overlaps
 from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.folders import Folders
-from softprobe_otel.canonical.keys import parse_json
+from softprobe_otel.canonical.resent import parse_json
 from softprobe_otel.conversation.exchanges import Exchange
 from softprobe_otel.conversation.messages import Message, without_ids
 from softprobe_otel.conversation.trajectory import Trajectory

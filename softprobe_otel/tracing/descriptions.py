@@ -38,6 +38,7 @@ class Describer:
 
     def served(self, draft: Draft, call: Call, served: Served) -> None:
         response = served.response
+        self._gate.site_of(call)
         self._call(draft, call, served.entry.request.canonical_digest, "recorded")
         error, body = b"" if response.error else None, (response.body and response.body.text) or ""
         answer = Answer(response.runtime_type, body.encode(), served.head(), error=error, end=response.end)

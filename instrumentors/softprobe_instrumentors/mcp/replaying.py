@@ -114,7 +114,8 @@ class Player:
         if response.end == "complete" and not response.attachments and mark not in tied.pushes:
             self._answer(request, served, context)
             return
-        part = _Part(served.episode, Origin(mark, call.scope, request.target, call.call_site), request, context)
+        origin = Origin(mark, call.scope, request.target, served.episode.gate.site_of(call))
+        part = _Part(served.episode, origin, request, context)
         events = decode_events(served.read(response.attachments.get("events"))) if response.attachments else []
         if served.entry.sequence in tied.played:  # a listing is served again, but what happened meanwhile is not
             events = [event for event in events if event.kind in ("error", "disconnected")]
