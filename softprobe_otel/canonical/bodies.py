@@ -18,11 +18,12 @@ from softprobe_otel.canonical.edits import (
     without_overlaps,
 )
 from softprobe_otel.canonical.encoded import Fit
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.format import INLINE_LIMIT
 from softprobe_otel.tape.spool import Spool
 
-JSON_START = re.compile(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
-_EVENTS = re.compile(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
+JSON_START = lazy_pattern(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
+_EVENTS = lazy_pattern(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
 _TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _SNIFFED = 8192
 _DEEPEST = 2

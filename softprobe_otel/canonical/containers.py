@@ -11,6 +11,7 @@ from importlib import import_module
 
 from softprobe_otel.canonical.edits import Edit, Finder, apply_edits
 from softprobe_otel.canonical.streams import shared_out
+from softprobe_otel.lazy import lazy_pattern
 
 LARGEST = 64 << 20  # packed or unpacked; a container is held in memory
 
@@ -18,7 +19,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _MODULES = {b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstandard"}  # each has `open` and `compress`
 ARCHIVE_MAGIC = (_ZIP_MAGIC, *_MODULES)
 _PRELUDE = struct.Struct("!III")  # an AWS frame's length, its headers' length, and the checksum of those two
-_WRAPPED = re.compile(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
+_WRAPPED = lazy_pattern(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
 
 
 def rewrite_archive(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from softprobe_otel.canonical.edits import Edit, Literals, apply_edits, without_overlaps
 from softprobe_otel.canonical.placeholders import MARK
 from softprobe_otel.canonical.spellings import encoded_cores
+from softprobe_otel.lazy import lazy_pattern
 
 Fit = Callable[[bytes, int], bytes]  # a replacement and a length, to a stand-in of that length
 
@@ -14,9 +15,9 @@ _SHORTEST_KEY = 26
 _IN_WORD = bytes(b"a"[0] if re.match(rb"[\w+/\\\r\n-]", bytes([byte])) else b" "[0] for byte in range(256))
 _LINE_BREAK = rb"(?:\\r|\r)?(?:\\n|\n)"
 _LETTER = rb"(?:[\w+/-]|\\/)"
-_RUN = re.compile(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
-_LETTERS = re.compile(rb"\\[rn]|([\w+/-]+)")
-_HEX = re.compile(rb"[0-9a-fA-F]{8,}")
+_RUN = lazy_pattern(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
+_LETTERS = lazy_pattern(rb"\\[rn]|([\w+/-]+)")
+_HEX = lazy_pattern(rb"[0-9a-fA-F]{8,}")
 _TO_STANDARD, _TO_URL_SAFE = bytes.maketrans(b"-_", b"+/"), bytes.maketrans(b"+/", b"-_")
 _MARK = MARK.encode()
 _BACKSLASH = ord("\\")

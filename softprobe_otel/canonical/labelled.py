@@ -16,6 +16,7 @@ from softprobe_otel.canonical.secret_names import (
     secrecy,
     snake_case,
 )
+from softprobe_otel.lazy import lazy_pattern
 
 Found = tuple[int, int, str, bool]  # start, end, the secret, and whether a person chose it
 
@@ -42,19 +43,23 @@ _VALUE = (
     rb"""(?P<value>[^\s\0"'\\`]{6,4096}+)"""
 )
 _UNDONE = rb'(?! ?"(?:\w+ )?__secret_\w+?__")'
-AT_COLON = re.compile(_after_name(b":", rb'"', rb'\\"', b"'", b"", rb'"\s') + _UNDONE)
-_NAME = re.compile(rb"""(?:\\[nrt]|\\u00[0-9a-f]{2}|(?<![\w.\\-]))([\w.-]+)\\?["']? ?\Z""")
-_QUERY_START = re.compile(rb"(?:\A|[?&#]|\\u0026|&amp;)\Z")
-_LINE_START = re.compile(rb"""(?:\A|[\n\0"']|\\n|\\u0000)(?:[-+] ?|\s+- |export |declare -x |ENV )?\Z""")
-_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(\.[A-Za-z_]\w*)+|.*[,;:]|[A-Z_]+|[a-z_]+|.*\$[{(].*|[~.]*/.*")
-_DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
-_NUMBERED_NAME = re.compile(r"(?i)(\w*(pass|pw)\w*|bytes|str\w*|u?int|utf-?|base|sha-?|argon|pbkdf)\d+")
-_ALSO_CREDENTIALS = re.compile(r"(\w+_)?(secret|account_key)|pwd|pass")
-_NO_VALUE = re.compile(r"[A-Za-z_][\w.]*[(\[]|https?://|[\w.]+(Private|Secret|Signing)Key\Z")
-_COLON_VALUE = re.compile(AT_COLON.pattern + _VALUE)
-_EQUALS_VALUE = re.compile(_after_name(b"=", b"", b" ") + _VALUE)
-_ELEMENT_VALUE = re.compile(_after_name(b">", b"") + rb"(?P<gap>)(?P<quote>)(?P<scheme>)(?P<value>[^\s<]{6,4096}+)</")
-_OPTION_VALUE = re.compile(rb'--(?P<name>[a-z-]{0,24}(?:password|token|api-key|secret))(?: |", ?"|\\", ?\\")' + _VALUE)
+AT_COLON = lazy_pattern(_after_name(b":", rb'"', rb'\\"', b"'", b"", rb'"\s') + _UNDONE)
+_NAME = lazy_pattern(rb"""(?:\\[nrt]|\\u00[0-9a-f]{2}|(?<![\w.\\-]))([\w.-]+)\\?["']? ?\Z""")
+_QUERY_START = lazy_pattern(rb"(?:\A|[?&#]|\\u0026|&amp;)\Z")
+_LINE_START = lazy_pattern(rb"""(?:\A|[\n\0"']|\\n|\\u0000)(?:[-+] ?|\s+- |export |declare -x |ENV )?\Z""")
+_CODE = lazy_pattern(
+    r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(\.[A-Za-z_]\w*)+|.*[,;:]|[A-Z_]+|[a-z_]+|.*\$[{(].*|[~.]*/.*"
+)
+_DOTTED = lazy_pattern(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
+_NUMBERED_NAME = lazy_pattern(r"(?i)(\w*(pass|pw)\w*|bytes|str\w*|u?int|utf-?|base|sha-?|argon|pbkdf)\d+")
+_ALSO_CREDENTIALS = lazy_pattern(r"(\w+_)?(secret|account_key)|pwd|pass")
+_NO_VALUE = lazy_pattern(r"[A-Za-z_][\w.]*[(\[]|https?://|[\w.]+(Private|Secret|Signing)Key\Z")
+_COLON_VALUE = lazy_pattern(AT_COLON.pattern + _VALUE)
+_EQUALS_VALUE = lazy_pattern(_after_name(b"=", b"", b" ") + _VALUE)
+_ELEMENT_VALUE = lazy_pattern(_after_name(b">", b"") + rb"(?P<gap>)(?P<quote>)(?P<scheme>)(?P<value>[^\s<]{6,4096}+)</")
+_OPTION_VALUE = lazy_pattern(
+    rb'--(?P<name>[a-z-]{0,24}(?:password|token|api-key|secret))(?: |", ?"|\\", ?\\")' + _VALUE
+)
 _EQUALS, _ANGLE, _DASH = b"=>-"
 
 
@@ -85,15 +90,19 @@ def _credentials(pattern: re.Pattern[bytes], data: bytes) -> Iterator[Found]:
             yield found
 
 
+def _is_of(match: re.Match[bytes], pattern: re.Pattern[bytes]) -> bool:
+    return match.re.pattern == pattern.pattern
+
+
 def _judge(match: re.Match[bytes], name: str, before: bytes) -> Found | None:
     start, spelled = match.start("value"), match["value"]
-    is_tight = match.re is _EQUALS_VALUE and not match["gap"]
+    is_tight = _is_of(match, _EQUALS_VALUE) and not match["gap"]
     is_variable = name.isupper() and "-" not in name
     is_setting = is_tight and is_variable and bool(_LINE_START.search(before))
     if not (match["quote"] or is_setting):
         spelled = re.split(rb"[&<>#;,)\]}]", spelled)[0]
     value = spelled.decode(errors="replace")
-    is_expression = match.re is _EQUALS_VALUE and match["gap"] and not match["quote"] and _DOTTED.fullmatch(value)
+    is_expression = _is_of(match, _EQUALS_VALUE) and match["gap"] and not match["quote"] and _DOTTED.fullmatch(value)
     is_certain = secrecy(name) is Secrecy.CERTAIN and not name.lower().endswith("cookie")
     if is_tight and is_certain and not (match["quote"] or is_setting) and _QUERY_START.search(before):
         value = unquote(value)
@@ -112,7 +121,7 @@ def _judge(match: re.Match[bytes], name: str, before: bytes) -> Found | None:
         found = MARK not in value and is_distinctive(value) and not is_example(value)
     else:
         is_whole = not match["quote"] or match.string[match.end() : match.end() + 1] in b"\"'\\"
-        is_literal = bool(match["quote"] or match.re is _ELEMENT_VALUE) or not _CODE.fullmatch(value)
+        is_literal = bool(match["quote"] or _is_of(match, _ELEMENT_VALUE)) or not _CODE.fullmatch(value)
         found = is_whole and _is_credential(name, value, is_literal=is_literal)
     return (start, start + len(spelled), value, is_password(name)) if found else None
 

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.placeholders import PLACEHOLDER
 from softprobe_otel.canonical.secret_names import may_be_secret_variable
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tracing.credentials import is_exporter_variable
 
 # A tape may come from a stranger. It can set nothing that steers an interpreter, a loader or a shell.
-_STEERING = re.compile(
+_STEERING = lazy_pattern(
     r"PYTHON|LD_|DYLD_|OTEL_|SSL|GIT_|NODE_|PERL|RUBY|BASH|XDG_|(SHELL|ENV|IFS|TMP|TEMP|VISUAL)$"
     r"|.*(_PROXY|PATH|HOME|DIR|ASKPASS|_BUNDLE|PAGER|EDITOR|_OPTIONS)$"
 )
