@@ -90,6 +90,7 @@ def pytest_in(folder: Path, *arguments: str) -> Callable[[], object]:
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONDONTWRITEBYTECODE": "",  # or both sides would be timed compiling
         "PYTHONPATH": str(folder.parent / "peer"),
+        "TMPDIR": str(folder.parent),  # or a run would pay for clearing away what other suites have left
     }
     command = [sys.executable, "-m", "pytest", "-q", *arguments]
     return functools.partial(subprocess.run, command, cwd=folder, env=variables, capture_output=True, check=True)

@@ -10,12 +10,14 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from softprobe_otel.episodes import context
-from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.errors import RecordingError
 from softprobe_otel.lazy import lean_imports
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
 
 with lean_imports():
     import wrapt

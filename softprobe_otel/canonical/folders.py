@@ -1,5 +1,6 @@
 """Paths that differ between checkouts, and so must not count in a request."""
 
+import functools
 import os
 import re
 import sys
@@ -13,14 +14,24 @@ _ESCAPED_SPACE = re.compile(rb"\\[nrt]")
 
 def current_folders(workspace: str | None = None) -> dict[str, str]:
     """Each stand-in and its path here. Of two with one path, the first is used."""
-    working = Path(workspace) if workspace else Path.cwd()
+    working = workspace or os.getcwd()
     script = sys.argv[0] if getattr(sys, "argv", None) else ""
     is_own_script = script.endswith(".py") and "site-packages" not in script and os.path.isfile(script)
-    home = Path(script).resolve().parent if is_own_script else working
-    checkout = next(
-        (p for p in (home, *home.parents) if (p / ".git").exists() or (p / "pyproject.toml").exists()), home
-    )
-    return {"<cwd>": str(working), "<project>": str(checkout), "<python>": sys.executable}
+    home = os.path.dirname(os.path.realpath(script)) if is_own_script else working
+    checkout = next((folder for folder, mark in _marks_above(home) if os.access(mark, os.F_OK)), home)
+    return {"<cwd>": working, "<project>": checkout, "<python>": sys.executable}
+
+
+@functools.lru_cache(maxsize=16)
+def _marks_above(home: str) -> list[tuple[str, str]]:
+    """From `home` upwards, each folder with a file that would show it to be a project."""
+    folders = (Path(home), *Path(home).parents)
+    return [(str(folder), str(folder / mark)) for folder in folders for mark in (".git", "pyproject.toml")]
+
+
+@functools.lru_cache(maxsize=64)
+def _is_distinctive(path: str) -> bool:
+    return len(Path(path).parts) > 1
 
 
 class Folders:
@@ -35,7 +46,7 @@ class Folders:
                 self.add(first_with_path.get(recorded.get(stand_in, ""), stand_in), path)
 
     def add(self, stand_in: str, path: str) -> None:
-        if len(Path(path).parts) > 1:
+        if _is_distinctive(path):
             # As the path is spelled inside JSON.
             self._paths.add(path.replace("\\", "\\\\").encode(errors="replace"), stand_in.encode())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from urllib.parse import quote, unquote
@@ -11,15 +12,34 @@ from softprobe_otel.canonical.edits import Literals, apply_edits, without_overla
 from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.known import KnownSecrets, Notary
 from softprobe_otel.canonical.placeholders import MARK
-from softprobe_otel.canonical.secret_names import is_distinctive, is_distinctive_cookie, is_password, looks_generated
+from softprobe_otel.canonical.secret_names import (
+    is_distinctive,
+    is_distinctive_cookie,
+    is_password,
+    is_secret_variable,
+    looks_generated,
+)
 from softprobe_otel.canonical.sent import SentCredentials
 from softprobe_otel.canonical.spellings import fitted, raw_bytes
+from softprobe_otel.environ import variables
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tracing.credentials import exporter_header_values, is_exporter_variable
 
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
-_WEBHOOK_KEY = re.compile(r"\Ahttps?://[^/]+/(?:\S*[/=])?((?=[\w-]*[\dA-Z])[\w-]{20,})/?\Z")
-_RESTORABLE = re.compile(r"[\w.~+=-][\w.~+/=-]{11,}", re.ASCII)
+_URL_PASSWORD = lazy_pattern(r"://[^\s/:@]*:([^\s/]+)@")
+_WEBHOOK_KEY = lazy_pattern(r"\Ahttps?://[^/]+/(?:\S*[/=])?((?=[\w-]*[\dA-Z])[\w-]{20,})/?\Z")
+_RESTORABLE = lazy_pattern(r"[\w.~+=-][\w.~+/=-]{11,}", re.ASCII)
+
+
+def _secret_parts(name: str, value: str) -> list[str]:
+    parts = [unquote(match[1]) for match in _URL_PASSWORD.finditer(value)] + exporter_header_values(name, value)
+    return parts + (_WEBHOOK_KEY.findall(value) if "HOOK" in name.upper() else [])
+
+
+@functools.lru_cache(maxsize=4096)
+def _holds_secret(variable: tuple[str, str]) -> bool:
+    """With no `redact`. Each episode asks this of the same variables."""
+    return is_secret_variable(*variable) or bool(_secret_parts(*variable))
 
 
 class Secrets(KnownSecrets):
@@ -41,18 +61,18 @@ class Secrets(KnownSecrets):
             return
         first, snapshot = self._environment is None, dict(current)
         listed = {}
-        for name, value in sorted(os.environ.copy().items()):
-            if self._variables.get(name) != value and (placeholder := self._take_variable(name, value, late=not first)):
+        news = variables().items() - self._variables.items()
+        for name, value in sorted(news if self.redact.spelled else filter(_holds_secret, news)):
+            if placeholder := self._take_variable(name, value, late=not first):
                 listed[name] = placeholder
-            self._variables[name] = value
+        self._variables.update(news)
         if listed and self.notary:
             self.notary.remember(Setup(environment=listed))
         self._environment = snapshot
 
     def _take_variable(self, name: str, value: str, *, late: bool) -> str | None:
         """Learn the secrets in a variable. Returns its placeholder if the whole value is one."""
-        parts = [unquote(match[1]) for match in _URL_PASSWORD.finditer(value)] + exporter_header_values(name, value)
-        parts += _WEBHOOK_KEY.findall(value) if "HOOK" in name.upper() else []
+        parts = _secret_parts(name, value)
         whole = self.redact.hides_variable(name, value)
         if MARK in value or not (whole or parts):
             return None

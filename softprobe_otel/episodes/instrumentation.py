@@ -55,19 +55,22 @@ def instrumented(names: Sequence[str] | None, *, has_tape: bool = True) -> Itera
     chosen = sorted(_available() if names is None else _available().keys() & names)
     if not has_tape:
         chosen = [name for name in chosen if name not in _IDLE_WITHOUT_TAPE]
-    with contextlib.ExitStack() as stack:
+    used = []
+    try:
         with _lock:
-            instrumentors = list(dict.fromkeys(map(_load, chosen)))
-            for instrumentor in instrumentors:
+            for instrumentor in dict.fromkeys([_load(name) for name in chosen]):
                 if not _users[instrumentor]:
                     instrumentor.instrument()
                 _users[instrumentor] += 1
-                stack.callback(_release, instrumentor)
-        yield instrumentors
+                used.append(instrumentor)
+        yield used
+    finally:
+        _release(used)
 
 
-def _release(instrumentor: Any) -> None:
-    with _lock:
-        _users[instrumentor] -= 1
-        if not _users[instrumentor]:
-            instrumentor.uninstrument()
+def _release(used: list[Any]) -> None:
+    with _lock, contextlib.ExitStack() as switching_off:
+        for instrumentor in used:
+            _users[instrumentor] -= 1
+            if not _users[instrumentor]:
+                switching_off.callback(instrumentor.uninstrument)

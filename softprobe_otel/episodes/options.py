@@ -14,13 +14,14 @@ import msgspec
 from softprobe_otel.canonical.fields import IGNORE_KINDS, Fields
 from softprobe_otel.episodes.rules import RULE_FORMS, Rules
 from softprobe_otel.errors import UsageError
+from softprobe_otel.lazy import lazy_pattern
 
 VARIABLE_PREFIX = "OTEL_PYTHON_SOFTPROBE_"
 TAPE_VARIABLE = VARIABLE_PREFIX + "TAPE"
 RUN_VARIABLE = VARIABLE_PREFIX + "RUN"  # ours: tells a child process which run it is part of
 
 PathLike = str | os.PathLike[str]
-_NEXT_ITEM = re.compile(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
+_NEXT_ITEM = lazy_pattern(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
 
 
 class About(NamedTuple):
@@ -83,15 +84,17 @@ def checked(given: Mapping[str, Any]) -> Options:
             raise UsageError(f"unknown option {name!r}{_did_you_mean(name, list(declared_options()))}")
         if value is not None:
             options[name] = _checked_value(declared_options()[name], value)
-    for name, option in declared_options().items():
-        if option.about.metavar == "RULE":
-            Rules(options.get(name, ()))
+    for name, value in options.items():
+        if declared_options()[name].about.metavar == "RULE":
+            Rules(value)
+        elif name == "ignore":
+            Fields(value, IGNORE_KINDS)
+        elif name == "redact":
+            Fields(value)
     if any(rule.startswith("file:") for rule in options.get("mute", ())):
         raise UsageError("a file cannot be muted; a replay's writes never reach the real disk")
     if options.get("fork_at", 0) < 0:
         raise UsageError(f"fork_at is {options['fork_at']}; it must be the number of an entry, or 0")
-    Fields(options.get("ignore", ()), IGNORE_KINDS)
-    Fields(options.get("redact", ()))
     return options  # type: ignore[no-any-return]
 
 

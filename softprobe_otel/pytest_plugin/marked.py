@@ -78,16 +78,16 @@ class MarkedTest:
         return inert("\n".join(filter(None, [misses, unused, *outcome.failures])))
 
     def _summarise(self, outcome: Outcome, summary: Summary, succeeded: bool) -> None:
-        tape, test = short_path(self.settings.tape), self.item.nodeid
+        tape, test = self.settings.tape, self.item.nodeid
         if outcome.kept_at and outcome.kept_at.name.endswith(PARTIAL_SUFFIX):
             if outcome.entries:
                 summary.add("unkept", short_path(outcome.kept_at))
             else:
                 outcome.kept_at.unlink()
         elif outcome.kept_at:
-            summary.add("recorded", f"{tape}: {counted(outcome.entries, 'entry', 'entries')}")
+            summary.add("recorded", f"{short_path(tape)}: {counted(outcome.entries, 'entry', 'entries')}")
         if outcome.left_over and succeeded:
-            summary.add("unused", f"{tape}: {outcome.left_over}")
+            summary.add("unused", f"{short_path(tape)}: {outcome.left_over}")
         if outcome.misses and not outcome.misses_fail:
             summary.add("allowed", *(f"{test}: {miss.operation}" for miss in outcome.misses))
         for dependency in outcome.closure.dependencies:

@@ -13,6 +13,7 @@ from softprobe_otel.episodes.context import running, unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.errors import SoftprobeError
+from softprobe_otel.lazy import collector_paused
 from softprobe_otel.pytest_plugin.layout import FIXTURE, is_marked
 from softprobe_otel.pytest_plugin.marked import MarkedTest
 from softprobe_otel.pytest_plugin.settings import Sources
@@ -31,6 +32,7 @@ class Runner:
         self._refusal = ""  # why the marked test that is due cannot be run
         self._needed = {name for item in items if is_marked(item) for name in getattr(item, "fixturenames", ())}
         self._held = contextlib.ExitStack()
+        self._holds: list[Sequence[str] | None] = []  # the `instrument` that it has switched on, if any
         try:
             self._sources: Sources | SoftprobeError = Sources(config)
         except SoftprobeError as error:  # told by each test, since xdist hides a worker's usage error
@@ -59,9 +61,10 @@ class Runner:
             self.test = MarkedTest(item, self._sources.settings_for(item))
         except SoftprobeError as error:
             self._refusal = f"softprobe-otel: {error}"
+        if not self._refusal:
+            return (yield)
         with pytest.MonkeyPatch.context() as patch:
-            if self._refusal:
-                patch.setattr(item, "fixturenames", [], raising=False)  # with no episode they would run live
+            patch.setattr(item, "fixturenames", [], raising=False)  # with no episode they would run live
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -80,9 +83,13 @@ class Runner:
 
     def _hold(self, instrument: Sequence[str] | None) -> None:
         """Patching costs more than a short test does, so the patches stay on from one marked test to the next."""
-        with contextlib.ExitStack() as wanted, unobserved():
+        if self._holds == [instrument]:
+            return
+        with contextlib.ExitStack() as wanted, unobserved(), collector_paused():
             wanted.enter_context(instrumented(instrument))
             self._held.close()
+            self._holds.append(instrument)
+            wanted.callback(self._holds.clear)
             self._held.push(wanted.pop_all())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -67,8 +67,12 @@ def cache_folder() -> str:
 
 
 def passing_folders() -> tuple[str, ...]:
-    home = os.path.expanduser("~")
-    caches = [cache_folder(), os.path.join(home, ".cache"), os.path.join(home, "Library/Caches")]
+    return _passing_folders(os.path.expanduser("~"), os.environ.get("XDG_CACHE_HOME", ""))
+
+
+@functools.lru_cache(maxsize=1)
+def _passing_folders(home: str, named_cache: str) -> tuple[str, ...]:
+    caches = [named_cache, os.path.join(home, ".cache"), os.path.join(home, "Library/Caches")]
     return _installation() + below(filter(os.path.isabs, caches))
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
+from softprobe_otel.environ import variables
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
 
 
 def ambient_variables(_: Episode) -> dict[str, str]:
-    return os.environ.copy()
+    return variables()
 
 
 def load_dotenv(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
