@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from softprobe_otel.canonical.edits import LONGEST_MATCH, apply_edits, without_overlaps
+from softprobe_otel.canonical.edits import LONGEST_MATCH, Edit, apply_edits, without_overlaps
 from softprobe_otel.canonical.fields import Fields, content_of
 from softprobe_otel.canonical.folders import Folders
-from softprobe_otel.canonical.resent import Conversation
+from softprobe_otel.canonical.resent import LARGE, Conversation, Recent
 from softprobe_otel.canonical.scrubber import Scrubber, resorted
-from softprobe_otel.tape.delta import common_prefix
 from softprobe_otel.tape.format import digest_of, encode_sorted
 
-_LARGE = LONGEST_MATCH
-_LONGEST_LABEL = 256
+_LONGEST_LABEL = 128
+
+
+class _Searched(NamedTuple):
+    scope: str
+    known: int  # how many secrets were known
+    edits: list[Edit]
 
 
 class Keys:
@@ -27,12 +31,13 @@ class Keys:
         self.ignore = ignore
         self.recorded: Container[str] = ()  # digests of whole requests that a replay has on its tape
         self._last_digest = (b"", "")
-        self._last_large = (0, b"")  # how many secrets were known, and a request that holds none of them
-        self._hashed = (b"", 0, hashlib.sha256())  # a request, a length, and the hash of that much of it
+        self._searched: Recent[_Searched] = Recent()
+        self._hashed: Recent[tuple[int, Any]] = Recent()  # a length, and the hash of that much
 
     def add_folder(self, stand_in: str, path: str) -> None:
         """One more path that differs between runs."""
         self._folders.add(stand_in, path)
+        self._searched = Recent()
 
     def canonical(self, request: dict[str, Any], scope: str, folders: Folders | None = None) -> bytes:
         """The request as JSON with sorted keys, no credentials and none of this checkout's paths."""
@@ -44,26 +49,31 @@ class Keys:
             return data  # the tape holds these very bytes, so they are clean
         if scrubber.secrets.redact.paths and scrubber.hide_paths(content_of(copy := msgspec.json.decode(data)), scope):
             data = encode_sorted(copy)
-        if len(data) <= _LARGE:
-            return self._clean(data, 0, scope, folders or self._folders)
-        # A conversation resends its history, which was searched last turn.
-        known = len(scrubber.secrets.literals.replacements)
-        shared = common_prefix(self._last_large[1], data) if self._last_large[0] == known else 0
-        start = max(shared - LONGEST_MATCH, 0)
-        if not scrubber.secrets.redact.patterns:  # any other secret lies in one string, shortly after its label
-            field = data.rfind(b'":"', start, max(shared - _LONGEST_LABEL, 0))
-            start = max(start, data.rfind(b'"', start, max(field, 0)))
-        cleaned = self._clean(data, start, scope, folders or self._folders)
-        if start and len(scrubber.secrets.literals.replacements) != known:
-            cleaned = self._clean(data, 0, scope, folders or self._folders)
-        if folders is None:
-            self._last_large = (known, cleaned)
-        return cleaned
+        if len(data) > LARGE and folders is None:
+            edits = self._edits_in_large(data, scope)
+        else:
+            edits = scrubber.find(data, scope) + (folders or self._folders).find(data)
+        return resorted(apply_edits(data, without_overlaps(edits))) if edits else data
 
-    def _clean(self, data: bytes, start: int, scope: str, folders: Folders) -> bytes:
-        rest = data[start:]
-        edits = self._scrubber.find(rest, scope) + folders.find(rest)
-        return resorted(data[:start] + apply_edits(rest, without_overlaps(edits))) if edits else data
+    def _edits_in_large(self, data: bytes, scope: str) -> list[Edit]:
+        """A conversation resends its history, which was searched last turn."""
+        secrets = self._scrubber.secrets
+        known = len(secrets.literals.replacements)
+        shared, earlier = self._searched.closest(data)
+        start, edits = 0, []
+        if earlier and (earlier.scope, earlier.known) == (scope, known):
+            start = max(shared - LONGEST_MATCH, 0)
+            if not secrets.redact.patterns:  # any other secret lies in one string, shortly after its label
+                field = data.rfind(b'":"', start, max(shared - 2 * _LONGEST_LABEL, 0))
+                start = max(start, data.rfind(b'"', start, max(field, 0)))
+            settled = min(start + _LONGEST_LABEL, shared - _LONGEST_LABEL)
+            edits = [edit for edit in earlier.edits if edit[0] < settled and edit[1] < shared]
+        found = self._scrubber.find(rest := data[start:], scope) + self._folders.find(rest)
+        if start and len(secrets.literals.replacements) != known:  # the history may hold what was just learnt
+            return self._edits_in_large(data, scope)
+        edits = without_overlaps(edits + [(start + begin, start + end, new) for begin, end, new in found])
+        self._searched.add(data, _Searched(scope, known, edits), earlier, shared)
+        return edits
 
     def matched_part(self, canonical: bytes) -> bytes:
         """The canonical request less what `ignore` leaves out."""
@@ -75,18 +85,17 @@ class Keys:
         last, digest = self._last_digest
         if canonical is not last or not digest:
             matched = self.matched_part(canonical) if self.ignore.spelled else canonical
-            digest = digest_of(matched) if len(matched) <= _LARGE else self._digest_of_large(matched)
+            digest = digest_of(matched) if len(matched) <= LARGE else self._digest_of_large(matched)
             self._last_digest = (canonical, digest)
         return digest
 
     def _digest_of_large(self, matched: bytes) -> str:
-        # Hashing goes on from where the last two large requests parted, if this one agrees that far.
-        last, hashed, state = self._hashed
-        shared = common_prefix(last, matched)
-        hashed, state = (hashed, state.copy()) if hashed <= shared else (0, hashlib.sha256())
-        state.update(memoryview(matched)[hashed:shared])
+        """Hashing goes on from where a conversation's last two turns parted, if this one agrees that far."""
+        shared, earlier = self._hashed.closest(matched)
+        length, state = (earlier[0], earlier[1].copy()) if earlier and earlier[0] <= shared else (0, hashlib.sha256())
+        state.update(memoryview(matched)[length:shared])
         if shared < len(matched):
-            self._hashed = (matched, shared, state.copy())
+            self._hashed.add(matched, (shared, state.copy()), earlier, shared)
         state.update(memoryview(matched)[shared:])
         return "sha256:" + state.hexdigest()
 

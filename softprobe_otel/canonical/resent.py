@@ -1,4 +1,4 @@
-"""Parses JSON bodies. The messages that a conversation resends are parsed and spelled only once."""
+"""A conversation resends its history. What was worked out about it last turn is not worked out again."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import bisect
 import os
 import re
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -14,7 +14,9 @@ from msgspec import Raw
 from softprobe_otel.tape.delta import common_prefix
 from softprobe_otel.tape.format import encode_sorted
 
-_WORTHWHILE = 16 << 10
+T = TypeVar("T")
+
+LARGE = 16 << 10  # less is worked out afresh
 _REMEMBERED = 4  # an agent and its helpers take turns
 _MESSAGES = re.compile(rb'"(messages|input|contents)"\s*:\s*(\[)\s*\{')
 _KEPT = b'"%b"' % os.urandom(16).hex().encode()  # holds the place of the resent messages, and is in no real body
@@ -39,54 +41,70 @@ class Conversation(dict[str, Any]):
     spelled: dict[str, list[Raw]]
 
 
+class Recent(Generic[T]):
+    """What was worked out about the latest turn of each of a few conversations."""
+
+    def __init__(self) -> None:
+        self._turns: list[tuple[bytes, T]] = []  # replaced and never changed, so threads need no lock
+
+    def closest(self, data: bytes) -> tuple[int, T | None]:
+        """The turn that begins most like this data, and the length that they share."""
+        shares = ((common_prefix(earlier, data), about) for earlier, about in reversed(self._turns))
+        return max(shares, key=itemgetter(0), default=(0, None))
+
+    def add(self, data: bytes, about: T, closest: T | None, shared: int) -> None:
+        others = [turn for turn in self._turns if turn[1] is not closest or 2 * shared < len(turn[0])]
+        self._turns = [*others, (data, about)][-_REMEMBERED:]
+
+
 class _Turn(NamedTuple):
-    body: bytes
     field: str
     bracket: int  # where the list of messages opens
     ends: list[int]  # where each message ends
     messages: list[Any]
     spelled: list[Raw]
 
-    def resent_in(self, body: bytes) -> int:
-        """How many of the messages that body begins with. The byte after the last must end it too, as in 1 and 12."""
-        shared = common_prefix(self.body, body)
-        return bisect.bisect_left(self.ends, shared + body.startswith((b",", b"]"), shared))
-
 
 class Conversations:
     def __init__(self) -> None:
-        self._recent: list[_Turn] = []  # replaced and never changed, so threads need no lock
+        self._recent: Recent[_Turn] = Recent()
 
     def parse(self, body: bytes) -> Any:
         """The same value as `parse_json` gives, and the same errors."""
-        if len(body) < _WORTHWHILE or not body.startswith(b"{"):
+        if len(body) <= LARGE or not body.startswith(b"{"):
             return parse_json(body)
-        kept, last = max(((turn.resent_in(body), turn) for turn in self._recent), key=itemgetter(0), default=(0, None))
+        shared, last = self._recent.closest(body)
+        # The byte after a message must end it here too, as it does not in 1 and 12.
+        kept = bisect.bisect_left(last.ends, shared + body.startswith((b",", b"]"), shared)) if last else 0
         if last and kept:
-            rest = b"".join((body[: last.bracket + 1], _KEPT, body[last.ends[kept - 1] :]))
-            fields = _fields(rest)
-            if bytes(listed := fields[last.field]).startswith(b"[" + _KEPT):  # unless the field is given twice
-                return self._continued(last, kept, body, fields, _items(listed)[1:])
+            turn = _Turn(last.field, last.bracket, last.ends[:kept], last.messages[:kept], last.spelled[:kept])
+            fields = _fields(b"".join((body[: turn.bracket + 1], _KEPT, body[turn.ends[-1] :])))
+            listed = bytes(fields[turn.field])
+            if not listed.startswith(b"[" + _KEPT):  # the field is given twice
+                return parse_json(body)
+            new = _items(listed)[1:]
         elif found := _MESSAGES.search(body):
-            first = _Turn(body, found[1].decode(), found.start(2), [], [], [])
-            fields = _fields(body)
-            listed = fields.get(first.field, Raw())
+            turn, fields = _Turn(found[1].decode(), found.start(2), [], [], []), _fields(body)
+            listed = bytes(fields.get(turn.field, b""))
             # A value of over half the body cannot stand in it twice, so this is the one that was found.
-            if 2 * len(listed) > len(body) and body.startswith(listed, first.bracket):
-                return self._continued(first, 0, body, fields, _items(listed))
-        return parse_json(body)
-
-    def _continued(self, last: _Turn, kept: int, body: bytes, fields: dict[str, Raw], new: list[Raw]) -> Conversation:
-        turn = _Turn(body, last.field, last.bracket, last.ends[:kept], last.messages[:kept], last.spelled[:kept])
-        for message in new:
-            after = turn.ends[-1] if turn.ends else turn.bracket + 1
-            turn.ends.append(body.index(memoryview(message)[:1], after) + len(message))
-            turn.messages.append(parse_json(message))
-            turn.spelled.append(Raw(encode_sorted(turn.messages[-1])))
-        parsed = Conversation(
-            (name, turn.messages if name == turn.field else parse_json(value)) for name, value in fields.items()
-        )
-        parsed.spelled = {turn.field: turn.spelled}
-        others = [other for other in self._recent if other is not last or 2 * kept < len(last.ends)]
-        self._recent = [*others, turn][-_REMEMBERED:]
+            if 2 * len(listed) <= len(body) or not body.startswith(listed, turn.bracket):
+                return parse_json(body)
+            new = _items(listed)
+        else:
+            return parse_json(body)
+        parsed = _continued(turn, body, fields, new)
+        self._recent.add(body, turn, last, shared)
         return parsed
+
+
+def _continued(turn: _Turn, body: bytes, fields: dict[str, Raw], new: list[Raw]) -> Conversation:
+    for message in new:
+        after = turn.ends[-1] if turn.ends else turn.bracket + 1
+        turn.ends.append(body.index(memoryview(message)[:1], after) + len(message))
+        turn.messages.append(parse_json(message))
+        turn.spelled.append(Raw(encode_sorted(turn.messages[-1])))
+    parsed = Conversation(
+        (name, turn.messages if name == turn.field else parse_json(value)) for name, value in fields.items()
+    )
+    parsed.spelled = {turn.field: turn.spelled}
+    return parsed

@@ -1,12 +1,18 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import softprobe_otel as sp
+from softprobe_otel.canonical.edits import LONGEST_MATCH
+from softprobe_otel.canonical.fields import Fields
+from softprobe_otel.canonical.folders import Folders
+from softprobe_otel.canonical.keys import Keys
 from softprobe_otel.canonical.resent import Conversation, Conversations, parse_json
-from softprobe_otel.tape.format import encode_sorted
+from softprobe_otel.canonical.scrubber import Scrubber
+from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel.tape.format import digest_of, encode_sorted
 
 OPENING = {"role": "system", "content": 'Quote "messages":[{ as it stands. ' * 600}
 values = st.recursive(
@@ -39,7 +45,7 @@ def test_resent_messages_are_not_parsed_again_even_when_conversations_take_turns
     conversations, seen = Conversations(), {}
     for turn in range(3):
         for agent in "ab":
-            messages = [OPENING | {"name": agent}, *({"role": "user", "content": str(n)} for n in range(turn))]
+            messages = [{"name": agent} | OPENING, *({"role": "user", "content": str(n)} for n in range(turn))]
             first = conversations.parse(json.dumps({"messages": messages}).encode())["messages"][0]
             assert seen.setdefault(agent, first) is first
 
@@ -77,3 +83,36 @@ def test_a_secret_is_found_where_it_begins_in_the_part_that_was_resent(before, a
             sp.wrap_tool_call(operation="say", args=[OPENING, {"a": "b", "text": f"See {text}"}], fn=lambda: None)
     assert b"__secret_" not in tape.canonical_request(tape.entries[0])
     assert after[:8].encode() not in tape.canonical_request(tape.entries[1])
+
+
+PHRASES = [
+    "plain words " * 40,
+    "x" * 17_000,
+    "/work/folder",
+    "/work/folder2",
+    "/file.py ",
+    " API_KEY=Zx81Qw72Er63Ty54Ui45",
+    '"password": "hunter22"',
+    " sk-Abc123Def456Ghi789Jkl012Mno345Pqr678",
+    "9",
+]
+texts = st.lists(st.sampled_from(PHRASES), max_size=4).map("".join)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from(["text", "password", "more"]), texts), max_size=8))
+def test_a_turn_has_the_key_that_it_would_have_alone(series):
+    def fresh_keys():
+        return Keys(scrubber, Folders({"<cwd>": "/work/folder"}), Fields([]))
+
+    scrubber = Scrubber(Secrets(Fields([])))
+    keys, histories = fresh_keys(), [[dict(OPENING)], [{"role": "helper"}, dict(OPENING)]]
+    for agent, field, text in series:
+        history = histories[agent]
+        if field == "more":
+            history[-1] = {name: value + text for name, value in history[-1].items()}
+        else:
+            history.append({field: text})
+        assume(len(history[-1].get("password", "")) < LONGEST_MATCH)
+        canonical = keys.canonical({"args": history}, "chat")
+        assert canonical == fresh_keys().canonical({"args": history}, "chat")
+        assert keys.digest(canonical) == digest_of(canonical)
