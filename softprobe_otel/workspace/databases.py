@@ -40,6 +40,7 @@ def put_image(path: str, image: bytes, scratch_folder: str) -> bool:
             contextlib.closing(sqlite3.connect(copy)) as source,
             contextlib.closing(sqlite3.connect(path, timeout=0)) as target,
         ):
+            target.execute("PRAGMA synchronous = OFF")  # a replay's files need not survive a power cut
             source.backup(target, progress=count_attempt, sleep=0.05)
             return True
     return False

@@ -30,7 +30,8 @@ _KEY_FILE = re.compile(
     r"|\.?(key|token|[\w.-]*(api[_-]?(key|token)|(secret|private|openai|anthropic)[_-]key|access[_-]token))(\.txt)?",
     re.IGNORECASE,
 )
-_KEY_CONTENT = re.compile(rb'\A\s*-----BEGIN [A-Z ]*PRIVATE KEY|"private_key"\s*:\s*"-----BEGIN')
+_STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
+_KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN')
 
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?P<comment>\#+[ \t]*)?(?:export[ \t]+)?['"]?(?P<name>[\w.-]+)['"]?[ \t]*=[ \t]*
@@ -70,7 +71,7 @@ def is_dotenv(path: str) -> bool:
 def is_key_file(path: str, data: bytes) -> bool:
     if _KEY_FILE.fullmatch(os.path.basename(path)) or path.startswith(("/proc/", "/etc/")) or is_credential(path):
         return True
-    return len(data) < 1 << 15 and bool(_KEY_CONTENT.search(data))
+    return len(data) < 1 << 15 and bool(_STARTS_AS_KEY.match(data) or _KEY_IN_JSON.search(data))
 
 
 def _hidden(value: str, name: str, secrets: Secrets) -> str:
