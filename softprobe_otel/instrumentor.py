@@ -95,7 +95,8 @@ class Instrumentor(BaseInstrumentor):
     def _imported(self, name: str, module: ModuleType) -> None:
         with self._lock, context.unobserved():
             # A library may be known under two names, as when httpx2 stands in for httpx.
-            if not self._active or module.__name__ in self._patched:
+            # A test's mock of a whole library is no module, and needs no patch.
+            if not self._active or not isinstance(module, ModuleType) or module.__name__ in self._patched:
                 return
             try:
                 self.patchers()[name](module)

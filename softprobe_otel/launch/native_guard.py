@@ -55,7 +55,9 @@ class NativeGuard:
         self._settled: dict[tuple[str, Address], bool] = {}  # what became of a socket's first datagram to a place
         self._name_servers: set[str] = set()
         self._posted: list[Event] = []
-        self.is_over = False
+        self._announced: set[str] = set()
+        self._charges: dict[Address, list[Event]] = {}  # for refused places where the program may yet listen
+        self._is_over = False
 
     def decide(self, question: Question) -> int | None:
         """The error to fail the call with, or None to let it go ahead."""
@@ -138,9 +140,12 @@ class NativeGuard:
             return caller.thread in permits.resolving
         if address.port == lookups.PORT and address.host in self._name_servers:  # for an answer that was too long
             return True
-        if self._cover(permits.rules, address) or permits.is_served(address, caller):
+        if self._cover(permits.rules, address):
             return True
-        return self._judge(caller, "SOCKET", str(address), lambda rules: self._cover(rules, address))
+        if permits.is_served(address, caller):
+            self._charges.pop(address, None)  # ZeroMQ and others may connect first, and try again until it listens
+            return True
+        return self._judge(caller, "SOCKET", str(address), lambda rules: self._cover(rules, address), address)
 
     def _cover(self, rules: Rules, address: Address) -> bool:
         if local := re.search(r"/\.s\.PGSQL\.(\d+)$", address.host):  # where libpq goes when it is given no host
@@ -166,7 +171,7 @@ class NativeGuard:
     def _is_stranger(self, caller: Caller) -> bool:
         """Whether it is a Python of the program that has not joined. It is known not to be a member."""
         process = caller.process
-        if self.is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
+        if self._is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
             return False
         if image_of(process) == image_of(self._launcher):  # its fork, about to become the command
             return False
@@ -176,22 +181,35 @@ class NativeGuard:
             process = parent_of(process)
         return True
 
-    def _judge(self, caller: Caller, category: str, target: str, cover: Callable[[Rules], bool]) -> bool:
+    def _judge(
+        self, caller: Caller, category: str, target: str, cover: Callable[[Rules], bool], address: Address | None = None
+    ) -> bool:
         provider: Provider = "simulated" if cover(self._mute) else "live" if cover(self._live) else "unsupported"
         target, is_member = self._scrubbed(target), self._permits.is_member(caller.thread)
         library = caller.library() if is_member else executable_of(caller.process)
         operation = f"{target} via {library}"
-        if not self._post(Touched(Dependency(category, operation, provider, _SITE, ""))):
-            return provider == "live"
+        events: list[Event] = [Touched(Dependency(category, operation, provider, _SITE, ""))]
         if provider == "live" and self._run.plan.out:
-            self._post(Noted(f"{operation} cannot be taped, so a replay of the new tape needs the same rule"))
+            events.append(Noted(f"{operation} cannot be taped, so a replay of the new tape needs the same rule"))
         elif provider == "unsupported":
             rule = f"{'socket' if category == 'SOCKET' else 'process'}:{target}"
             stranger = f"{library} did not join the run, and was refused {target}; install softprobe-otel in it"
-            self._post(Missed(refusal(category, operation, _SITE, library, rule)) if is_member else Failed(stranger))
-            if not self.is_over:  # a client may try again for ever, and the summary would never come
-                os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
+            events.append(Missed(refusal(category, operation, _SITE, library, rule)) if is_member else Failed(stranger))
+            if operation not in self._announced and not self._is_over:
+                self._announced.add(operation)  # a client may try again for ever, and the summary would never come
+                with contextlib.suppress(OSError):
+                    os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
+            if address and (address.port is None or address.is_this_machine):
+                self._charges.setdefault(address, events)
+                return False
+        self._post(*events)
         return provider == "live"
+
+    def conclude(self) -> None:
+        """When the program has ended. What it has left running is still judged, and no longer reported."""
+        for events in self._charges.values():
+            self._post(*events)
+        self._is_over = True
 
     def _scrubbed(self, text: str) -> str:
         from softprobe_otel.canonical.fields import Fields
@@ -203,14 +221,11 @@ class NativeGuard:
         secrets.refresh()
         return Scrubber(secrets).scrub_text(text)
 
-    def _post(self, event: Event) -> bool:
-        """Returns whether it was news."""
-        if event in self._posted:
-            return False
-        self._posted.append(event)
-        if not self.is_over:
-            self._run.ledger.post(event)
-        return True
+    def _post(self, *events: Event) -> None:
+        for event in events:
+            if event not in self._posted and not self._is_over:
+                self._posted.append(event)
+                self._run.ledger.post(event)
 
 
 def _role_of(process: int) -> str:

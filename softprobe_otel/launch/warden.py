@@ -86,7 +86,8 @@ class Warden:
             return
         self._near.shutdown(_socket.SHUT_RDWR)
         with self._working, contextlib.closing(self._near), contextlib.closing(self._far):
-            if self._listener >= 0:
+            if self._guard:
+                self._guard.conclude()
                 if not any(events & select.POLLHUP for _, events in _watching(self._listener).poll(0)):
                     self._stay_behind()
                 os.close(self._listener)
@@ -101,8 +102,6 @@ class Warden:
                     signal.signal(signal.SIGTERM, signal.SIG_DFL)
                     os.closerange(0, self._listener)
                     os.closerange(self._listener + 1, os.sysconf("SC_OPEN_MAX"))
-                    if self._guard:
-                        self._guard.is_over = True
                     self._answer()
                 finally:
                     os._exit(0)

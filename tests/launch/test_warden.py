@@ -255,3 +255,20 @@ def test_a_program_that_needs_privileges_gets_them_if_a_rule_names_it(replay, tm
 def test_a_recording_is_not_filtered(program):
     app = program("print([line for line in open('/proc/self/status') if line.startswith(('Seccomp', 'NoNewPrivs'))])")
     assert app.record().stdout == run(sys.executable, app.script, cwd=app.folder).stdout
+
+
+def test_connecting_before_the_program_listens_is_no_miss(replay, tmp_path):
+    source = f"""
+import zmq
+context = zmq.Context()
+client, own = context.socket(zmq.PUSH), context.socket(zmq.PULL)
+refusals = client.get_monitor_socket(zmq.EVENT_CONNECT_RETRIED)
+client.connect("ipc://@{tmp_path}")
+refusals.recv_multipart()
+own.bind("ipc://@{tmp_path}")
+client.send(b"hello")
+print(own.recv().decode())
+context.destroy()
+"""
+    done = replay(source)
+    assert (done.returncode, done.stdout) == (0, "hello\n"), done.stderr

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_instrumentors.guard import curl, native, postgres, processes, sockets
+from softprobe_instrumentors.guard import clients, native, postgres, processes, sockets
 from softprobe_instrumentors.guard.verdict import guarded
 from softprobe_instrumentors.guard.warden import known_to_warden
 from softprobe_otel import audit
@@ -18,7 +18,7 @@ from softprobe_otel.instrumentor import Instrumentor
 
 class GuardInstrumentor(Instrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
-        patchers = sockets.PATCHERS | processes.PATCHERS | native.PATCHERS | postgres.PATCHERS | curl.PATCHERS
+        patchers = sockets.PATCHERS | processes.PATCHERS | native.PATCHERS | postgres.PATCHERS | clients.PATCHERS
         return {"sys": lambda _: _add_audit_hook()} | {
             name: functools.partial(patch, self.wrap) for name, patch in patchers.items()
         }

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import guarded, guarding_episode, judge
-from softprobe_otel.episodes.addresses import Address, covers, internet_address, names_in, numbers_of
+from softprobe_otel.episodes.addresses import Address, covers, hosts_in, internet_address, names_in, numbers_of
 from softprobe_otel.episodes.context import candidate_episodes, open_scope, unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.rules import Rules
@@ -49,6 +49,21 @@ def check_connection(address: Address, library: str = "socket") -> None:
         vouching.vouch_once("rule", f"socket:{address}")
     elif vouching.is_heard and address.port and not address.is_number:
         vouching.vouch_once("name", address.host)
+
+
+def check_service(service: str, library: str) -> None:
+    """With no address known, any `socket:` rule may be meant for it. A warden can tell whether one is."""
+    if episode := guarding_episode():
+        gate = episode.gate
+        if not (vouching.is_heard and any(map(hosts_in, (gate.live, gate.fallback, gate.mute)))):
+            judge(
+                episode,
+                "SOCKET",
+                service,
+                "socket:HOST",
+                library,
+                lambda rules: "*" in hosts_in(rules) if rules is gate.mute else bool(hosts_in(rules)),
+            )
 
 
 def _judge_connection(address: Address, library: str) -> None:

@@ -4,15 +4,24 @@ import functools
 import importlib.util
 import os
 import re
+import sys
 import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from softprobe_instrumentors.guard.addresses import check_connection, check_lookup, learn_name, note_served
+from softprobe_instrumentors.guard.addresses import (
+    check_connection,
+    check_lookup,
+    check_service,
+    learn_name,
+    note_served,
+)
 from softprobe_instrumentors.guard.processes import check_process
-from softprobe_instrumentors.guard.sockets import address_on, note_serving
-from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before
+from softprobe_instrumentors.guard.sockets import address_on, note_serving, peer_to_check
+from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
 from softprobe_otel.episodes.addresses import Address, internet_address, unix_address
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.instrumentor import require
 from softprobe_otel.native_types import Unlocked
 
@@ -32,6 +41,9 @@ def _patch_uvloop(wrap: Wrap, uvloop: Any) -> None:
     for name, check in checks.items():
         wrap(uvloop.Loop, name, before(check))
     wrap(Unlocked(uvloop.loop.UDPTransport), "sendto", before(_datagram))
+    for name in ("write", "writelines"):
+        wrap(Unlocked(uvloop.loop.UVStream), name, before(_writing))
+        wrap(Unlocked(uvloop.loop._SSLProtocolTransport), name, before(_writing))
     wrap(uvloop.Loop, "getaddrinfo", _look_up)
     for name in ("create_server", "create_unix_server"):
         wrap(uvloop.Loop, name, lambda wrapped, _, args, kwargs: _serving(wrapped(*args, **kwargs)))
@@ -39,7 +51,14 @@ def _patch_uvloop(wrap: Wrap, uvloop: Any) -> None:
 
 def _tcp(_: Any, protocol_factory: Any = None, host: Any = None, port: Any = None, **__: Any) -> None:
     if host is not None or port is not None:
-        check_connection(internet_address(host, port), "uvloop")
+        check_connection(address := internet_address(host, port), "uvloop")
+        if episode := guarding_episode():
+            episode.state(_ports_reached).add(address.port)
+
+
+def _ports_reached(_: Episode) -> set[int | None]:
+    """uvloop looks a name up unseen, so the writes that follow could not be matched with the name's rule."""
+    return set()
 
 
 def _unix(_: Any, protocol_factory: Any = None, path: Any = None, **__: Any) -> None:
@@ -55,6 +74,14 @@ def _udp(_: Any, protocol_factory: Any = None, local_addr: Any = None, remote_ad
 def _datagram(transport: Any, data: Any = None, addr: Any = None) -> None:
     if (sock := transport.get_extra_info("socket")) is not None:
         _on_socket(transport, sock, addr or transport.get_extra_info("peername"))
+
+
+def _writing(transport: Any, *_: Any, **__: Any) -> None:
+    if not transport.is_closing() and (sock := transport.get_extra_info("socket")) is not None:
+        peer = peer_to_check(transport.get_extra_info("ssl_object") or transport, sock)
+        episode = guarding_episode() if peer else None
+        if peer and not (episode and peer.port in episode.state(_ports_reached)):
+            check_connection(peer, "uvloop")
 
 
 def _on_socket(_: Any, sock: Any, address: Any) -> None:
@@ -104,15 +131,33 @@ def _patch_grpc(wrap: Wrap, module: Any) -> None:
             if method in vars(callable_type):
                 wrap(callable_type, method, check)
     wrap(module.Channel, "subscribe", check)
+    require(module._RPCState, "target")
+    wrap(module._common, "serialize", _serialize_for_stream)
+
+
+def _serialize_for_stream(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A stream may be older than the episode. Its thread ends the call if it is given nothing to send."""
+    if (sender := sys._getframe(1)).f_code.co_name == "consume_request_iterator":
+        try:
+            check_connection(_grpc_address(sender.f_locals["state"].target or ""), "grpc")
+        except (ReplayMissError, ConnectionRefusedError):
+            return None
+    return wrapped(*args, **kwargs)
 
 
 def _patch_async_grpc(wrap: Wrap, module: Any) -> None:
     targets: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+    begun_in_episode: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
 
     def check(caller: Any, *_: Any, **__: Any) -> None:
         channel = (getattr(caller, "_references", None) or [caller])[0]
         target = getattr(channel._channel, "target", None) or targets.get(channel, "unknown-grpc-target")
         check_connection(_grpc_address(target), "grpc")
+
+    def check_stream(stream: Any, *_: Any) -> None:
+        """It may be older than the episode, or have been opened by a tool."""
+        if stream not in begun_in_episode or begun_in_episode[stream] is not guarding_episode():
+            check_service("an open stream", "grpc")
 
     def remember(channel: Any, target: str = "", *_: Any, **__: Any) -> None:
         targets[channel] = target  # older releases do not show it
@@ -124,6 +169,10 @@ def _patch_async_grpc(wrap: Wrap, module: Any) -> None:
     require(module.Channel, "_channel")
     for kind in _GRPC_CALLS:
         wrap(getattr(module, f"{kind}MultiCallable"), "__call__", before(check))
+    calls = sys.modules["grpc.aio._call"]
+    for kind in (calls.StreamUnaryCall, calls.StreamStreamCall):
+        wrap(kind, "__init__", before(lambda stream, *_, **__: begun_in_episode.update({stream: guarding_episode()})))
+        wrap(kind, "_write", before(check_stream))
     wrap(module.Channel, "__init__", before(remember))
     wrap(module.Channel, "get_state", before(check_if_connecting))
 

@@ -18,6 +18,7 @@ from softprobe_otel.tape.format import Category
 
 # Where a write on each open socket goes. None stands for a socket whose writes are not the guard's business.
 _peers: weakref.WeakKeyDictionary[Any, Address | None] = weakref.WeakKeyDictionary()
+_listening: set[int] = set()  # ports that were found to have a server, which each of its connections would ask about
 # A taped client also writes between its calls, to acknowledge data or to say goodbye.
 _HOUSEKEEPING = ("httpcore", "asyncio.sslproto._do_shutdown")
 
@@ -73,17 +74,20 @@ def _is_for_taped_client() -> bool:
 
 
 def _write(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A pooled connection may be older than the episode, or have been opened by a tool."""
-    try:
-        peer = _peers[sock]
-    except KeyError:
-        peer = _peers[sock] = _peer_of(sock)
-    if peer is not None:
-        if _is_for_taped_client() or is_called_from(*_HOUSEKEEPING):
-            _peers[sock] = None
-        else:
-            check_connection(peer)
+    if peer := peer_to_check(sock, sock):
+        check_connection(peer)
     return wrapped(*args, **kwargs)
+
+
+def peer_to_check(connection: Any, sock: Any) -> Address | None:
+    """Before a write. A pooled connection may be older than the episode, or have been opened by a tool."""
+    try:
+        peer = _peers[connection]
+    except KeyError:
+        peer = _peers[connection] = _peer_of(sock)
+    if peer is not None and (_is_for_taped_client() or is_called_from(*_HOUSEKEEPING)):
+        peer = _peers[connection] = None
+    return peer
 
 
 def _peer_of(sock: Any) -> Address | None:
@@ -101,11 +105,15 @@ def _peer_of(sock: Any) -> Address | None:
 
 def _may_be_listening(port: int) -> bool:
     """Whether anything on this machine listens there. Without /proc it cannot be ruled out."""
+    if port in _listening:
+        return True
     tables = []
     for path in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), unobserved(), open(path, "rb") as table:
             tables.append(table.read())
-    return not tables or bool(re.search(rb":%04X 0+:0000 0A " % port, b"".join(tables)))
+    if re.search(rb":%04X 0+:0000 0A " % port, b"".join(tables)):
+        _listening.add(port)
+    return not tables or port in _listening
 
 
 def _accept(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
