@@ -6,8 +6,10 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.context import Carried
+from softprobe_otel.episodes.context import Carried, errand
 from softprobe_otel.instrumentor import Instrumentor
+
+_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # whose threads serve whoever gives them work
 
 
 class ThreadsInstrumentor(Instrumentor):
@@ -28,8 +30,11 @@ class ThreadsInstrumentor(Instrumentor):
 
 
 def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_pooled = getattr(getattr(thread, "_target", None), "__module__", None) == "concurrent.futures.thread"
-    carried = Carried.here(as_errand=not (is_pooled or thread.daemon))
+    module = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", None))
+    if module.startswith(_POOLS) or (thread.daemon and errand.get() and _is_known_uploader(module)):
+        carried = Carried.here(as_errand=False)
+    else:
+        carried = Carried.for_service() if thread.daemon else Carried.here(as_errand=True)
     if carried == Carried(None) or thread.ident is not None:
         return wrapped(*args, **kwargs)
     run, had_own = thread.run, "run" in vars(thread)
@@ -42,6 +47,13 @@ def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
     thread.run = types.MethodType(run_carried, thread)  # Sentry calls its function with the thread
     return wrapped(*args, **kwargs)
+
+
+def _is_known_uploader(module: str) -> bool:
+    """Its queue is emptied inside the episode, so all that it sends afterwards is later work's."""
+    from softprobe_otel.http.uploaders import PACKAGES
+
+    return module.partition(".")[0] in PACKAGES
 
 
 def _start_bare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ task also brings its own.
 
 import functools
 import os
+import stat
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from softprobe_otel.instrumentor import Instrumentor
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
 _POOL_METHODS = {"apply_async": 3, "map_async": 3, "starmap_async": 3}
 _POOL_METHODS |= dict.fromkeys(["map", "starmap", "imap", "imap_unordered"], sys.maxsize)
+_QUEUES = "multiprocessing.queues"  # whose `put_nowait` passes its caller's wish on
 _LOKY = ("loky", "joblib.externals.loky")
 
 
@@ -29,6 +31,8 @@ class WorkersInstrumentor(Instrumentor):
             "multiprocessing.util": lambda util: self.wrap(util, "spawnv_passfds", _start_python),
             "multiprocessing.reduction": self._patch_reduction,
             "multiprocessing.pool": self._patch_pool,
+            "multiprocessing.queues": self._patch_queues,
+            "multiprocessing.connection": lambda module: self.wrap(module._ConnectionBase, "send", _give_job),
             "concurrent.futures.process": self._patch_executor,
             "os": self._patch_exec,
         }
@@ -48,12 +52,16 @@ class WorkersInstrumentor(Instrumentor):
         for name, callbacks_from in _POOL_METHODS.items():
             self.wrap(pool.Pool, name, functools.partial(_give_to_pool, pool.ThreadPool, callbacks_from))
 
+    def _patch_queues(self, queues: Any) -> None:
+        for kind in (queues.Queue, queues.JoinableQueue, queues.SimpleQueue):
+            self.wrap(kind, "put", _give_job)
+
     def _patch_reduction(self, reduction: Any) -> None:
         """A task given after the last episode passes no patch in the parent. Its arrival is all that a worker sees."""
         loads = reduction.ForkingPickler.loads
 
         def loads_after_leaving(*args: Any, **kwargs: Any) -> Any:
-            if _serves_others():
+            if _serves_others() or getattr(sys.modules.get("softprobe_otel.launch.tickets"), "is_on_call", False):
                 _tickets().leave_ended_episodes()
             return loads(*args, **kwargs)
 
@@ -136,6 +144,31 @@ def _give_to_pool(
     carriers = {"func": for_worker, "callback": _for_thread, "error_callback": _for_thread}
     args = (*map(for_worker, args[:1]), *args[1:callbacks_from], *map(_for_thread, args[callbacks_from:]))
     return wrapped(*args, **{name: carriers[name](v) if name in carriers else v for name, v in kwargs.items()})
+
+
+def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a process sends to workers of its own making is taken to be a job. A launcher's workers have all joined."""
+    is_wanted = args and args[0] is not None and any(not episode.holds_process for episode in running)
+    if is_wanted and sys.modules["multiprocessing.process"]._children and _is_by_hand() and _is_private(channel):
+        args = (_tickets().Enclosed(args[0]), *args[1:])
+    return wrapped(*args, **kwargs)
+
+
+def _is_by_hand() -> bool:
+    frame: Any = sys._getframe()
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("softprobe_", "wrapt", _QUEUES)):
+        frame = frame.f_back
+    return not str(frame.f_globals.get("__name__")).startswith(("multiprocessing.", "concurrent.", "joblib.", "loky."))
+
+
+def _is_private(channel: Any) -> bool:
+    """A connection that has an address may lead to a Python that could not unpickle the episode."""
+    import socket
+
+    if not hasattr(channel, "fileno") or os.name != "posix" or stat.S_ISFIFO(os.fstat(channel.fileno()).st_mode):
+        return True
+    with socket.socket(fileno=os.dup(channel.fileno())) as copy:
+        return copy.family == socket.AF_UNIX and not (copy.getsockname() or copy.getpeername())
 
 
 def _for_thread(function: Any) -> Any:

@@ -116,8 +116,11 @@ def _episode_of_stranger() -> Episode | None:
 def _outlived(episode_id: str) -> ReplayMissError:
     """For work that a replay started and did not wait for. Its verdict is in, so nothing can be latched."""
     detail = f"the replay of {episode_id} has ended, and the work that it started may not go live"
-    remedy = "wait for the thread or the pool's task before leaving the episode"
-    return ReplayMissError(_refusal("work that outlived its episode", detail, [remedy]))
+    remedies = [
+        "wait for the thread, task or job before leaving the episode",
+        "start it before the episode, if it is to serve later work too",
+    ]
+    return ReplayMissError(_refusal("work that outlived its episode", detail, remedies))
 
 
 def _refusal(operation: str, detail: str, remedies: list[str]) -> MissDiagnostic:
@@ -133,11 +136,16 @@ class Carried(NamedTuple):
 
     @classmethod
     def here(cls, *, as_errand: bool) -> Carried:
-        """An errand is one piece of the episode's work, as opposed to a service that later work may use too."""
+        """An errand is one piece of the episode's work."""
         current = open_scope()
         episode = current.episode if as_errand and current is not None and current.episode is current else None
         is_replay = episode is not None and episode.mode == "replay" and not episode.evaluations_only
         return cls(current, _unobserved.get(), episode.episode_id if episode and is_replay else None)
+
+    @classmethod
+    def for_service(cls) -> Carried:
+        """For a thread that may go on by itself. It is bound as a task that was started here would be."""
+        return cls(open_scope(), _unobserved.get(), errand.get())
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         tokens = scope.set(self.within), _unobserved.set(self.is_ours), errand.set(self.errand_of)

@@ -9,6 +9,7 @@ from typing import Any
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.options import Options, PathLike
+from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.episodes.run import Outcome, Run
 from softprobe_otel.tape.tape import Tape
 
@@ -40,10 +41,14 @@ class OwnedEpisode:
             run.span.enter()
         self._owner, self._outer = os.getpid(), context.scope.get()
         context.scope.set(self.episode)
+        self._errand = context.errand.get()
+        if _binds_services(run.plan):
+            context.errand.set(self.episode.episode_id)
 
     def stop(self) -> None:
         if self.episode.is_open:
             context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
+            context.errand.set(self._errand)
             self.episode.stop()
 
     def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome | None:
@@ -54,3 +59,10 @@ class OwnedEpisode:
             outcome = self._run.finish(succeeded=succeeded, error_type=error_type)
         self.episode.final_closure = outcome.closure
         return outcome
+
+
+def _binds_services(plan: Plan) -> bool:
+    """Whether its tasks and daemon threads may never go live. A `socket:` rule asks for a service that is."""
+    is_guarded = plan.instrument is None or {"guard", "threads"} <= set(plan.instrument)
+    rules = [*plan.options.get("live", ()), *plan.options.get("fallback", ())]
+    return plan.mode == "replay" and is_guarded and not any(rule.startswith("socket:") for rule in rules)

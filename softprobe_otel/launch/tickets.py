@@ -22,6 +22,7 @@ T = TypeVar("T")
 _guests: dict[str, Episode] = {}  # by their run's folder: the episodes that tickets brought to this process
 _left_behind = contextlib.ExitStack()  # the guard, while this process does work whose replay ended before it began
 _tasks: list[Ticket] = []  # those in progress
+is_on_call = False  # whether this is a hand-made worker, to which a job has brought an episode
 
 
 class Seat(Struct):
@@ -76,6 +77,27 @@ class Arrival:
     def for_fork_server(self) -> str:
         """A statement to go before the server's own."""
         return f"__import__({__name__!r}, fromlist=['*']).arrive_as_fork_server({self._ticket!r})"
+
+
+class Enclosed:
+    """A job on its way to a hand-made worker. Unpickled there, it is the job itself, and has brought its episode."""
+
+    def __init__(self, job: object) -> None:
+        self._content = job, msgspec.json.encode(Ticket.here()), os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _take_job, self._content
+
+
+def _take_job(job: T, ticket: bytes, sender: int) -> T:
+    global is_on_call  # noqa: PLW0603
+    import multiprocessing
+
+    parent = multiprocessing.parent_process()
+    if parent and parent.pid == sender and (is_on_call or msgspec.json.decode(ticket, type=Ticket).seats):
+        is_on_call = True
+        arrive(ticket)
+    return job
 
 
 def arrive(ticket: bytes) -> None:

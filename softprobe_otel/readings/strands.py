@@ -47,8 +47,8 @@ of_task: weakref.WeakKeyDictionary[Any, Strand] = weakref.WeakKeyDictionary()
 
 
 def owning_episode() -> Episode | None:
-    """As `current_episode`, but a thread that no episode started is not refused a look at the clock."""
-    if len(context.running) > 1 and context.open_scope() is None:
+    """As `current_episode`, but a thread that is in no episode is not refused a look at the clock."""
+    if len(context.running) != 1 and context.open_scope() is None:
         return None
     return context.current_episode()
 

@@ -19,6 +19,14 @@ def draw_into(results, url, label):
         results.put(error.diagnostic.reason)
 
 
+def draw_on_request(take, give, url):
+    while (label := take()) is not None:
+        try:
+            give(draw(url, label))
+        except sp.ReplayMissError as error:
+            give(error.diagnostic.operation)
+
+
 def draw_at_start(url):
     os.environ["DRAWN_AT_START"] = draw(url, "start")
 

@@ -1,0 +1,148 @@
+"""What is older than an episode, or outlives it, does not take a replay live."""
+
+import asyncio
+import multiprocessing
+import queue
+import ssl
+import threading
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
+
+import grpc
+import pytest
+import uvloop
+
+import softprobe_otel as sp
+from support import errands
+from support.clients import authority
+from support.servers import server_tls
+from support.world import World
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
+
+
+def replaying(**options):
+    return sp.episode(sp.empty_tape(), mode="replay", **options)
+
+
+def fetch(url):
+    try:
+        with urllib.request.urlopen(url) as response:
+            return response.status
+    except sp.ReplayMissError as error:
+        return error.diagnostic.operation
+
+
+def start_uploader():
+    urls, results = queue.Queue(), queue.Queue()
+    threading.Thread(target=lambda: results.put(fetch(urls.get())), daemon=True).start()
+    return lambda url: urls.put(url) or results.get()
+
+
+def test_a_daemon_thread_of_a_replay_never_goes_live(world):
+    older = start_uploader()
+    with sp.episode(sp.empty_tape()):
+        recordings = start_uploader()
+    with replaying(live="socket:127.0.0.1"):
+        asked_for = start_uploader()
+    with replaying():
+        replays, pool = start_uploader(), ThreadPool(1)
+    with world.unreached():
+        assert replays(world.url) == "work that outlived its episode"
+    with pool:
+        assert [older(world.url), recordings(world.url), asked_for(world.url), fetch(world.url)] == [200] * 4
+        assert pool.apply(fetch, [world.url]) == 200
+
+
+def test_a_task_of_a_replay_never_goes_live(world):
+    async def later(ended):
+        await ended.wait()
+        return await asyncio.gather(asyncio.open_connection(*world.server_address), return_exceptions=True)
+
+    async def main():
+        ended = asyncio.Event()
+        async with replaying():
+            task = asyncio.create_task(later(ended))
+        with world.unreached():
+            ended.set()
+            assert "outlived its episode" in str(await task)
+        assert await asyncio.create_task(asyncio.to_thread(fetch, world.url)) == 200
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(("method", "channel"), [("fork", "Queue"), ("fork", "Pipe"), ("spawn", "SimpleQueue")])
+def test_a_job_brings_its_episode_to_an_older_hand_made_worker(method, channel, round_trip, world):
+    processes = multiprocessing.get_context(method)
+    results = processes.SimpleQueue()
+    near, far = processes.Pipe() if channel == "Pipe" else [getattr(processes, channel)()] * 2
+    give, take = ("send", "recv") if channel == "Pipe" else ("put", "get")
+    worker = processes.Process(target=errands.draw_on_request, args=(getattr(far, take), results.put, world.url))
+    worker.start()
+
+    def ask(label):
+        return getattr(near, give)(label) or results.get()
+
+    try:
+        recorded, replayed = round_trip(lambda: [ask("a"), ask("b")])
+        assert replayed == recorded
+        with world.unreached(), pytest.raises(sp.ReplayMissError, match="never recorded"), replaying():
+            assert ask("c") == "draw"
+        assert "/after" in ask("after")
+    finally:
+        getattr(near, give)(None)
+        worker.join()
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_uvloop_connection_that_is_older_than_the_episode(secure):
+    async def main(world):
+        authority().configure_trust(tls := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+        reader, writer = await asyncio.open_connection(*world.server_address, ssl=tls if secure else None)
+        with pytest.raises(sp.ReplayMissError, match=f"SOCKET 127.0.0.1:{world.server_port}"), replaying():
+            writer.write(b"HEAD /refused HTTP/1.1\r\n\r\n")
+        with replaying(live="socket:127.0.0.1"):
+            writer.write(b"HEAD /allowed HTTP/1.1\r\n\r\n")
+        await reader.readline()
+        writer.transport.abort()
+
+    with World(server_tls() if secure else None) as world:
+        uvloop.run(main(world))
+    assert world.requests == ["HEAD /allowed"]
+
+
+class Streams(grpc.GenericRpcHandler):
+    def __init__(self):
+        self.heard = []
+
+    def service(self, details):
+        return grpc.stream_stream_rpc_method_handler(lambda messages, _: (self.heard.append(m) or m for m in messages))
+
+
+def test_a_grpc_stream_that_is_older_than_the_episode():
+    async def talk(target):
+        async with grpc.aio.insecure_channel(target) as channel:
+            stream = channel.stream_stream("/echo/Say")()
+            await stream.write(b"before")
+            await stream.read()
+            with pytest.raises(sp.ReplayMissError, match="an open stream via grpc"), replaying():
+                await stream.write(b"refused")
+            await stream.write(b"after")
+            await stream.read()
+
+    server = grpc.server(ThreadPoolExecutor(2), [streams := Streams()])
+    target = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        asyncio.run(talk(target))
+        with grpc.insecure_channel(target) as channel:
+            (messages := queue.Queue()).put(b"before")
+            answers = channel.stream_stream("/echo/Say")(iter(messages.get, None))
+            next(answers)
+            with pytest.raises(sp.ReplayMissError, match=f"{target} via grpc"), replaying():
+                messages.put(b"refused")
+                list(answers)
+    finally:
+        server.stop(None).wait()
+    assert streams.heard == [b"before", b"after", b"before"]
