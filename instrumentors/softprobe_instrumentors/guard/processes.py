@@ -37,6 +37,11 @@ def _patch_fork_exec(wrap: Wrap, module: Any) -> None:
     wrap(module, "fork_exec", before(lambda _, argv=None, *__: check_process(argv, "_posixsubprocess")))
 
 
+def _patch_interpreters(wrap: Wrap, module: Any) -> None:
+    """No patch of ours is in another interpreter, so it is as free as another process."""
+    wrap(module, "create", before(lambda *_, **__: check_process("subinterpreter", "concurrent.interpreters")))
+
+
 EVENTS: dict[str, Callable[..., None]] = {
     "subprocess.Popen": lambda _, argv, *__: check_process(argv, "subprocess"),
     "os.system": lambda command: check_process(command, "os"),
@@ -45,4 +50,8 @@ EVENTS: dict[str, Callable[..., None]] = {
     "os.startfile": lambda path, *_: check_process([path], "os"),
     "os.exec": _exec,
 }
-PATCHERS: dict[str, Patcher] = {"_posixsubprocess": _patch_fork_exec}
+PATCHERS: dict[str, Patcher] = {
+    "_posixsubprocess": _patch_fork_exec,
+    "_interpreters": _patch_interpreters,
+    "_xxsubinterpreters": _patch_interpreters,  # its name before Python 3.13
+}
