@@ -66,8 +66,9 @@ class Keys:
             if not secrets.redact.patterns:  # any other secret lies in one string, shortly after its label
                 field = data.rfind(b'":"', start, max(shared - 2 * _LONGEST_LABEL, 0))
                 start = max(start, data.rfind(b'"', start, max(field, 0)))
-            settled = min(start + _LONGEST_LABEL, shared - _LONGEST_LABEL)
-            edits = [edit for edit in earlier.edits if edit[0] < settled and edit[1] < shared]
+            edits = [edit for edit in earlier.edits if edit[0] < start + _LONGEST_LABEL]
+            if edits and edits[-1][1] > shared - _LONGEST_LABEL:  # it may end elsewhere now
+                start, edits = 0, []
         found = self._scrubber.find(rest := data[start:], scope) + self._folders.find(rest)
         if start and len(secrets.literals.replacements) != known:  # the history may hold what was just learnt
             return self._edits_in_large(data, scope)

@@ -131,10 +131,10 @@ class HttpRecording:
         self._body = Spool()
         if is_bodiless(self._request.method, status):
             self._expected_size = 0
-        elif layout.transfer >= 0 and b"chunked" in headers[layout.transfer][1].lower():
+        elif layout.is_chunked(headers):
             self._chunked = True
-        elif layout.length >= 0 and (declared := headers[layout.length][1].strip()).isdigit():
-            self._expected_size = int(declared)
+        else:
+            self._expected_size = layout.declared_length(headers)
         if self._expected_size == 0:
             self._finish()
 

@@ -19,6 +19,13 @@ class Layout(NamedTuple):
     transfer: int
     has_credential: bool
 
+    def is_chunked(self, headers: Headers) -> bool:
+        return self.transfer >= 0 and b"chunked" in headers[self.transfer][1].lower()
+
+    def declared_length(self, headers: Headers) -> int | None:
+        declared = headers[self.length][1].strip() if self.length >= 0 else b""
+        return int(declared) if declared.isdigit() and len(declared) < 100 else None
+
 
 @functools.lru_cache(maxsize=256)
 def layout_of(*names: bytes) -> Layout:

@@ -14,6 +14,8 @@ from softprobe_otel.http.failures import Kind, kind_of
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
+from softprobe_otel.http.request import header_name
+from softprobe_otel.http.response_headers import layout_of
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
@@ -103,11 +105,11 @@ class Wire:
 
     def __init__(self, replay: HttpReplay, method: str) -> None:
         self._replay = replay
-        framing = {name.lower(): value for name, value in replay.headers}
+        headers = replay.headers
+        layout = layout_of(*map(header_name, headers))
         self.bodiless = is_bodiless(method, replay.head.status)
-        self.chunked = not self.bodiless and b"chunked" in framing.get(b"transfer-encoding", b"").lower()
-        declared = b"" if self.chunked else framing.get(b"content-length", b"").strip()
-        self.length = 0 if self.bodiless else int(declared) if declared.isdigit() else None
+        self.chunked = not self.bodiless and layout.is_chunked(headers)
+        self.length = 0 if self.bodiless else None if self.chunked else layout.declared_length(headers)
         self.ends_with_connection = not self.chunked and self.length is None
 
     def head(self) -> bytes:

@@ -1,11 +1,10 @@
 import json
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 import softprobe_otel as sp
-from softprobe_otel.canonical.edits import LONGEST_MATCH
 from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.folders import Folders
 from softprobe_otel.canonical.keys import Keys
@@ -112,7 +111,6 @@ def test_a_turn_has_the_key_that_it_would_have_alone(series):
             history[-1] = {name: value + text for name, value in history[-1].items()}
         else:
             history.append({field: text})
-        assume(len(history[-1].get("password", "")) < LONGEST_MATCH)
         canonical = keys.canonical({"args": history}, "chat")
         assert canonical == fresh_keys().canonical({"args": history}, "chat")
         assert keys.digest(canonical) == digest_of(canonical)

@@ -119,8 +119,17 @@ def _translated(pool: Any, given: dict[str, Any]) -> HttpRequest:
         scheme, host, port, target = url.scheme or scheme, url.host or host, url.port, url.request_uri
     headers = given.get("headers") or {}
     pairs = headers.lower_items() if hasattr(headers, "lower_items") else headers.items()  # the quick way, for requests
-    encoded = [(_header_bytes(name), _header_bytes(value)) for name, value in pairs if value != util.SKIP_HEADER]
+    encoded = [
+        _encoded(pair) if type(pair[1]) is str else (_header_bytes(pair[0]), _header_bytes(pair[1]))
+        for pair in pairs
+        if pair[1] != util.SKIP_HEADER
+    ]
     return HttpRequest(given["method"], scheme, host, port, target, encoded)
+
+
+@functools.lru_cache(maxsize=256)
+def _encoded(header: tuple[object, str]) -> tuple[bytes, bytes]:
+    return _header_bytes(header[0]), _header_bytes(header[1])
 
 
 def _header_bytes(value: object) -> bytes:
