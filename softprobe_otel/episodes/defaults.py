@@ -70,19 +70,30 @@ def _table_in(file: Path) -> Any:
             return None
         import tomllib
 
-        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+        document = tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{file} is not valid TOML: it must be saved as UTF-8") from None
     except ValueError as error:
         raise UsageError(f"{file} is not valid TOML: {error}") from None
-    if not isinstance(tools, dict):
-        return None
-    for name in tools:
-        if name != TABLE and name.lower().replace("_", "-") == TABLE:
-            raise UsageError(f"{file}: [tool.{name}] must be spelled [tool.{TABLE}]")
-    return tools.get(TABLE)
+    parents = {f"{name}.": value for name, value in document.items() if name.lower() in ("tool", "tools")}
+    tables = {
+        start + name: table
+        for start, parent in ({"": document} | parents).items()
+        for name, table in (parent.items() if isinstance(parent, dict) else ())
+    }
+    ours = tables.pop(f"tool.{TABLE}", None)
+    if misspelt := next((name for name, table in tables.items() if _is_meant_for_us(name, table)), None):
+        raise UsageError(f"{file}: [{misspelt}] must be spelled [tool.{TABLE}]")  # or its `redact` would be dropped
+    return ours
+
+
+def _is_meant_for_us(name: str, table: Any) -> bool:
+    """A table named `softprobe` may be another tool's."""
+    name = name.rpartition(".")[2].lower().replace("_", "-")
+    keys = {key.replace("-", "_") for key in table} if isinstance(table, dict) else set()
+    return name == TABLE or (name == "softprobe" and bool(keys) and keys <= declared_options().keys())
 
 
 def _options_in(table: Any, file: Path) -> Options:

@@ -64,12 +64,19 @@ def test_a_bad_file_stops_the_run_before_the_program(tmp_path):
         (TABLE + "strict = ", "not valid TOML"),
         ((TABLE + "strict = true").encode("utf-16"), "UTF-8"),
         ("[tool.softprobe_otel]", "must be spelled"),
+        ("[softprobe-otel]", "must be spelled"),
+        ("[tools.softprobe-otel]", "must be spelled"),
+        ("[tool.softprobe]\nredact = ['json:ssn']", "must be spelled"),
         ("[[tool.softprobe-otel]]", "must be a table"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(tmp_path, content, complaint):
     with pytest.raises(sp.UsageError, match=f"pyproject.toml.*{complaint}"):
         defaults(tmp_path, content)
+
+
+def test_another_tool_may_be_named_softprobe(tmp_path):
+    assert defaults(tmp_path, f"[tool.softprobe]\nmode = 'capture'\nport = 1\n{TABLE}strict = true") == {"strict": True}
 
 
 def test_a_file_saved_on_windows_is_read(tmp_path):
