@@ -36,6 +36,8 @@ def episode(
     `subject` exports and imports the agent's own state, which lets the episode be forked.
     On leaving, a replay that had a miss raises it, even if the program caught it.
     """
+    if callable(tape):
+        raise UsageError('as a decorator, episode needs its brackets: @sp.episode("run.tape")')
     names = instrumentor_names(instrument)
     if subject is not None and not all(
         callable(getattr(subject, f"{way}_state", None)) for way in ("export", "import")

@@ -181,3 +181,8 @@ def test_bad_options_are_named_before_anything_is_written(options, cause, tape):
 )
 def test_a_list_in_a_variable(text, items):
     assert from_text(declared_options()["ignore"], text) == items
+
+
+def test_the_decorator_without_its_brackets_is_refused():
+    with pytest.raises(sp.UsageError, match="brackets"):
+        sp.episode(lambda: None)
