@@ -124,9 +124,10 @@ def episodes_in(source: Path, scratch: Path) -> list[Candidate]:
     for name in called.keys() - {episode.name for episode in episodes.values()}:
         episodes[called[name], name] = _Episode(name)
     if not episodes:
-        found = f"it has {counted(count, 'span')}, none of them from softprobe-otel" if count else "it has no spans"
-        expected = "; expected a Collector's file output, as JSON lines or length-prefixed protobuf"
-        cause = damage[0] + expected if damage and not count else f"{found}; a sampler may have left the episode out"
+        others = f"it has {counted(count, 'span')}, none of them from softprobe-otel"
+        expected = "expected a Collector's file output, as JSON lines or length-prefixed protobuf, or a cassette"
+        nothing = f"{damage[0] if damage else 'it has no spans'}; {expected}"
+        cause = f"{others}; a sampler may have left the episode out" if count else nothing
         raise TapeError(f"{source} holds no episode: {cause}")
     in_order = sorted(episodes.items(), key=lambda item: (item[1].span.start_ns if item[1].span else 2**64, item[0]))
     return [

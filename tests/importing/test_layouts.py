@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.importing.vcr import plain_yaml
+from softprobe_otel.importing.vcr.finding import is_cassette
 from support.programs import run
 
 CURRENT = """\
@@ -199,3 +200,9 @@ TEXTS = st.text() | LOOK_ALIKES
 def test_plain_yaml_reads_what_pyyaml_writes(value):
     shared = [value, value]
     assert plain_yaml.load(yaml.dump(shared, Dumper=getattr(yaml, "CDumper", yaml.Dumper)).encode()) == shared
+
+
+@pytest.mark.parametrize("version", ["1", "1.0", '"1"'])
+def test_a_json_cassette_is_known_however_its_version_is_spelled(tmp_path, version):
+    (path := tmp_path / "cassette.json").write_text(f'{{"version": {version}, "interactions": []}}')
+    assert is_cassette(path)

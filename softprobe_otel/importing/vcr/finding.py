@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 _YAML = (".yaml", ".yml")
-_OPENING = re.compile(rb'(?:[\s{\[",-]|#.*|version"?\s*:\s*\d+)*+(interactions|request|response)"?\s*:')
+_OPENING = re.compile(rb'(?:[\s{\[",-]|#.*|version"?\s*:\s*[\d."\']+)*+(interactions|request|response)"?\s*:')
 _HEAD = 1 << 14
 
 
