@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from softprobe_otel.episodes.options import Options
 from softprobe_otel.errors import UsageError
+from softprobe_otel.tape.finding import tapes_at
 
 # The options that name a run's output. In a batch each names a folder, and a run's own place in it ends like this.
 OUTPUTS = {"out": ".tape", "closure": ".json", "keep_files": ""}
@@ -58,13 +59,8 @@ def plan_jobs(
 def _named_tapes(paths: Sequence[Path]) -> dict[Path, str]:
     """Each tape once, with its path below the folder that holds them all."""
     tapes: dict[str, Path] = {}
-    for path in paths:
-        found = sorted(path.rglob("*.tape")) if path.is_dir() else [path]
-        if not found:
-            raise UsageError(f"the folder {path} holds no .tape file")
-        for tape in found:
-            if not tape.is_dir():
-                tapes.setdefault(os.path.realpath(tape), tape)
+    for tape in tapes_at(paths):
+        tapes.setdefault(os.path.realpath(tape), tape)
     root = os.path.commonpath([os.path.abspath(path if path.is_dir() else path.parent) for path in paths])
     return {tape: os.path.relpath(tape, root) for tape in tapes.values()}
 

@@ -57,7 +57,7 @@ def batch(
     ray: str | None,
     **parsed: Any,
 ) -> None:
-    """Replay many tapes, each in its own process and with its own input.
+    """Replay many tapes, each with its own process and input.
 
     A folder stands for the tapes below it. Exits with 0 if every run passed; else with 3 if a replay failed,
     2 if a run could not start, and 1 for any other failure.

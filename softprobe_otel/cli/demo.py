@@ -21,7 +21,7 @@ _TASK = "Order B-7 never arrived."
 @click.command()
 @click.option("--keep", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), help="Keep the tape here.")
 def demo(keep: Path | None) -> None:
-    """Record a bundled agent against a loopback world, stop the world, and replay it.
+    """Record a bundled agent, stop its loopback world, and replay it.
 
     \b
     Example:

@@ -23,11 +23,11 @@ from softprobe_otel.tape.writer import save_tape
 @click.argument("path", metavar="TAPE", type=click.Path(path_type=Path))
 @click.option("--episode", metavar="ID", help="Which of several episodes: its name, its trace id or its span id.")
 def _import(source: Path, path: Path, episode: str | None, **parsed: Any) -> None:
-    """Make a tape from a vcrpy cassette, or from the spans of an episode that ran with export_payloads.
+    """Make a tape from a vcrpy cassette, or from exported spans.
 
     SOURCE is a cassette; a folder of cassettes, for which TAPE is a folder too; or what an OpenTelemetry Collector's
-    file exporter wrote, or a folder of such files. If those hold several episodes, they are listed.
-    --ignore and --redact are for cassettes.
+    file exporter wrote of an episode that ran with export_payloads, or a folder of such files. If those hold several
+    episodes, they are listed. --ignore and --redact are for cassettes.
 
     \b
     Example:

@@ -21,7 +21,7 @@ from softprobe_otel.report.text import counted, inert
 def seal(
     path: Path, *, entry: int | None, status: int | None, headers: tuple[str, ...], body: IO[bytes] | None, edit: bool
 ) -> None:
-    """Change an answer on purpose, or accept the edits made to a tape by hand.
+    """Change an answer on purpose, or accept edits made by hand.
 
     Lengths, compression, chunks, numbers and digests are made right.
 

@@ -8,6 +8,7 @@ import click
 from softprobe_otel.errors import SoftprobeError
 from softprobe_otel.report.leaks import find_leaks
 from softprobe_otel.report.text import counted, inert
+from softprobe_otel.tape.finding import tapes_at
 from softprobe_otel.tape.reader import load_tape
 
 _LISTED = 20
@@ -18,13 +19,14 @@ _LISTED = 20
 def verify(paths: tuple[Path, ...]) -> None:
     """Check that tapes are whole and hold no credentials.
 
-    Exits with 2 if a tape is unreadable, and else with 1 if one seems to hold a credential.
+    A folder stands for the tapes below it. Exits with 2 if a tape is unreadable, and else with 1 if one seems to hold
+    a credential.
 
     \b
     Example:
-      softprobe-otel verify tapes/*.tape
+      softprobe-otel verify tests/tapes
     """
-    click.get_current_context().exit(max(map(_verify, paths)))
+    click.get_current_context().exit(max(map(_verify, tapes_at(paths))))
 
 
 def _verify(path: Path) -> int:

@@ -94,3 +94,15 @@ def test_the_demo_records_and_replays_for_real(tmp_path):
     assert receipts == [receipts[0]] * 2
     assert "json:messages[0].content" in done.stdout
     assert receipts[0].split()[-1] in (tmp_path / "kept" / "demo.tape").read_text()
+
+
+def test_verify_takes_a_folder_for_the_tapes_below_it(recorded, tmp_path):
+    (below := tmp_path / "test_crm").mkdir()
+    assert "holds no .tape file" in invoke("verify", below).output
+    (below / "cut.tape").write_bytes(recorded.read_bytes()[:-50])
+    done = invoke("verify", tmp_path)
+    assert (done.exit_code, done.stdout.count("intact"), "cut.tape" in done.stderr) == (2, 1, True)
+
+
+def test_the_help_cuts_no_summary_short():
+    assert "..." not in invoke("--help", terminal_width=78).output.partition("Commands:")[2]
