@@ -153,6 +153,7 @@ class Ledger:
         """Before another process can join. Until then, claims need not be written down."""
         with self._lock:
             if self._alone:
+                run_folders.made(self._folder)
                 self._alone = False
                 self._claims.add(b"".join(_CLAIM.pack(*claim) for claim in self._owners.items()))
             _unshared.discard(self)
@@ -170,7 +171,7 @@ class Ledger:
     def is_held(self, index: int) -> bool:
         with self._lock:
             if index not in self._owners:
-                self._take_claims(self._claims.news())
+                self._catch_up()
             return index in self._owners
 
     def claim(self, index: int) -> bool:
@@ -186,13 +187,13 @@ class Ledger:
     def used(self) -> set[int]:
         """The indexes of the entries that any process has taken."""
         with self._lock:
-            self._take_claims(self._claims.news())
+            self._catch_up()
             return self._owners.keys() | self._given_back
 
     def held(self) -> set[int]:
         """Those of them that were not given back."""
         with self._lock:
-            self._take_claims(self._claims.news())
+            self._catch_up()
             return set(self._owners)
 
     def give_back(self, indexes: set[int]) -> None:
@@ -200,15 +201,19 @@ class Ledger:
         with self._lock:
             self.share()
             self._claims.add(b"".join(_CLAIM.pack(index, _NOBODY) for index in indexes))
-            self._take_claims(self._claims.news())
+            self._catch_up()
 
     def first_unused(self) -> int:
         """The lowest index that no process has taken."""
         with self._lock:
-            self._take_claims(self._claims.news())
+            self._catch_up()
             while self._first_unused in self._owners:
                 self._first_unused += 1
             return self._first_unused
+
+    def _catch_up(self) -> None:
+        if not self._alone:
+            self._take_claims(self._claims.news())
 
     def _take_claims(self, news: bytes) -> None:
         unfinished = len(news) % _CLAIM.size
@@ -269,7 +274,8 @@ class Ledger:
 
 def _share_all() -> None:
     for ledger in list(_unshared):
-        ledger.share()
+        with contextlib.suppress(OSError):  # a run whose folder could not be made fails at its end
+            ledger.share()
 
 
 _unshared: weakref.WeakSet[Ledger] = weakref.WeakSet()

@@ -1,0 +1,50 @@
+"""A replay makes its temporary folder only when it has something to put there."""
+
+import contextlib
+import os
+import tempfile
+
+import pytest
+
+import softprobe_otel as sp
+
+
+def add(number):
+    return sp.wrap_tool_call(operation="add", args=[number], fn=lambda: number + 1)
+
+
+@pytest.fixture
+def temporary(tmp_path, tape, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    with sp.episode(tape, mode="record"):
+        add(1)
+    return folder
+
+
+def test_a_replay_that_is_served_whole_makes_none(tape, temporary):
+    with sp.episode(tape, strict=True, instrument=False):
+        assert add(1) == 2
+        assert not os.listdir(temporary)
+
+
+def test_a_miss_makes_it_and_it_is_removed(tape, temporary):
+    with pytest.raises(sp.ReplayMissError), sp.episode(tape, instrument=False):
+        with contextlib.suppress(sp.ReplayMissError):
+            add(2)
+        (folder,) = temporary.iterdir()
+        assert folder.stat().st_mode & 0o077 == 0
+    assert not os.listdir(temporary)
+
+
+def test_a_miss_that_cannot_be_written_down_still_fails_the_replay(tape, temporary):
+    temporary.rmdir()
+    with pytest.raises(sp.RecordingError, match="were lost"), sp.episode(tape), contextlib.suppress(sp.ReplayMissError):
+        add(2)
+
+
+def test_a_recording_without_one_does_not_start(tape, temporary):
+    temporary.rmdir()
+    with pytest.raises(sp.RecordingError, match="temporary folder"), sp.episode(tape, mode="record"):
+        pytest.fail("the program started")
+    assert len(sp.load_tape(tape).entries) == 1
