@@ -10,6 +10,8 @@ from pathlib import Path
 from benchmarks.harness import Row, side_by_side, wall_seconds
 
 CLI = str(Path(sys.executable).with_name("softprobe-otel"))
+OTEL = str(Path(sys.executable).with_name("opentelemetry-instrument"))
+QUIET = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
 PASS = (sys.executable, "-c", "pass")
 REGISTER = (sys.executable, "-m", "softprobe_otel.register", "-c", "pass")
 
@@ -19,6 +21,7 @@ def rows() -> Iterator[Row]:
 
         def run(*command: str, mode: str = "") -> Callable[[], object]:
             named = {"OTEL_PYTHON_SOFTPROBE_TAPE": "run.tape", "OTEL_PYTHON_SOFTPROBE_MODE": mode} if mode else {}
+            named |= QUIET if OTEL in command else {}
             env = os.environ | named | {"PYTHONDONTWRITEBYTECODE": ""}  # or both sides would be timed compiling
             return lambda: subprocess.run(command, cwd=folder, env=env, capture_output=True, check=True)
 
@@ -27,10 +30,17 @@ def rows() -> Iterator[Row]:
             "vcr": run(sys.executable, "-c", "import vcr"),
             "`register`: record": run(*REGISTER, mode="record"),
             "`register`: replay": run(*REGISTER, mode="replay"),
+            "`softprobe-otel record`": run(CLI, "record", "run.tape", "--", *PASS),
             "`softprobe-otel replay`": run(CLI, "replay", "run.tape", "--", *PASS),
+            "`softprobe-otel --help`": run(CLI, "--help"),
+            "`softprobe-otel show`": run(CLI, "show", "run.tape"),
+            "`softprobe-otel verify`": run(CLI, "verify", "run.tape"),
+            "otel": run(OTEL, *PASS),
+            "otel with a tape": run(OTEL, *PASS, mode="replay"),
         }
         times = side_by_side(contestants, wall_seconds)
     added = {name: (taken - times["plain"]) * 1e3 for name, taken in times.items()}
-    for name in list(contestants)[2:]:
+    added["`opentelemetry-instrument`, above its own"] = added.pop("otel with a tape") - added.pop("otel")
+    for name in list(added)[2:]:
         target = 0.5 if "register" in name else None
         yield Row(f"start-up under {name}", added[name], "ms", "`import vcr`", added["vcr"], target)

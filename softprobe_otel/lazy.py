@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import gc
+import importlib
 import re
 import types
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import Any, AnyStr, cast
 # For each module of a library, names that it imports at its top and uses only in functions that we do not call.
 _SELDOM_USED = {
     "wrapt.synchronization": {"asyncio"},
+    "importlib.metadata": {"_adapters"},  # which imports email
     "opentelemetry.sdk.resources": {"psutil"},
     "opentelemetry.instrumentation.instrumentor": {
         "_OpenTelemetrySemanticConventionStability",
@@ -56,6 +58,8 @@ def lean_imports() -> Iterator[None]:
             return _StandIn(globals, functools.partial(real, name))
 
         def load(member: str) -> Any:
+            if not name:  # `from . import member` would find the stand-in in its package, and import nothing
+                return importlib.import_module(f".{member}", globals["__package__"])
             return getattr(real(name, globals, None, [member], level), member)
 
         return types.SimpleNamespace(

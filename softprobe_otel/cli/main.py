@@ -6,22 +6,23 @@ from typing import Any
 import click
 
 from softprobe_otel.errors import SoftprobeError
+from softprobe_otel.lazy import collector_paused
 from softprobe_otel.report.text import inert
 
-# command: its module. Only the one that runs is imported.
+# command: its module, and its line in the help. Only the one that runs is imported.
 _COMMANDS = {
-    "demo": "demo",
-    "record": "launch",
-    "replay": "launch",
-    "run": "launch",
-    "show": "show",
-    "verify": "verify",
-    "seal": "seal",
-    "diff": "diff",
-    "view": "view",
-    "import": "importing",
-    "evaluate": "evaluate",
-    "batch": "batch",
+    "demo": ("demo", "Record a bundled agent, stop its world, and replay it."),
+    "record": ("launch", "Run a program live, and write the tape."),
+    "replay": ("launch", "Run a program against the tape."),
+    "run": ("launch", "Replay the tape if it exists, and else record it."),
+    "show": ("show", "List a tape's calls in order, or show one in full."),
+    "verify": ("verify", "Check that tapes are whole and hold no credentials."),
+    "seal": ("seal", "Change an answer on purpose, or accept edits to a tape."),
+    "diff": ("diff", "Compare two tapes step by step."),
+    "view": ("view", "Write one HTML page that shows a tape, or two side by side."),
+    "import": ("importing", "Make a tape from a vcrpy cassette, or from exported spans."),
+    "evaluate": ("evaluate", "Ask a model typed questions about a state."),
+    "batch": ("batch", "Replay many tapes, on local processes or on Ray."),
 }
 
 
@@ -32,8 +33,14 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name]}"), cmd_name)
+        with collector_paused():
+            module = importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

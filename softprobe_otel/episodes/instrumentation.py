@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from softprobe_otel.errors import UsageError
+from softprobe_otel.lazy import lean_imports
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -26,7 +27,8 @@ _users: Counter[Any] = Counter()
 
 @functools.cache
 def _available() -> dict[str, EntryPoint]:
-    from importlib.metadata import entry_points  # a supervisor switches nothing on
+    with lean_imports():  # not at the top, since a supervisor switches nothing on
+        from importlib.metadata import entry_points
 
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 

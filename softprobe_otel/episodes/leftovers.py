@@ -1,7 +1,6 @@
 """The entries that a replay should have used and did not."""
 
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
-from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry
 from softprobe_otel.episodes.options import Options
 from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.episodes.rules import Rules
@@ -33,6 +32,8 @@ def named(entries: list[Entry]) -> str:
 
 def as_miss(entries: list[Entry], tape: Tape, plan: Plan) -> MissDiagnostic:
     """For a strict run."""
+    from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry  # a supervisor has no other use for the keys
+
     detail = f"this run did not use {named(entries)}"
     if plan.evaluations_only:
         return about_entry(entries[0], tape, "unused", f"evaluations are left over: {detail}", [RECORD_AGAIN])

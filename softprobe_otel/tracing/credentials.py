@@ -9,7 +9,7 @@ _SWITCHES = (*OTLP_ENDPOINTS, "OTEL_TRACES_EXPORTER", "SOFTPROBE_BASE_URL", "SOF
 
 def export_is_configured() -> bool:
     """Whether the environment may name a place to send spans to."""
-    return any(map(os.environ.get, _SWITCHES))
+    return any(os.environ.get(name, "") not in ("", "none") for name in _SWITCHES)
 
 
 def is_exporter_variable(name: str) -> bool:
