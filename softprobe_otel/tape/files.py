@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -88,12 +87,10 @@ def scratch_file(folder: Path, name: str = "") -> Iterator[tuple[IO[bytes], str]
 
     A sole writer gives it a `name`, and so replaces the one that a killed writer left.
     """
+    path = os.path.join(folder, name or SCRATCH_PREFIX + os.urandom(8).hex())
     if name:
-        (folder / name).unlink(missing_ok=True)
-        path = str(folder / name)
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
-    else:
-        descriptor, path = tempfile.mkstemp(prefix=SCRATCH_PREFIX, dir=folder)
+        Path(path).unlink(missing_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
     try:
         with open(descriptor, "wb") as file:
             yield file, path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import zlib
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -24,6 +25,8 @@ Microseconds = Annotated[int, Meta(ge=-(2**53), le=2**53)]
 # Not a tuple: msgspec 0.23 crashes the garbage collector on a union of a tuple and a constrained int.
 Pair = Annotated[list[Size], Meta(min_length=2, max_length=2)]
 End = Literal["complete", "closed", "cancelled", "interrupted", "untapeable"]
+
+_LINES_AT_ONCE = 256
 
 encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 encode_head = msgspec.json.Encoder(order="sorted").encode  # a struct's fields too, as a reformatted tape is respelled
@@ -173,9 +176,14 @@ def check_of(entry: Entry) -> str:
 
 
 def sealed_content(setup: Setup, entries: Sequence[Entry]) -> bytes:
-    """The part of a sealed tape that its digest covers."""
-    lines = b",\n".join(map(encode_sorted, entries))
-    return b'{"schema":"%b","setup":%b,"entries":[\n%b\n' % (SCHEMA.encode(), encode_sorted(setup), lines)
+    """The part of a sealed tape that its digest covers. It grows in place, since a copy of a large one would count."""
+    content = io.BytesIO()
+    content.write(b'{"schema":"%b","setup":%b,"entries":[\n' % (SCHEMA.encode(), encode_sorted(setup)))
+    for start in range(0, len(entries), _LINES_AT_ONCE):
+        content.write(b",\n" if start else b"")
+        content.write(b",\n".join(map(encode_sorted, entries[start : start + _LINES_AT_ONCE])))
+    content.write(b"\n")
+    return content.getvalue()
 
 
 def sealed_trailer(count: int, digest: str) -> bytes:
