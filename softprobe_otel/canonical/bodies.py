@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -53,9 +54,10 @@ def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
     first = next(body.blocks())
     if not coding and first.startswith(codings.GZIP_MAGIC):
         coding = "gzip"
-    start = next(decoded_blocks(body, coding), b"") if coding else first
+    plain = decoded_blocks(body, coding)
+    start = next(plain, b"") if coding else first
     if coding and not start:
-        coding, start = "", first  # it only claims to be compressed
+        coding, start, plain = "", first, body.blocks()  # it only claims to be compressed
     size, tail = 0, b""
 
     def watched(blocks: Iterable[bytes]) -> Iterator[bytes]:
@@ -68,7 +70,7 @@ def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
     if not coding and (edits := _in_container(body, first, search)) is not None:
         pass
     elif coding or search.find_at_end or len(first) < body.size:
-        edits = find_in_stream(watched(decoded_blocks(body, coding)), find)
+        edits = find_in_stream(watched(itertools.chain((start,), plain) if coding else plain), find)
         if search.find_at_end and (last := search.find_at_end(tail)):
             edits = without_overlaps([*edits, (size - len(tail) + last[0], size, last[2])])
     else:

@@ -36,7 +36,6 @@ class Encoded:
         self._literals = literals
         self._cores = cores or Literals()
         self._shortest = _SHORTEST_KEY
-        self._long_word = re.compile(b"a" * _SHORTEST_KEY + b"a*")
 
     def add(self, secret: bytes) -> None:
         self._look_for(secret, len(secret))
@@ -51,16 +50,16 @@ class Encoded:
         self.expect_length(whole_length)
 
     def expect_length(self, plain: int) -> None:
-        if (length := max(plain * 4 // 3, 8)) < self._shortest:
-            self._shortest, self._long_word = length, re.compile(b"a" * length + b"a*")
+        self._shortest = min(self._shortest, max(plain * 4 // 3, 8))
 
     def long_words(self, data: bytes) -> bytes:
         """The parts of the data that could be a key or an encoded secret. Most data has few, or none."""
-        shape = data.translate(_IN_WORD)
-        first = self._long_word.search(shape)
-        if first is None:
-            return b""
-        return b" ".join({data[word.start() : word.end()] for word in self._long_word.finditer(shape, first.start())})
+        # `find` skips a word's length at a time, where a pattern would look at every byte.
+        find, long_word = (data.translate(_IN_WORD) + b" ").find, b"a" * self._shortest
+        words, end = set(), 0
+        while (start := find(long_word, end)) >= 0:
+            words.add(data[start : (end := find(b" ", start))])
+        return b" ".join(words)
 
     def find(self, data: bytes, long_words: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
         """With `fit`, only the secret's own characters change. Without, its whole run is spelled in one fixed way."""
