@@ -93,8 +93,7 @@ class Recorder:
             response.body, response.chunks = self._put(spool), pack_sizes(spool.sizes)
         if answer.attachments:
             response.attachments = {
-                scrubber.scrub_text(name): self._put(scrubber.scrub_body(_spool(data)).body)
-                for name, data in answer.attachments.items()
+                scrubber.scrub_text(name): self._attached(data) for name, data in answer.attachments.items()
             }
         if answer.error is not None:
             response.error = self._put(scrubber.scrub(answer.error))
@@ -108,6 +107,11 @@ class Recorder:
             return False
         data, scrubber = body.read(), self.scrubber
         return is_one_document(data) and not scrubber.secrets.redact.spelled and not scrubber.find(data + b"\n" + head)
+
+    def _attached(self, data: bytes | Spool) -> Payload:
+        """One that came whole is stored from memory, so that a large file which a call changes again is a delta."""
+        scrubbed = self.scrubber.scrub_body(_spool(data)).body
+        return self._put(scrubbed.read() if isinstance(data, bytes) else scrubbed)
 
     def _put(self, data: bytes | Spool) -> Payload:
         if (data.size if isinstance(data, Spool) else len(data)) <= INLINE_LIMIT:

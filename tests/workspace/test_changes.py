@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import sqlite3
 import subprocess
 import tempfile
@@ -152,6 +153,22 @@ def test_a_tool_writes_through_the_programs_connection(on_files, journal):
             return [remember(x) and database.execute("select x from t").fetchall() for x in range(4)]
 
     assert on_files(work)[-1] == [(0,), (1,), (2,), (3,)]
+
+
+def test_a_large_file_that_each_call_changes_a_little_is_stored_about_once(on_files, tape):
+    @sp.tool("stamp")
+    def stamp(number):
+        with open("large.bin", "r+b") as file:
+            file.seek(number * 1_000_000)
+            file.write(b"stamp")
+
+    def work():
+        for number in range(4):
+            stamp(number)
+        return Path("large.bin").read_bytes().count(b"stamp")
+
+    assert on_files(work, {"large.bin": random.Random(1).randbytes(2_500_000).hex()}) == 4
+    assert len(tape_bytes(tape)) < 5_100_000
 
 
 def test_tools_that_start_no_process_cause_no_survey(folder, tape, monkeypatch):
