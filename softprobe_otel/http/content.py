@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
 from softprobe_otel.canonical import codings
@@ -80,12 +80,19 @@ def _digest(body: Spool) -> dict[str, Any]:
     return {"digest": f"sha256:{digest.hexdigest()}", "size": body.size}
 
 
+class _BinaryPart(NamedTuple):
+    start: int
+    end: int
+    kept: Spool
+    known: int  # how many secrets were known when it was scrubbed
+
+
 class _Content:
     def __init__(self, scrubber: Scrubber, scope: str, url: str) -> None:
         self._url = url
         self._scrubber = scrubber
         self._scope = scope
-        self._has_binary_part = False
+        self._binary: list[_BinaryPart] = []
 
     def put_readable(self, canonical: dict[str, Any], body: bytes, content_type: str, boundary: bytes) -> bool:
         if boundary:
@@ -112,25 +119,43 @@ class _Content:
         if preamble.strip() or not sections or sections.pop().strip() != b"--":
             return None
         parts: dict[str, list[Any]] = {}
+        end = len(preamble) - 2
         for section in sections:
+            end += len(b"\r\n--" + boundary) + len(section)
             head, _, data = section.partition(b"\r\n\r\n")
             lines = head.decode(errors="backslashreplace").strip().split("\r\n")
             name = named[1] if (named := _PART_NAME.search(lines[0]) or _PART_NAME.search(" ".join(lines))) else ""
-            parts.setdefault(name, []).append(self._part(name, lines, data))
+            parts.setdefault(name, []).append(self._part(name, lines, data, end))
         return {name: values[0] if len(values) == 1 else values for name, values in parts.items()}
 
-    def _part(self, name: str, lines: list[str], data: bytes) -> Any:
+    def _part(self, name: str, lines: list[str], data: bytes, end: int) -> Any:
         part: dict[str, Any] = {}
         if _is_credential_field(name):
             part["text"] = self._field(name, data.decode(errors="replace"))
         elif not (_put_json(part, data) or self.put_readable(part, data, "", b"")):
-            part["bytes"], self._has_binary_part = _digest(self.kept(data, b"")), True
+            known, kept = self._known(), self.kept(data, b"")
+            self._binary.append(_BinaryPart(end - len(data), end, kept, known))
+            part["bytes"] = _digest(kept)
         if lines == [f'Content-Disposition: form-data; name="{name}"'] and "text" in part:
             return part["text"]
         return part | {"headers": sorted(f"{n.lower()}:{v}" for n, _, v in (line.partition(":") for line in lines))}
 
     def binary_parts(self, body: bytes, boundary: bytes) -> Spool | None:
-        return self.kept(body, boundary) if self._has_binary_part else None
+        """The whole body, with each such part as it was scrubbed by itself: only then is an archive seen for one."""
+        if not self._binary:
+            return None
+        edges = [0, *(edge for part in self._binary for edge in (part.start, part.end)), len(body)]
+        first, *rest = [
+            self.kept(body[start:end], boundary) for start, end in zip(edges[::2], edges[1::2], strict=True)
+        ]
+        pieces = [first]
+        for part, after in zip(self._binary, rest, strict=True):
+            is_current = part.known == self._known()  # or a later field has named a secret
+            pieces += [part.kept if is_current else self.kept(body[part.start : part.end], b""), after]
+        return Spool(block for piece in pieces for block in piece.blocks())
+
+    def _known(self) -> int:
+        return len(self._scrubber.secrets.literals.replacements)
 
     def kept(self, body: bytes | Spool, boundary: bytes) -> Spool:
         spool = body if isinstance(body, Spool) else Spool((body,))

@@ -217,6 +217,27 @@ FORMATS = {
 }
 
 
+def test_archives_in_a_multipart_upload_are_searched(world, tape, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", KEY)
+    world.route("/files")(lambda exchange: exchange.reply(b"stored"))
+    late = "Hq3Vn8Bc5Yt2Lw7Jm4"
+    files = [
+        ("first", ("a.zip", zipped(f"before {KEY} {late} after".encode(), zipfile.ZIP_DEFLATED))),
+        ("second", ("b.bin", b"\xff\xfe\0" + KEY.encode())),
+        ("api_key", (None, late)),
+    ]
+    for mode in ("record", "replay"):
+        with sp.episode(tape, mode=mode):
+            assert httpx.post(f"{world.url}/files", data={"purpose": "notes"}, files=files).text == "stored"
+    loaded = sp.load_tape(tape)
+    kept = loaded.store.read(loaded.entries[-1].request.body)
+    _, *sections, last = (b"\r\n" + kept).split(b"\r\n--boundary")
+    purpose, archive, binary, field = (section.partition(b"\r\n\r\n")[2] for section in sections)
+    assert (purpose, binary, last) == (b"notes", b"\xff\xfe\0" + STANDS_IN.encode(), b"--\r\n")
+    assert unzipped(archive) == b"before %b %b after" % (STANDS_IN.encode(), field)
+    assert field.startswith(b"__secret_")
+
+
 @pytest.mark.parametrize(
     ("kind", "source"), [*((kind, "http") for kind in FORMATS), ("pickle", "tool"), ("pickle", "file")]
 )
