@@ -9,21 +9,23 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from softprobe_otel.episodes.ledger import Noted
 from softprobe_otel.launch import deputy, landlock
 from softprobe_otel.launch.roles import invocation, program_name
 from softprobe_otel.tape.format import Category, Setup
 from softprobe_otel.workspace.layout import places_of_run
 from softprobe_otel.workspace.passing import cache_folder, passing_folders
-from softprobe_otel.workspace.places import is_within
+from softprobe_otel.workspace.places import Places, is_within
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.plan import Plan
-    from softprobe_otel.tape.tape import Tape
+    from softprobe_otel.episodes.run import Run
 
 _UNBOUNDED_RULE = re.compile(r"(process|mcp|tool):|file:\s*[*?\[]")
-_TEST_TOOLS = ("pytest", "py.test", "coverage")  # their databases, and native writes to tmp_path, may lie anywhere
-_EXEMPT = "unconfined"  # in the run's folder, so that a test tool's workers know
+_TEST_TOOLS = ("pytest", "py.test", "coverage")
+_TEST_VARIABLES = ("COVERAGE_FILE", "PYTEST_DEBUG_TEMPROOT")
+_TESTED = "tested"  # in the run's folder, so that a test tool's workers know; it lists the paths chosen for its output
 _SCRATCH = "scratch"
 _OWN_TMPDIR = "_OTEL_PYTHON_SOFTPROBE_TMPDIR"
 _TEMPORARY_NAME = re.compile(r"<tmp>/[^/]*[a-z0-9_]{8}[^/]*$")
@@ -33,21 +35,30 @@ def _rules(plan: Plan) -> list[str]:
     return [*plan.options.get("live", ()), *plan.options.get("fallback", ())]
 
 
-def is_possible(plan: Plan, tape: Tape) -> bool:
+def is_possible(run: Run) -> bool:
     """Whether it is known beforehand where this run may write. What is refused cannot be allowed later."""
-    setup = tape.setup
-    return (
-        sys.platform == "linux"
-        and plan.mode == "replay"
-        and not (plan.evaluations_only or setup.http_only or setup.writes_anywhere)
-        and len(setup.workspaces) <= setup.started_in_workspace
-        and not any(map(_UNBOUNDED_RULE.match, _rules(plan)))
-    )
+    plan, setup = run.plan, run.tape.setup
+    if sys.platform != "linux" or plan.mode != "replay" or plan.evaluations_only or setup.http_only:
+        return False
+    if rule := next(filter(_UNBOUNDED_RULE.match, _rules(plan)), None):
+        obstacle = f"the rule {rule} may write anywhere"
+    elif setup.writes_anywhere:
+        obstacle = "the recorded program began episodes of its own, or imported pytest or coverage"
+    elif landlock.version() < 2:  # the first version refuses every move between two folders
+        obstacle = "this kernel offers no Landlock, which needs Linux 5.19"
+    else:
+        return True
+    run.ledger.post(Noted(f"native code could have written to the real disk: {obstacle}"))
+    return False
+
+
+def _is_tested(plan: Plan) -> bool:
+    return os.path.exists(os.path.join(plan.folder, _TESTED))
 
 
 def note_if_tested(episode: Episode) -> None:
-    """At the end of a recording, in which a script may have started a test tool itself."""
-    if episode.gate.recorder and any(tool in sys.modules for tool in _TEST_TOOLS):
+    """At the end of a recording. A replay could not foresee a test tool that a script starts itself."""
+    if episode.gate.recorder and any(tool in sys.modules for tool in _TEST_TOOLS) and not _is_tested(episode.plan):
         episode.gate.recorder.remember(Setup(writes_anywhere=True))
 
 
@@ -57,12 +68,14 @@ def prepare(plan: Plan) -> None:
         os.environ["TMPDIR"] = own
         if not own:
             del os.environ["TMPDIR"]
+    is_measured = "coverage" in sys.modules or any(name.startswith("COVERAGE_PROCESS_") for name in os.environ)
+    if is_measured or program_name(*invocation()) in _TEST_TOOLS:
+        words = " ".join([*sys.orig_argv, os.environ.get("PYTEST_ADDOPTS", "")])
+        chosen = [*re.findall(r"--(?:basetemp|data-file)[= ](\S+)", words), *map(os.getenv, _TEST_VARIABLES)]
+        with open(os.path.join(plan.folder, _TESTED), "ab") as paths:
+            paths.writelines(os.fsencode(path) + b"\n" for path in chosen if path)
     if os.path.exists(os.path.join(plan.folder, deputy.SOCKET_NAME)):
-        is_measured = "coverage" in sys.modules or any(name.startswith("COVERAGE_PROCESS_") for name in os.environ)
-        if is_measured or program_name(*invocation()) in _TEST_TOOLS:
-            os.makedirs(os.path.join(plan.folder, _EXEMPT), exist_ok=True)
-        if not os.path.exists(os.path.join(plan.folder, _EXEMPT)) or _was_confined(plan):
-            deputy.run_folder = plan.folder
+        deputy.run_folder = plan.folder
 
 
 def _was_confined(plan: Plan) -> bool:
@@ -72,7 +85,7 @@ def _was_confined(plan: Plan) -> bool:
 def confine(episode: Episode) -> None:
     """In a Python that has joined. Its workers inherit this."""
     folder = episode.plan.folder
-    if deputy.run_folder == folder and not os.path.exists(os.path.join(folder, _EXEMPT)):
+    if deputy.run_folder == folder:
         with contextlib.suppress(OSError):
             os.mkdir(cache_folder(), 0o700)  # only a folder that exists can be allowed
         os.makedirs(os.path.join(folder, _SCRATCH), exist_ok=True)
@@ -105,6 +118,15 @@ def _writable(episode: Episode) -> Iterator[str]:
     files = (entry.operation for entry in episode.tape.entries if entry.category == Category.FILESYSTEM)
     if any(map(_TEMPORARY_NAME.search, files)):  # the program may hand a name from tempfile to native code
         yield here["<tmp>"]
+    setup = episode.tape.setup
+    if len(setup.workspaces) > setup.started_in_workspace:  # those that the program makes itself
+        places = Places(here, setup.places)
+        yield from (_folder_for(os.path.dirname(places.path_here(root))) for root in setup.workspaces)
+    if _is_tested(plan):  # for coverage's database, and for what is written to pytest's tmp_path
+        yield from (here[place] for place in ("<cwd>", "<project>", "<tmp>"))
+        with open(os.path.join(plan.folder, _TESTED), "rb") as paths:
+            chosen = os.fsdecode(paths.read()).splitlines()
+        yield from (_folder_for(os.path.dirname(os.path.join(here["<cwd>"], path))) for path in chosen)
 
 
 def _around(folder: str, own: list[str]) -> Iterator[str]:

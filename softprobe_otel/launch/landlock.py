@@ -28,9 +28,7 @@ def version() -> int:
 
 def write_only_to(paths: Iterable[str]) -> bool:
     """Binds this thread and all that it starts, for good. Returns whether it did. A missing path is passed over."""
-    if (offered := version()) < 2:  # the first version refuses every move between two folders
-        return False
-    on_files = _WRITE_FILE | (_TRUNCATE if offered > 2 else 0)
+    on_files = _WRITE_FILE | (_TRUNCATE if version() > 2 else 0)
     on_folders = on_files | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER
     if (ruleset := system_call(_CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)) < 0:
         return False

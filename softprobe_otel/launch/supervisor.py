@@ -98,7 +98,7 @@ def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, Undertaker, 
     copies = [os.path.dirname(run.plan.workspace["root"])] if run.plan.workspace else []
     undertaker = Undertaker([run.plan.folder, *copies])
     ancestry.announce(run.plan.folder)
-    return run, relay, undertaker, Deputy(run.plan.folder if confinement.is_possible(run.plan, run.tape) else None)
+    return run, relay, undertaker, Deputy(run.plan.folder if confinement.is_possible(run) else None)
 
 
 def _supervise(

@@ -36,7 +36,7 @@ class Warden:
         self._listener = -1
         self._guard: NativeGuard | None = None
         self._working = _thread.allocate_lock()
-        self.is_posted = run.plan.mode == "replay" and not run.plan.evaluations_only and seccomp.is_offered()
+        self.is_posted = sys.platform == "linux" and run.plan.mode == "replay" and not run.plan.evaluations_only
         if self.is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
             self.is_posted = False
             run.ledger.post(Noted(_ABSENT + obstacle))
@@ -121,6 +121,8 @@ def _programs_let_run(run: Run) -> list[str]:
 
 def _obstacle(programs: Sequence[str]) -> str | None:
     """What would keep the warden from its work, or the program from its own."""
+    if not seccomp.is_offered():
+        return "this kernel cannot ask the launcher, which needs Linux 5.19 on x86-64 or AArch64"
     if not os.path.exists(f"/proc/self/task/{os.getpid()}"):
         return "/proc does not show the launcher"
     with contextlib.suppress(OSError), open("/proc/sys/kernel/yama/ptrace_scope", "rb") as setting:

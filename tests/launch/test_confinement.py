@@ -142,12 +142,35 @@ def test_the_tape_tells_of_places_that_the_program_chooses(replay, source):
     assert replay(source, recorded=True) == ["True"]
 
 
-def test_pytest_is_not_confined(tape, data, tmp_path):
-    project = fill(tmp_path / "project", {"test_it.py": NATIVE + "def test(tmp_path): assert write(tmp_path / 'a')"})
-    with sp.episode(tape, mode="record"):
-        pass
-    command = [sys.executable, "-m", "pytest", "--basetemp", tmp_path / "base"]
-    done = run(
-        CLI, "replay", tape, "--", *command, cwd=project, env={"DATA": data, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1}
-    )
-    assert "1 passed" in done.stdout, done.stdout + done.stderr
+def test_a_workspace_of_the_programs_own_opens_only_its_folder(replay, data):
+    source = """
+workspace = sp.create_workspace(seed_root=data + "/open", episode_root=data + "/episodes")
+print(write(workspace.root / "notes.txt"), write(data + "/report.txt"))
+"""
+    assert replay(source, recorded=True) == ["True", "False"]
+
+
+def test_the_summary_says_why_the_protection_is_absent(program):
+    app = program("")
+    assert "native code could" not in app.record().stderr + app.replay().stderr
+    absent = "\n  native code could have written to the real disk: the rule tool:search may write anywhere"
+    assert absent in app.replay("--live", "tool:search").stderr
+
+
+@pytest.mark.parametrize("more", [[], ["-p", "pytest_cov.plugin", "--cov=.", "-p", "xdist.plugin", "-n1"]])
+def test_under_pytest_only_the_project_and_temporary_folders_are_open(tape, data, tmp_path, more):
+    test = """
+def test(tmp_path):
+    assert write(tmp_path / "a")
+    assert write(data + "/new.txt") == (sp.get_episode_context().mode == "record")
+"""
+    project, temporary = fill(tmp_path / "project", {"test_it.py": NATIVE + test}), fill(tmp_path / "tmp", {"a": ""})
+    fill(tmp_path / "elsewhere", {"a": ""})
+    command = [sys.executable, "-m", "pytest", *more, "--junitxml", data / "junit.xml"]
+    command += ["--basetemp", tmp_path / "elsewhere/base"] if more else []
+    env = {"DATA": data, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "TMPDIR": temporary}
+    for mode in ("record", "replay"):
+        done = run(CLI, mode, tape, "--", *command, cwd=project, env=env)
+        assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout + done.stderr
+        (data / "junit.xml").unlink()
+        assert not more or "test_it.py  " in done.stdout
