@@ -137,6 +137,7 @@ class Setup(Shape):
     writes_anywhere: bool = (
         False  # the program ran episodes or test tools of its own, so the kernel must not confine it
     )
+    stored_functions: bool = False  # file calls were taped even through functions stored before the episode
     failed: bool = False
 
     def absorb(self, more: Setup) -> None:
@@ -148,6 +149,7 @@ class Setup(Shape):
         self.files_left.update(more.files_left)
         self.workspaces.update(more.workspaces)
         self.started_in_workspace |= more.started_in_workspace
+        self.stored_functions |= more.stored_functions
         self.http_only |= more.http_only
         self.writes_anywhere |= more.writes_anywhere
         self.input = more.input if self.input is None else self.input

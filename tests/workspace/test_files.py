@@ -1,6 +1,6 @@
 """Each action is recorded, and then replayed in an empty folder and in its own, neither of which may change."""
 
-# ruff: noqa: SIM115, PLW0108 - these opens fail, and a stored os.rename would be out of the patches' reach
+# ruff: noqa: SIM115, PLW0108 - these opens fail, and a function that is looked up late is the usual case
 
 import asyncio
 import bz2
@@ -29,6 +29,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import softprobe_otel as sp
+from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.workspace.places import spell, unspell
 from support.disks import fill, outcome, state_of
 from support.programs import tape_bytes
@@ -194,10 +195,8 @@ def test_reading_after_appending_shows_this_runs_own_text(folder, tape):
 def test_a_file_that_someone_else_changes_is_served_as_it_was_each_time(on_files, tmp_path):
     def elsewhere(name, text):
         if sp.get_episode_context().mode == "record":
-            posix = __import__(os.name)
-            descriptor = posix.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-            os.write(descriptor, text)
-            os.close(descriptor)
+            with unobserved():
+                Path(name).write_bytes(text)
 
     def poll():
         seen = [os.path.exists("flag"), os.path.exists("flag"), Path("a.txt").read_text()]
@@ -265,13 +264,31 @@ def test_what_the_tape_does_not_know_is_a_miss_even_if_it_is_on_the_disk(folder,
     assert miss.value.diagnostic.category == "FILESYSTEM"
 
 
-def test_a_function_that_was_bound_out_of_reach_cannot_change_the_real_disk(folder, tape):
-    actions = {"delete": os.remove}
-    project = folder("project", TREE)
-    with sp.episode(tape):
+def test_functions_that_were_stored_before_the_episode(on_files):
+    tools = {"open": open, "list": os.listdir, "delete": os.remove, "connect": sqlite3.connect, "stat": os.stat}
+
+    def action():
+        with tools["open"]("a.txt") as old, tools["open"]("new.txt", "w") as new:
+            new.write(old.read() + "!")
+        tools["delete"]("a.txt")
+        with contextlib.closing(tools["connect"]("notes.db")) as database:
+            database.execute("create table notes (text)")
+        assert {tools["stat"], os.stat} <= os.supports_dir_fd
+        return sorted(tools["list"](".")), Path("new.txt").read_text()
+
+    assert on_files(action, {"a.txt": "old"}) == (["new.txt", "notes.db"], "old!")
+    assert os.stat in os.supports_dir_fd
+
+
+def test_a_tape_of_the_first_release_leaves_them_the_real_files_to_read_but_not_to_remove(folder):
+    tools, project = {"open": open, "delete": os.remove}, folder("project", {"a.txt": "real"})
+    with sp.episode(tape := sp.empty_tape()):
         pass
-    with pytest.raises(sp.ReplayMissError, match="before the episode"), sp.episode(tape):
-        actions["delete"]("a.txt")
+    tape.setup.stored_functions = False
+    with sp.episode(tape, allow_misses=True), tools["open"]("a.txt") as file:
+        assert file.read() == "real"
+        with pytest.raises(sp.ReplayMissError):
+            tools["delete"]("a.txt")
     assert (project / "a.txt").exists()
 
 

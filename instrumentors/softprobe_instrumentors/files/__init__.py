@@ -8,11 +8,12 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_instrumentors.files import backstop, calls, listing, opening, routing, working_folder
+from softprobe_instrumentors.files import calls, listing, opening, routing, working_folder
 from softprobe_instrumentors.files.patching import Patches
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.instrumentor import Instrumentor, Wrapper
 from softprobe_otel.launch import deputy
+from softprobe_otel.tape.format import Setup
 from softprobe_otel.workspace.surroundings import Surroundings, surroundings_of
 
 
@@ -76,7 +77,11 @@ class FilesInstrumentor(Instrumentor):
             stack.callback(functools.partial(surroundings_of.pop, episode))
             routing.refresh()
             episode.gate.observers.insert(0, around)  # before any that reads a finished answer
-            if episode.mode == "replay" and not episode.holds_process:  # under a launcher nothing is bound before us
-                backstop.install()
+            if episode.mode != "replay" and episode.gate.recorder:
+                episode.gate.recorder.remember(Setup(stored_functions=True))
+            if not episode.holds_process:
+                from softprobe_instrumentors.files import stored
+
+                stack.enter_context(stored.reached())
             stack.enter_context(working_folder.entered(around))
             yield

@@ -16,6 +16,7 @@ from softprobe_otel.instrumentor import Wrapper
 _LEFT_ALONE = ("posix", "nt", "_io", "_sqlite3", "_frozen_importlib", "_frozen_importlib_external", "os", "builtins")
 _HOMES = ("posix", "nt", "io", "_io", "_sqlite3")
 _bindings: dict[str, tuple[int, list[str]]] = {}  # for each module: its identity, and its names for such functions
+wrappers_of: dict[int, Wrapped] = {}  # by the identity of each function that is wrapped now
 
 
 class Wrapped(wrapt.FunctionWrapper):  # type: ignore[type-arg]
@@ -43,13 +44,13 @@ class Wrapped(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 class Patches:
     def __init__(self, on_removal: Callable[[Callable[[], object]], None]) -> None:
         self._on_removal = on_removal
-        self._wrappers: dict[int, Wrapped] = {}
 
     def wrap(self, module: ModuleType, name: str, wrapper: Wrapper) -> None:
         original = getattr(module, name)
         if not isinstance(original, Wrapped):
             self._replace(module, name, wrapped := Wrapped(original, wrapper))
-            self._wrappers.setdefault(id(original), wrapped)
+            wrappers_of.setdefault(id(original), wrapped)
+            self._on_removal(functools.partial(wrappers_of.pop, id(original), None))
 
     def _replace(self, holder: Any, name: str, wrapper: Wrapped) -> None:
         original = vars(holder)[name]
@@ -64,19 +65,19 @@ class Patches:
                 if name != "__main__" and not getattr(_namespace(module).get("__spec__"), "_initializing", False):
                     _bindings[name] = known
             for alias in known[1]:
-                if (wrapper := self._wrappers.get(id(vars(module).get(alias)))) is not None:
+                if (wrapper := wrappers_of.get(id(vars(module).get(alias)))) is not None:
                     self._replace(module, alias, wrapper)
         self._reach_into_classes()
 
     def _reach_into_classes(self) -> None:
         globber = getattr(sys.modules.get("glob"), "_StringGlobber", None)
         for name, method in list(vars(globber).items()) if globber else ():
-            if (wrapper := self._wrappers.get(id(getattr(method, "__func__", None)))) is not None:
+            if (wrapper := wrappers_of.get(id(getattr(method, "__func__", None)))) is not None:
                 self._replace(globber, name, wrapper)
         closer = getattr(sys.modules.get("tempfile"), "_TemporaryFileCloser", None)
         for method in vars(closer).values() if closer else ():
             if defaults := getattr(method, "__defaults__", None):
-                method.__defaults__ = tuple(self._wrappers.get(id(default), default) for default in defaults)
+                method.__defaults__ = tuple(wrappers_of.get(id(default), default) for default in defaults)
                 self._on_removal(functools.partial(setattr, method, "__defaults__", defaults))
 
 

@@ -1,0 +1,79 @@
+"""Reaches a function that the program stored before `sp.episode()`, as in `TOOLS = {"read": open}`.
+
+No name leads to it, so the built-in itself is diverted. A launcher starts before the program, and needs none of this.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import BuiltinFunctionType
+from typing import Any
+
+from softprobe_instrumentors.files.patching import wrappers_of
+from softprobe_otel.episodes import context
+from softprobe_otel.readings.divert import Diversion, Function, divert
+
+# These hold the built-ins in order to reach the real disk.
+_PAST_THE_PATCHES = (
+    *("softprobe_instrumentors.files", "softprobe_otel.workspace", "softprobe_otel.launch"),
+    *("importlib._bootstrap", "_frozen_importlib", "zipimport"),
+)
+_CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace", "mkdir", "symlink"})
+_CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
+
+_lock = threading.Lock()
+_diversions: dict[int, Diversion] = {}
+_users: list[None] = []
+
+
+@contextlib.contextmanager
+def reached() -> Iterator[None]:
+    with _lock:
+        if not _users:
+            _switch(True)
+        _users.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.pop()
+            if not _users:
+                _switch(False)
+
+
+def _switch(on: bool) -> None:
+    for key, wrapped in wrappers_of.items():
+        if key not in _diversions and type(wrapped.__wrapped__) is BuiltinFunctionType:
+            _diversions[key] = divert(wrapped.__wrapped__, functools.partial(_through_patch, key))
+    for diversion in _diversions.values():
+        diversion.switch(on)
+    for name in _CAPABILITIES:  # a built-in's hash changes with it
+        functions: set[Any] = getattr(os, name, set())
+        members = list(functions)
+        functions.clear()
+        functions.update(members)
+
+
+def _through_patch(key: int, original: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe().f_back
+        if caller is not None and str(caller.f_globals.get("__name__")).startswith(_PAST_THE_PATCHES):
+            return original(*args, **kwargs)
+        wrapped: Any = wrappers_of.get(key)
+        if wrapped is None or (original.__name__ not in _CHANGING_THE_TREE and _was_not_taped()):
+            return original(*args, **kwargs)
+        return wrapped._self_wrapper(original, None, args, kwargs)
+
+    return call
+
+
+def _was_not_taped() -> bool:
+    """On a tape of the first release, whose replay must therefore find the same real files."""
+    scope = context.open_scope()
+    episodes = [scope.episode] if scope is not None else context.running
+    return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)
