@@ -28,6 +28,7 @@ from softprobe_otel.tracing.credentials import exporter_header_values, is_export
 
 _URL_PASSWORD = lazy_pattern(r"://[^\s/:@]*:([^\s/]+)@")
 _WEBHOOK_KEY = lazy_pattern(r"\Ahttps?://[^/]+/(?:\S*[/=])?((?=[\w-]*[\dA-Z])[\w-]{20,})/?\Z")
+_SHORTEST_TYPED = 4  # a shorter one is hidden only in its own place
 _RESTORABLE = lazy_pattern(r"[\w.~+=-][\w.~+/=-]{11,}", re.ASCII)
 
 
@@ -122,6 +123,14 @@ class Secrets(KnownSecrets):
             placeholder = agreed or placeholders.for_literal(value, guessable=is_password(name))
             self.learn(value, placeholder, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value))
         return self.names[value][0]
+
+    def typed(self, password: str) -> str:
+        """For one that a person typed. A plain word is a secret too here, and keys get pasted with a space."""
+        placeholder = self.issued("password", password)
+        for spelling in {password, password.strip()}:
+            if len(spelling) >= _SHORTEST_TYPED and placeholder != password:
+                self.adopt(spelling, placeholder)
+        return placeholder
 
     def spotted(self, value: str, *, guessable: bool = False) -> str:
         """What stands for a secret that was recognised by its form, in a request or in an answer alike."""

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from softprobe_instrumentors.input.stream import watched
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.episodes.episode import Episode
@@ -18,12 +19,15 @@ from softprobe_otel.tape.format import Category
 from softprobe_otel.wrappers.exceptions import dump_exception, recorded_error
 
 _DEBUGGERS = frozenset({"bdb", "pdb", "code"})
-_SHORTEST_HIDDEN_EVERYWHERE = 4
 
 
 class InputInstrumentor(DivertingInstrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
-        return {"builtins": lambda builtins: self.divert(builtins.input, "input", _input), "getpass": self._patch}
+        return {"builtins": self._patch_python, "getpass": self._patch}
+
+    def _patch_python(self, builtins: Any) -> None:
+        self.divert(builtins.input, "input", _input)
+        self._undo.enter_context(watched())
 
     def _patch(self, getpass: Any) -> None:
         for name in ("unix_getpass", "win_getpass", "fallback_getpass"):
@@ -47,7 +51,7 @@ def _getpass(original: Function) -> Function:
             return original(prompt, stream, **more)
         real = functools.partial(original, prompt, stream, **more)
         echo = functools.partial(_echo_hidden, stream or sys.stderr)
-        return _turn(episode, "getpass", str(prompt), real, echo, functools.partial(_hide, episode))
+        return _turn(episode, "getpass", str(prompt), real, echo, episode.gate.secrets.typed)
 
     return ask
 
@@ -98,14 +102,4 @@ def _echo_hidden(stream: Any, prompt: str, _: str) -> None:
 def _hide_if_asked_for(episode: Episode, prompt: str, answer: str) -> str:
     from softprobe_otel.canonical.prompts import is_secret_answer
 
-    return _hide(episode, answer) if is_secret_answer(prompt, answer) else answer
-
-
-def _hide(episode: Episode, password: str) -> str:
-    secrets = episode.gate.secrets
-    placeholder = secrets.issued("password", password)
-    # A plain word is a secret too when it is typed here. Keys are often pasted with a space.
-    for spelling in {password, password.strip()}:
-        if len(spelling) >= _SHORTEST_HIDDEN_EVERYWHERE and placeholder != password:
-            secrets.adopt(spelling, placeholder)
-    return placeholder
+    return episode.gate.secrets.typed(answer) if is_secret_answer(prompt, answer) else answer
