@@ -7,6 +7,7 @@ object itself is all that those share, and pydantic keeps it where no Python cod
 from __future__ import annotations
 
 import ctypes
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -77,6 +78,12 @@ class DivertingInstrumentor(Instrumentor):
         diversion = self._diversions[id(function)]
         diversion.switch(True)
         self.on_removal(lambda: diversion.switch(False))
+
+    def replace_method(self, kind: type, name: str, replace: Callable[[Function], Function]) -> None:
+        """For one that is called so often that a wrapt wrapper would double its cost."""
+        original, is_inherited = getattr(kind, name), name not in vars(kind)
+        setattr(kind, name, functools.wraps(original)(replace(original)))
+        self.on_removal(lambda: delattr(kind, name) if is_inherited else setattr(kind, name, original))
 
 
 class _OfBuiltin(Diversion):

@@ -156,6 +156,44 @@ def test_another_seed_does_not_get_the_recorded_draws(tape):
     assert (longer, other) == (act(1, 4), act(2, 2))
 
 
+@pytest.mark.parametrize("generator", [random, random.Random()], ids=["shared", "own"])
+@pytest.mark.parametrize(
+    ("first", "second", "repeats"), [(42, 43, 0), (0, 20240101, 0), (42, None, 1), (2**31, 2**31 + 1, 1)]
+)
+def test_another_seed_before_the_episode_does_not_get_them_unless_the_time_gave_it(
+    generator, first, second, repeats, tape
+):
+    def act(seed, where):
+        generator.seed(seed)
+        generator.shuffle(list(range(20)))
+        with sp.episode(where):
+            return generator.gauss(), generator.random(), generator.randrange(10**9)
+
+    recorded = act(first, tape)
+    assert act(first, tape) == recorded
+    assert act(second, tape) == (recorded if repeats else act(second, None))
+
+
+def test_the_shared_generator_of_numpy(round_trip, tape):
+    numpy.random.set_bit_generator(numpy.random.MT19937())
+    round_trip(lambda: None)
+    assert not sp.load_tape(tape).entries
+    recorded, replayed = round_trip(lambda: [numpy.random.randn(), *numpy.random.permutation(700), numpy.random.rand()])
+    assert replayed == recorded
+    assert numpy.random.randn() != recorded[0]
+
+
+def test_numpy_imported_in_the_episode_and_seeded_or_not(program, world):
+    app = program("""
+        import os, numpy
+        if "SEED" in os.environ:
+            numpy.random.seed(int(os.environ["SEED"]))
+        print(numpy.random.randint(10**9))
+    """)
+    app.round_trip(world)
+    assert app.replay(env={"SEED": 1}).stdout == f"{numpy.random.RandomState(1).randint(10**9)}\n"
+
+
 def test_draws_that_run_out_go_on_alike_in_every_replay(tape):
     def act(count):
         return [everything() for _ in range(count)]

@@ -28,6 +28,7 @@ TAPES = {
     "files.tape": "files.py",
     "readings.tape": "readings.py",
     "tasks.tape": "tasks.py",
+    "unseen.tape": "unseen.py",
     "evaluation.tape": "evaluation.py",
     "evaluations-only.tape": "evaluation.py",
     "workspace.tape": "errand.py",

@@ -7,20 +7,26 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from softprobe_instrumentors.clock import deadlines
 from softprobe_instrumentors.clock.cookies import JARS, JarTime
 from softprobe_instrumentors.clock.diversions import Diversions
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.timekeeper import Timekeeper
 from softprobe_otel.clock import is_travelling
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.readings.divert import DivertingInstrumentor
 
 _diversions = functools.cache(Diversions)
 
 
-class ClockInstrumentor(Instrumentor):
+class ClockInstrumentor(DivertingInstrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
-        return {"time": self._patch, "_time_machine": self._make_way_for, **dict.fromkeys(JARS, self._patch_jar)}
+        return {
+            "time": self._patch,
+            "asyncio": self._patch_asyncio,
+            "_time_machine": self._make_way_for,
+            **dict.fromkeys(JARS, self._patch_jar),
+        }
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:
@@ -35,6 +41,11 @@ class ClockInstrumentor(Instrumentor):
         diversions = _diversions()
         diversions.switch(wall=not is_travelling(), others=True)
         self.on_removal(lambda: diversions.switch(wall=False, others=False))
+
+    def _patch_asyncio(self, asyncio: Any) -> None:
+        self.divert(asyncio.timeout_at, "timeout_at", deadlines.timeout_at)
+        self.replace_method(asyncio.Timeout, "reschedule", deadlines.method)
+        self.replace_method(asyncio.BaseEventLoop, "call_at", deadlines.method)
 
     def _patch_jar(self, jar: Any) -> None:
         self.on_removal(functools.partial(setattr, jar, "time", jar.time))

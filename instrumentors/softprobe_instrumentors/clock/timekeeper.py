@@ -10,11 +10,14 @@ from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Served
+from softprobe_otel.readings.callers import Trust
 from softprobe_otel.readings.keeper import Keeper, Read
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.sources import WALL, Clock
 from softprobe_otel.readings.zone import in_zone
 from softprobe_otel.tape.format import Category, Entry
+
+DEADLINE = Clock("asyncio.deadline", Trust.APPLICATION, "monotonic")
 
 
 class Progress(Observer):
@@ -64,8 +67,25 @@ class Timekeeper(Keeper):
             return self.taping(reader) if self.episode.plan.out else lambda real: real
         if not self.replays:
             return self.taping(reader)
+        if reader.source is DEADLINE:
+            return self._moving(reader)
         serve, tape = self._serving(reader), self.taping(reader)
         return (lambda real: tape(serve(real))) if self.recording else serve
+
+    def _moving(self, reader: Reader) -> Read:
+        """A deadline that was worked out from replayed readings is the recorded one, or near it. It is moved."""
+        values, tape = iter(self.recorded(reader)), self.taping(reader)
+        timeline, is_replayed = self._timelines.setdefault(DEADLINE.timeline, _Timeline()), False
+
+        def read(given: int) -> int:
+            nonlocal is_replayed
+            lead = int((timeline.lead or 0) * DEADLINE.ticks_per_second)
+            if (recorded := next(values, None)) is not None:
+                is_replayed = abs(given - recorded) < abs(given + lead - recorded)
+            tape(given if is_replayed else given + lead)
+            return given - lead if is_replayed else given
+
+        return read
 
     def _serving(self, reader: Reader) -> Read:
         clock = cast(Clock, reader.source)

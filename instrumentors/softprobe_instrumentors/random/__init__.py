@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType, MethodType
 from typing import Any
 
@@ -28,6 +29,7 @@ _METHODS: dict[str, Replace] = {
     "seed": generators.seed,
     "setstate": generators.set_state,
 }
+_awaiting_numpy: list[Dealer] = []
 
 
 class RandomInstrumentor(DivertingInstrumentor):
@@ -36,17 +38,26 @@ class RandomInstrumentor(DivertingInstrumentor):
             "random": self._patch_random,
             "tempfile": lambda tempfile: self.wrap(tempfile._RandomNameSequence, "__next__", functions.temporary_name),
             "numpy.random.bit_generator": lambda module: self.wrap(module, "randbits", functions.numpy_entropy),
+            "numpy.random": lambda module: _follow_numpy(module, _awaiting_numpy),
             **{module: functools.partial(self._patch_uuids, names) for module, names in _UUID_MAKERS.items()},
         }
 
-    def attached_to(self, episode: Episode) -> contextlib.AbstractContextManager[object]:
+    @contextlib.contextmanager
+    def attached_to(self, episode: Episode) -> Iterator[None]:
         if not episode.has_tape and "random_seed" not in episode.plan.options:
-            return contextlib.nullcontext()
-        return functions.keepers.including(Dealer(episode))
+            yield
+            return
+        with functions.keepers.including(dealer := Dealer(episode)), contextlib.ExitStack() as stack:
+            if "numpy.random" in self._patched:
+                _follow_numpy(sys.modules["numpy.random"], [dealer])
+            else:
+                _awaiting_numpy.append(dealer)
+                stack.callback(_awaiting_numpy.remove, dealer)
+            yield
 
     def _patch_random(self, random: Any) -> None:
         for name, replace in _METHODS.items():
-            self.on_removal(_set_method(random.Random, name, replace))
+            self.replace_method(random.Random, name, replace)
             # The module's functions are methods that were bound as it was imported.
             self.divert(getattr(random, name), name, functools.partial(_bound, random, name, replace))
 
@@ -55,11 +66,11 @@ class RandomInstrumentor(DivertingInstrumentor):
             self.divert(getattr(module, name, None), name, functools.partial(functions.uuid_maker, name))
 
 
-def _set_method(kind: type, name: str, replace: Replace) -> Callable[[], None]:
-    """Returns what undoes it. A wrapt wrapper would double the cost of a draw."""
-    original, is_inherited = getattr(kind, name), name not in vars(kind)
-    setattr(kind, name, functools.wraps(original)(replace(original)))
-    return lambda: delattr(kind, name) if is_inherited else setattr(kind, name, original)
+def _follow_numpy(module: Any, dealers: list[Dealer]) -> None:
+    from softprobe_instrumentors.random import numpy_state
+
+    for dealer in dealers:
+        numpy_state.follow(module, dealer)
 
 
 def _bound(random: Any, name: str, replace: Replace, original: Function) -> Function:

@@ -25,6 +25,8 @@ class Dealer(Keeper):
         super().__init__(episode)
         self._seed = episode.plan.options.get("random_seed")
         self.shared_seed: str | None = None  # names what the program gave to `random.seed`
+        self.saw_seeding = False
+        self.reseeded: dict[int, tuple[bool, object]] = {}  # by id, each with the weak reference that removes it
         self._generators: dict[tuple[str, ...], random.Random] = {}
         self._ran_out_of_sorted_ids = False
 

@@ -11,10 +11,12 @@ import hashlib
 import os
 import random
 import struct
+import sys
 import weakref
 from typing import Any
 
 from softprobe_instrumentors.random.dealer import Dealer, Draw, Invent
+from softprobe_instrumentors.random.early_seeds import chosen_seed
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.readings import strands
@@ -27,6 +29,8 @@ _BITS = Numbers("random.getrandbits", Trust.LIBRARY)
 _GAUSS = Numbers("random.gauss", Trust.LIBRARY)
 _OWN_SEED = Numbers("random.Random", Trust.LIBRARY)
 _OWN_DRAWS = Numbers("random.Random.draw", Trust.LIBRARY)
+_SHARED_SEED = Numbers("random.seed", Trust.LIBRARY)
+_EARLY_SEED = Numbers("random.Random.seed", Trust.LIBRARY)
 _FRACTIONS = 2**53
 _SHARED = random._inst
 _state_of = random.Random.__mro__[1].getstate  # type: ignore[attr-defined]
@@ -64,6 +68,12 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
     if not isinstance(keeper, Dealer):
         _disturb(generator)
         return real
+    if (
+        history is None
+        and (generator is not _SHARED or not keeper.saw_seeding)
+        and _is_reseeded(generator, frame, keeper)
+    ):
+        return real
     if generator is _SHARED:
         return draw(source, frame, Draw(real, invent, keeper.shared_seed is not None), keeper.shared_seed)
     name = None
@@ -78,6 +88,23 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
             return real
         history.taped_as = name
     return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name)
+
+
+def _is_reseeded(generator: random.Random, frame: Any, keeper: Dealer) -> bool:
+    """Whether the program now gives it another seed before the episode than it did in the recording."""
+    if (verdict := keeper.reseeded.get(id(generator))) is None:
+        if reader(frame, Trust.LIBRARY) is None:
+            return False
+        source = _SHARED_SEED if generator is _SHARED else _EARLY_SEED
+        recorded = keeper.recorded_seeds(source)
+        is_by_test_order = generator is _SHARED and "pytest_randomly" in sys.modules
+        seed = None if is_by_test_order or not (recorded or keeper.recording) else chosen_seed(generator)
+        if seed is not None and keeper.episode.mode != "replay":
+            draw(source, frame, Draw(seed, None), str(seed))
+        is_other = seed is not None and bool(recorded) and str(seed) not in recorded
+        watcher = weakref.ref(generator, functools.partial(keeper.reseeded.pop, id(generator)))
+        verdict = keeper.reseeded[id(generator)] = is_other, watcher
+    return verdict[0]
 
 
 def _invent_fraction(generator: random.Random) -> int:
@@ -132,7 +159,7 @@ def seed(original: Function) -> Function:
             _disturb(self)
         elif self is _SHARED:
             original(self, a, version)
-            keeper.shared_seed = None if a is None else _seed_name(self)
+            keeper.shared_seed, keeper.saw_seeding = None if a is None else _seed_name(self), True
         elif a is None and is_library_starting_up(frame):  # it would get another seed on replay
             original(self, a, version)
         else:

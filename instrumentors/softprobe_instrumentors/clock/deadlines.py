@@ -1,0 +1,33 @@
+"""Deadlines that the application gives to asyncio, whose clock stays real while `time.monotonic()` is replayed."""
+
+from __future__ import annotations
+
+import math
+import sys
+from types import FrameType
+from typing import Any
+
+from softprobe_instrumentors.clock.functions import keepers
+from softprobe_instrumentors.clock.timekeeper import DEADLINE
+from softprobe_otel.readings.divert import Function
+
+
+def timeout_at(original: Function) -> Function:
+    return lambda when: original(_on_real_clock(when, sys._getframe(1).f_back))  # past the function's own frame
+
+
+def method(original: Function) -> Function:
+    """Timeout.reschedule, and a loop's call_at."""
+
+    def at(self: Any, when: Any, *args: Any, **kwargs: Any) -> Any:
+        return original(self, _on_real_clock(when, sys._getframe().f_back), *args, **kwargs)
+
+    return at
+
+
+def _on_real_clock(when: Any, frame: FrameType | None) -> Any:
+    if type(when) is not float or not math.isfinite(when * 1e9):
+        return when
+    ticks = round(when * 1e9)
+    moved = keepers.read(DEADLINE, frame, ticks)
+    return when if moved == ticks else moved / 1e9

@@ -1,0 +1,56 @@
+"""The generator behind `numpy.random.rand` and its kin. Its draws are native, so its state at the start is taped."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from typing import Any
+
+from softprobe_instrumentors.random.dealer import Dealer
+from softprobe_otel.readings import strands
+from softprobe_otel.readings.callers import Trust
+from softprobe_otel.readings.reader import Reader
+from softprobe_otel.readings.sources import Numbers
+
+_STATE = Numbers("numpy.random.get_state", Trust.APPLICATION)
+_WORDS = 624
+_LAYOUT = struct.Struct(f">{_WORDS}I H?d")  # the words, the place among them, and a spare normal draw
+
+
+def follow(module: Any, dealer: Dealer) -> None:
+    """`module` is numpy.random. A generator that the program has seeded repeats itself, and needs no tape."""
+    episode = dealer.episode
+    if not _is_unseeded(module):
+        return
+    reader = Reader(_STATE, module.__name__, "<module>", strands.current(episode).name, "library")
+    for number in dealer.recorded(reader)[:1]:
+        episode.at_end.callback(functools.partial(_put_back, module, _state(module)))
+        _set_state(module, number)
+    first = _state(module)
+
+    def tape_if_drawn_from() -> None:
+        if _is_unseeded(module) and _state(module) != first:
+            dealer.taping(reader)(first)
+
+    if dealer.recording:
+        episode.at_end.callback(tape_if_drawn_from)
+
+
+def _is_unseeded(module: Any) -> bool:
+    bits = module.mtrand._rand._bit_generator
+    return type(bits).__name__ == "MT19937" and bits._seed_seq is not None
+
+
+def _state(module: Any) -> int:
+    _, words, *rest = module.mtrand._rand.get_state()
+    return int.from_bytes(_LAYOUT.pack(*words.tolist(), *rest))
+
+
+def _set_state(module: Any, number: int) -> None:
+    *words, place, has_spare, spare = _LAYOUT.unpack((number % 256**_LAYOUT.size).to_bytes(_LAYOUT.size))
+    module.mtrand._rand.set_state(("MT19937", words, min(place, _WORDS), has_spare, spare))  # numpy trusts the place
+
+
+def _put_back(module: Any, number: int) -> None:
+    if _is_unseeded(module):
+        _set_state(module, number)
