@@ -19,6 +19,7 @@ from softprobe_otel.tape.spool import cut, unpack_sizes
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
 
+LONGEST_WAIT_S = 3600  # whatever a stranger's tape says
 _CANCELLATION_GRACE_S = 5.0
 _ENDINGS = {
     "closed": "the recording stopped reading here, but this run reads on",
@@ -83,7 +84,7 @@ class Served:
     @property
     def patience_s(self) -> float:
         """How long to wait for this run to give up a call that the recording gave up."""
-        return self.entry.duration_us / 1e6 + _CANCELLATION_GRACE_S
+        return min(self.entry.duration_us / 1e6, LONGEST_WAIT_S) + _CANCELLATION_GRACE_S
 
 
 async def _sleep(seconds: float) -> None:

@@ -33,3 +33,14 @@ def test_new_payloads_are_synced_before_the_tape_and_old_ones_removed_after(tape
     is_old, files = synced[tape.parent]
     assert not is_old
     assert old_files <= files
+
+
+def test_a_payload_that_the_old_tape_needs_is_replaced_only_if_it_is_damaged(tape):
+    record(tape, "a" * 5000)
+    (payload,) = tape.with_name("run.tape.cas").glob("[0-9a-f]*")
+    os.link(payload, kept := tape.with_name("kept"))
+    record(tape, "a" * 5000)
+    assert payload.samefile(kept)
+    payload.write_bytes(b"b" * payload.stat().st_size)
+    record(tape, "a" * 5000)
+    assert len(sp.load_tape(tape).entries) == 1

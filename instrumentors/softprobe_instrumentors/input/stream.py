@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,12 +18,13 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.forks import renew_in_forked_children
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.readings.strands import owning_episode
 from softprobe_otel.tape.format import Category
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"
 _MOST_HELD = 4 << 20
-_READS_PASSWORD = re.compile(r"--(pass\w*|token)-stdin|--with-token")
+_READS_PASSWORD = lazy_pattern(r"--(pass\w*|token)-stdin|--with-token")
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.turns import Served
+from softprobe_otel.episodes.turns import LONGEST_WAIT_S, Served
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.format import Pair, Size
 
@@ -28,6 +28,9 @@ class Step(Struct, omit_defaults=True, forbid_unknown_fields=True):
     signal: Size = 0
     timeout: float | None = None  # in seconds, if the program named one
     after_ms: Annotated[int, Meta(ge=0, le=2**40)] = 0  # how long the recording took to get here
+
+    def __post_init__(self) -> None:
+        self.after_ms = min(self.after_ms, LONGEST_WAIT_S * 1000)
 
 
 class Script(Struct, omit_defaults=True, forbid_unknown_fields=True):
