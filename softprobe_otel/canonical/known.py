@@ -26,7 +26,7 @@ class Notary(Protocol):
     def agree(self, value: str, *, issued_as: str | None) -> str | None:
         """The placeholder that any process has issued for `value`. With `issued_as`, issue one if none has."""
 
-    def scrub_earlier(self, spelling: bytes, placeholder: str) -> None:
+    def scrub_earlier(self, value: str, placeholder: str) -> None:
         """Entries that are already written may hold this secret."""
 
 
@@ -58,17 +58,16 @@ class KnownSecrets:
             names.append(placeholder)
         if not everywhere or value in self._everywhere:
             return
-        forms = spellings(value)
-        if late and self.notary:
-            partly = self.scrub_text(value)  # a shorter secret within it is gone from earlier entries already
-            for spelling in forms if placeholders.PLACEHOLDER.fullmatch(partly) else forms | spellings(partly):
-                self.notary.scrub_earlier(spelling, names[0])
-        for spelling in forms:
+        partly = self.scrub_text(value)  # a shorter secret within it is gone from earlier entries already
+        for spelling in spellings(value):
             self.literals.add(spelling, names[0].encode())
         for spelling, replacement in wide_spellings(value, names[0]):
             self.wide.add(spelling, replacement)
         self.encoded.add(raw_bytes(value))
         self._everywhere.add(value)
+        if late and self.notary:
+            for form in {value} if placeholders.PLACEHOLDER.fullmatch(partly) else {value, partly}:
+                self.notary.scrub_earlier(form, names[0])
 
     def fit(self, replacement: bytes, length: int) -> bytes:
         """A stand-in of this length. On replay it is a secret like any other, and so matches as its placeholder."""

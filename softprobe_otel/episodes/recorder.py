@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import hmac
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
@@ -14,7 +14,7 @@ from softprobe_otel.canonical.scrubber import Scrubber
 from softprobe_otel.clock import steady_ns
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.ledger import LateSecret, Ledger
+from softprobe_otel.episodes.ledger import Ledger
 from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.tape.exporter import DependencySpan, SpanOrigin, TapeExporter
 from softprobe_otel.tape.files import store_path
@@ -32,6 +32,9 @@ from softprobe_otel.tape.spool import Spool, pack_sizes
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.writer import Journal
 
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.late_journal import JournalScrubber
+
 
 class Recorder:
     scrubber: Scrubber  # set by the gate, which needs a recorder to make one
@@ -39,6 +42,8 @@ class Recorder:
     def __init__(self, plan: Plan, journal: Path, ledger: Ledger) -> None:
         self._plan = plan
         self._ledger = ledger
+        self._path = journal
+        self._late: JournalScrubber | None = None
         self._journal = Journal(journal)
         self._store = FolderStore(store_path(journal))
         self._origin = SpanOrigin(plan.episode_id, plan.mode, int(plan.trace_id, 16), plan.started_wall_ns)
@@ -132,10 +137,13 @@ class Recorder:
         agreed = self._ledger.number(subject[:16].hex().encode(), label)
         return placeholders.placeholder("issued", agreed[1], agreed[0]) if agreed else None
 
-    def scrub_earlier(self, spelling: bytes, placeholder: str) -> None:
-        now_us = (steady_ns() - self._plan.started_ns) // 1000
-        digest = hashlib.sha256(spelling).hexdigest()
-        self._ledger.post(LateSecret(spelling[-3:], len(spelling), digest, placeholder, now_us))
+    def scrub_earlier(self, value: str, placeholder: str) -> None:
+        if self._late is None:
+            from softprobe_otel.episodes.late_journal import JournalScrubber
+
+            self._late = JournalScrubber(self._plan, self._path, self._journal, self._ledger)
+        if self._late.learnt(value, placeholder):
+            self._store = FolderStore(self._store.folder)
 
     def close(self) -> None:
         self._exporter.shutdown()
