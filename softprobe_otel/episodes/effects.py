@@ -31,6 +31,16 @@ _INSPECTS = lazy_pattern(
     r")(?: .*)?",
     re.DOTALL,
 )
+_HANDLES_FILES = lazy_pattern(
+    r"(?:b?unzip2?|bzip2|cat|cd|chmod|cp|echo|gunzip|gzip|ln|ls|mkdir|mktemp|mv|printf|pwd|rm|rmdir|touch|true|uname"
+    r"|which|xz|zip|tar(?!.*(?::|--to-command|--checkpoint))|ssh-keygen|openssl (?:req|x509|gen\w+)|\S+ --version\Z"
+    r"|python[\d.]* -m venv(?!.*--upgrade-deps)"
+    r"|git(?: --no-pager| -C \S+| -c \S+(?: [A-Z]\w*)*)* (?:add|branch|checkout|commit|config|diff|init|log"
+    r"|ls-files|merge|mv|reset|rev-parse|rm|show|stash|status|switch|tag|worktree|remote add|clone(?!.*:))"
+    r")(?: .*)?",
+    re.DOTALL,
+)
+_WRITES = lazy_pattern(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
 _SENDS = lazy_pattern(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
 _QUIET_REDIRECTION = lazy_pattern(r"\d?>(?:&\d| ?/dev/null)")
 
@@ -60,6 +70,15 @@ def changed_files(entry: Entry, tape: Tape) -> bool:
 
 def only_inspects(line: str) -> bool:
     """Whether each part of a command line is a well-known way to look at files or to test them."""
+    return _each_part_is(_INSPECTS, line)
+
+
+def only_handles_files(line: str) -> bool:
+    """Whether each part is a well-known way to make, change or look at local files, and runs no other code."""
+    return _each_part_is(_HANDLES_FILES, line, may_redirect=True)
+
+
+def _each_part_is(known: re.Pattern[str], line: str, *, may_redirect: bool = False) -> bool:
     lexer = shlex.shlex(
         _QUIET_REDIRECTION.sub("", line).replace("<python>", "python"), posix=True, punctuation_chars=True
     )
@@ -69,17 +88,17 @@ def only_inspects(line: str) -> bool:
     except ValueError:
         return False
     if len(words) == 3 and os.path.basename(words[0]) in ("sh", "bash", "zsh") and words[1] in ("-c", "-lc"):
-        return only_inspects(words[2])
+        return _each_part_is(known, words[2], may_redirect=may_redirect)
     parts: list[list[str]] = [[]]
     for word in words:
         if word in ("&&", "||", ";", "|", "&"):
             parts.append([])
         else:
             parts[-1].append(word if parts[-1] else os.path.basename(word))
-    hides_more = re.search(
-        r"[`\n]|[$<]\(|(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>", _QUIET_REDIRECTION.sub("", line)
+    hides_more = re.search(r"[`\n]|[$<]\(|>\(", line) or (
+        not may_redirect and _WRITES.search(_QUIET_REDIRECTION.sub("", line))
     )
-    return not hides_more and all(_INSPECTS.fullmatch(" ".join(part)) for part in parts)
+    return not hides_more and all(known.fullmatch(" ".join(part)) for part in parts)
 
 
 def may_send(line: str) -> bool:

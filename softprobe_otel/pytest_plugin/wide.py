@@ -1,4 +1,4 @@
-"""Watches a fixture that outlives one test. It is on no test's tape, so it may not reach the network in a replay."""
+"""Watches a fixture that outlives one test. It is on no test's tape, so a replay lets it reach only local files."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
+from softprobe_otel.episodes.effects import only_handles_files
 from softprobe_otel.episodes.options import Options
 from softprobe_otel.episodes.owned import OwnedEpisode
+from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.episodes.run import Outcome
 from softprobe_otel.pytest_plugin.keys import on_loan
 from softprobe_otel.pytest_plugin.marked import described
@@ -20,6 +22,13 @@ from softprobe_otel.tape.tape import empty_tape
 _WHOLE_HOST = re.compile(r"^(?:https?://|http:)(?=[^/]+$)")
 
 
+class _AlsoLocalFiles(Rules):
+    """Commands are how such fixtures make the repositories and folders that the tests then need."""
+
+    def cover_target(self, kind: str, target: str) -> bool:
+        return (kind == "process" and only_handles_files(target)) or super().cover_target(kind, target)
+
+
 @contextlib.contextmanager
 def watched(name: str, settings: Settings | None, keys: dict[str, str], summary: Summary) -> Iterator[None]:
     """`settings` are those of the marked test that sets the fixture up. For an unmarked one nothing is refused."""
@@ -27,14 +36,14 @@ def watched(name: str, settings: Settings | None, keys: dict[str, str], summary:
     replays = settings is not None and settings.replays
     options = Options(
         mode="replay" if replays else "record",
-        # Commands are how such fixtures make repositories and start servers, which the tests then need.
-        live=["process:*", *_for_guard([*given.get("live", ()), *given.get("fallback", ())])],
+        live=_for_guard([*given.get("live", ()), *given.get("fallback", ())]),
         mute=_for_guard(given.get("mute", ())),
         redact=given.get("redact", ()),
     )
     # Only the guard: the files, threads and workers that the fixture leaves behind must be real ones.
     with on_loan(keys if replays else {}):
         owned = OwnedEpisode(empty_tape(), options, ["guard"])
+        owned.episode.gate.live = _AlsoLocalFiles(options["live"])
         try:
             yield
         finally:
@@ -50,7 +59,7 @@ def _judge(name: str, outcome: Outcome, summary: Summary) -> None:
         first.remedies = [
             "make the fixture function-scoped, which puts its calls on each test's tape",
             'give its calls a tape of their own: with sp.episode("NAME.tape")',
-            "let it run for real with a live rule on the marker, such as live='socket:HOST:PORT'",
+            "let it run for real with a rule on the marker: live='socket:HOST:PORT' or live='process:COMMAND'",
         ]
         message = f"the {name} tried to reach outside during a replay\n{described(outcome.misses)}"
         raise pytest.fail.Exception(message, pytrace=False) from None

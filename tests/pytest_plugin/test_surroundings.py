@@ -137,8 +137,14 @@ def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite
         @pytest.fixture(scope="module")
         def prepared(tmp_path_factory):
             folder = tmp_path_factory.mktemp("data")
-            subprocess.run([sys.executable, "-S", "-c", "open('made', 'w').close()"], cwd=folder, check=True)
+            subprocess.run("git init -q && echo text > made", shell=True, cwd=folder, check=True)
+            subprocess.run(["git", "-c", "user.name=Zoe Doe", "add", "made"], cwd=folder, check=True)
             return folder
+
+        @pytest.fixture(scope="module", params=["", "git --version && "])
+        def deploys(request):
+            code = f"import urllib.request as r; r.urlopen('{os.environ['WORLD']}/deployed')"
+            subprocess.run(f'{request.param}{sys.executable} -S -c "{code}"', shell=True, check=True)
 
         @pytest.fixture(scope="module")
         def allowed():
@@ -164,6 +170,9 @@ def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite
         def test_harmless(taped, prepared):
             assert (prepared / "made").exists()
 
+        @marked
+        def test_command(deploys): pass
+
         @marked(live="http:127.0.0.1")
         def test_allowed(allowed): pass
 
@@ -180,7 +189,9 @@ def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite
     result = suite.run()
     assert world.requests == ["GET /allowed", "GET /shared"]
     refused = {name for name, outcome in result.outcomes.items() if outcome != "passed"}
-    assert refused == {"test_first", "test_second", "test_end"}, result.stdout
+    assert refused == {"test_first", "test_second", "test_end", "test_command[]", "test_command[git --version && ]"}, (
+        result.stdout
+    )
     assert all("tried to reach outside" in result.messages[name] for name in refused)
     assert "fixture allowed: 127.0.0.1" in result.stdout
     assert "fixture shared: 127.0.0.1" in result.stdout
