@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import re
 import threading
 from collections import deque
 from collections.abc import Callable
 
+from softprobe_otel.canonical.edits import apply_edits
 from softprobe_otel.canonical.placeholders import PLACEHOLDER
 from softprobe_otel.canonical.secret_names import is_distinctive
+from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.ledger import Joined
+from softprobe_otel.episodes.ledger import Joined, LateSecret
+from softprobe_otel.episodes.traces import Traced
 from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.spans import Draft
@@ -26,6 +30,8 @@ _MOST_WAITING = 1000
 _ORIGIN = re.compile(r"\w+://[^/\s]*")
 _WORD = re.compile(r"[\w.~+%-]{8,}")
 _GENERATED = re.compile(r"(?:[A-Za-z]+\d+){2}[A-Za-z]|(?:[a-z]{1,3}[A-Z]+){4}|[A-Za-z\d]{24}|(?=\w*\d)[A-Za-z\d]{16}")
+# As a person mixes letters and digits in a password, and not in a version, a date or a file's name.
+_CHOSEN = re.compile(r"(?!.*\.[a-z][a-z\d]{1,4}\Z).*?(?<![A-Za-z\d])(?!v\d)(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{6}")
 
 
 def may_hold_secret(operation: str) -> bool:
@@ -33,9 +39,9 @@ def may_hold_secret(operation: str) -> bool:
 
 
 def mask_generated_words(draft: Draft, operation: str) -> None:
-    """Put * for the words of `operation` that look generated, wherever the span repeats them."""
+    """Put * for the words of `operation` that look like a token or a password, wherever the span repeats them."""
     for word in _WORD.findall(PLACEHOLDER.sub(" ", _ORIGIN.sub("", operation))):
-        if _GENERATED.search(word):
+        if _GENERATED.search(word) or _CHOSEN.match(word):
             _edit(draft, lambda text, word=word: text.replace(word, "*"))  # type: ignore[misc]
 
 
@@ -76,15 +82,30 @@ class Withheld:
             alone = not self._forked and episode.ledger.events().count(Joined()) <= 1
             self._release(all_is_known=alone and episode.gate.recorder is not None)
 
+    def _scrubber(self) -> Callable[[str], str]:
+        """For what this process knows, and what the others have told the ledger."""
+        known, late = self._episode.gate.secrets.scrub_text, []
+        with contextlib.suppress(OSError), unobserved():  # the run may be over
+            late = [event for event in self._episode.ledger.events() if isinstance(event, LateSecret)]
+        if not late:
+            return known
+        find = Traced(late).find
+
+        def scrub(text: str) -> str:
+            data = known(text).encode(errors="surrogatepass")
+            return apply_edits(data, find(data)).decode(errors="surrogatepass")
+
+        return functools.cache(scrub)
+
     def _release(self, *, all_is_known: bool = False) -> None:
         timer, self._timer = self._timer, None
         if timer is not None:
             timer.cancel()
-        secrets = self._episode.gate.secrets
+        scrub = self._scrubber()
         with contextlib.suppress(IndexError):  # the timer may be releasing too
             while True:
                 draft = self._waiting.popleft()
-                _edit(draft, secrets.scrub_text)
+                _edit(draft, scrub)
                 if not all_is_known:
                     for key in (names.OPERATION, "file.path"):
                         mask_generated_words(draft, draft.attributes.get(key, ""))

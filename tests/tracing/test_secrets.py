@@ -75,3 +75,25 @@ def test_a_generated_word_is_masked_where_it_may_be_a_secret_unawares(exported, 
             requests.get(f"{world.url}/orders/4f9c2a7be01d/report2024.csv")
     urls = [span.attributes["url.full"].removeprefix(world.url) for span in exported().clients()]
     assert urls == ["/orders/*/report2024.csv", "/orders/4f9c2a7be01d/report2024.csv"]
+
+
+def test_so_is_one_that_looks_like_a_password(exported, world):
+    with sp.episode():
+        requests.get(f"{world.url}/v1beta1.0/gemini-2.0-flash-001/sesame77/2024-01-01")
+    assert exported().clients()[0].attributes["url.full"].endswith("/v1beta1.0/gemini-2.0-flash-001/*/2024-01-01")
+
+
+def test_a_token_that_only_another_process_uses(program, sink, world):
+    app = program(f"""
+        import multiprocessing, requests
+        def use(given):
+            requests.get("{world.url}", headers={{"X-Api-Key": given}})
+        if __name__ == "__main__":
+            requests.get("{world.url}/sessions/late-given-value")
+            worker = multiprocessing.Process(target=use, args=["late-given-value"])
+            worker.start()
+            worker.join()
+    """)
+    assert app.record(env=sink.env).returncode == 0
+    assert len(sink.clients()) == 2
+    assert b"late-given" not in sink.everything()
