@@ -14,7 +14,20 @@ FULL = bool(os.environ.get("FULL_LOAD"))
 PRELUDE = """
 import asyncio, builtins, gc, os, random, resource, socket, subprocess, sys, threading, time, uuid
 from concurrent.futures import ProcessPoolExecutor
+import http.client, httpx
 import softprobe_otel as sp
+
+def fetch(question):
+    connection = http.client.HTTPConnection(os.environ["WORLD"])
+    try:
+        connection.request("POST", "/ask", question)
+        return connection.getresponse().read()
+    finally:
+        connection.close()
+
+def client():
+    limits = httpx.Limits(max_connections=8)
+    return httpx.AsyncClient(base_url="http://" + os.environ["WORLD"], verify=False, timeout=None, limits=limits)
 
 @sp.tool
 def ask(question):
@@ -30,29 +43,38 @@ async def ask_later(question):
 
 
 @pytest.fixture
-def passes(tmp_path, tmp_path_factory):
-    def check(source, *sizes):
+def passes(tmp_path, tmp_path_factory, world):
+    def check(source, *sizes, requests):
         (script := tmp_path / "load.py").write_text(PRELUDE + textwrap.dedent(source))
         temporary = tmp_path_factory.mktemp("tmp")  # short enough for a fork server's socket
-        done = run(sys.executable, script, *sizes, cwd=tmp_path / "work", env={"TMPDIR": temporary}, timeout=900)
+        env = {"TMPDIR": temporary, "WORLD": world.url.removeprefix("http://")}
+        done = run(sys.executable, script, *sizes, cwd=tmp_path / "work", env=env, timeout=900)
         print(done.stdout)
         assert done.returncode == 0, done.stderr[-3000:]
         assert not list(temporary.iterdir())
+        assert len(world.requests) == requests  # those of the recordings
 
     return check
 
 
 def test_threads_tasks_and_processes_share_one_episode(passes):
-    passes("""
+    passes(
+        """
         def work():
-            answers, together = {}, threading.Barrier(64)
+            answers, fetched, together = {}, {}, threading.Barrier(64)
             def in_thread(number):
                 together.wait()
                 answers[number] = [ask(f"thread {number} {turn}") for turn in range(5)], ask("same")
+                fetched[number] = fetch(f"thread {number}")
+            async def task(web, number):
+                reply = b"" if number % 50 else (await web.post("/ask", content=f"task {number}")).content
+                return reply, await ask_later(f"task {number}")
             async def tasks():
-                return await asyncio.gather(*(ask_later(f"task {number}") for number in range(5000)))
+                async with client() as web:
+                    return await asyncio.gather(*(task(web, number) for number in range(5000)))
             with ProcessPoolExecutor(8) as pool:
                 jobs = pool.map(ask, [f"job {number}" for number in range(200)])
+                web_jobs = pool.map(fetch, [f"job {number}" for number in range(40)])
                 threads = [threading.Thread(target=in_thread, args=[number]) for number in range(64)]
                 for thread in threads:
                     thread.start()
@@ -60,7 +82,7 @@ def test_threads_tasks_and_processes_share_one_episode(passes):
                 for thread in threads:
                     thread.join()
                 own, same = zip(*(answers[number] for number in range(64)))
-                return own, sorted(same), from_tasks, list(jobs)
+                return own, sorted(same), fetched, from_tasks, list(jobs), list(web_jobs)
 
         if __name__ == "__main__":
             with sp.episode("run.tape", mode="record"):
@@ -68,7 +90,9 @@ def test_threads_tasks_and_processes_share_one_episode(passes):
             os.environ["REPLAYING"] = "1"
             with sp.episode("run.tape", mode="replay", strict=True):
                 assert work() == recorded
-    """)
+    """,
+        requests=64 + 100 + 40,
+    )
 
 
 def test_concurrent_episodes_keep_apart_with_few_descriptors(passes):
@@ -78,7 +102,7 @@ def test_concurrent_episodes_keep_apart_with_few_descriptors(passes):
         count = int(sys.argv[1])
         resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[2]), resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 
-        async def one(number, mode, together):
+        async def one(number, mode, together, web):
             with sp.episode(f"{number}.tape", mode=mode, strict=mode == "replay"):
                 await together.wait()
                 first, name = await ask_later("same"), "shared.txt" if mode == "replay" else os.devnull
@@ -91,22 +115,24 @@ def test_concurrent_episodes_keep_apart_with_few_descriptors(passes):
                     with open(name) as file:
                         assert file.read() == str(number)
                 answers = first, prompt, await ask_later("same"), uuid.uuid4(), time.time()
+                answers += ((await web.post("/ask", content="same")).content,)
                 await together.wait()
                 return answers
 
         async def everyone(mode):
             together = asyncio.Barrier(count)
-            return await asyncio.gather(*(one(number, mode, together) for number in range(count)))
+            async with client() as web:
+                return await asyncio.gather(*(one(number, mode, together, web) for number in range(count)))
 
         with open("prompt.txt", "w") as file:
             file.write("Be brief.")
         recorded = asyncio.run(everyone("record"))
-        assert len({answers[0][1] for answers in recorded}) == count
+        assert len({answers[0][1] for answers in recorded}) == len({answers[-1] for answers in recorded}) == count
         os.environ["REPLAYING"] = "1"
         assert asyncio.run(everyone("replay")) == recorded
         assert not os.path.exists("shared.txt")
     """
-    passes(source, count, 1024 if FULL else 256)
+    passes(source, count, 1024 if FULL else 256, requests=count)
 
 
 def test_episodes_in_a_row_leave_nothing_behind(passes):
@@ -117,7 +143,7 @@ def test_episodes_in_a_row_leave_nothing_behind(passes):
                 with sp.episode("run.tape", mode=mode):
                     with open("notes.txt", "w") as file:
                         file.write("note")
-                    results.append([ask("question"), random.random(), time.time()])
+                    results.append([ask("question"), fetch("question"), random.random(), time.time()])
             assert results[0] == results[1]
 
         def state():
@@ -140,4 +166,5 @@ def test_episodes_in_a_row_leave_nothing_behind(passes):
         assert grown < 200, grown
         assert sorted(os.listdir()) in (["notes.txt", "run.tape"], ["notes.txt", "run.tape", "run.tape.cas"])
     """
-    passes(source, 10_000 if FULL else 300)
+    count = 10_000 if FULL else 300
+    passes(source, count, requests=30 + count // 2)
