@@ -7,6 +7,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
+
+Name = TypeVar("Name")
 
 ROUNDS = 7
 
@@ -46,15 +49,25 @@ def wall_seconds(action: Callable[[], object]) -> float:
 
 
 def side_by_side(
-    contestants: dict[str, Callable[[], object]],
+    contestants: dict[Name, Callable[[], object]],
     measure: Callable[[Callable[[], object]], float] = cpu_seconds,
     rounds: int = ROUNDS,
-) -> dict[str, float]:
-    """Each contestant's best time. They take turns, in the given order, so a busy machine burdens all alike."""
-    times: dict[str, list[float]] = {name: [] for name in contestants}
-    for _ in range(rounds):
+    prepare: Callable[[Callable[[], object]], object] = lambda action: None,
+    rivals: Callable[[Name], object] = lambda name: name,
+) -> dict[Name, float]:
+    """Each contestant's best time. They take turns, in the given order, so a busy machine burdens all alike.
+
+    `prepare` is not timed. After two turns, one drops out if it is twice as slow as another with the same `rivals`.
+    """
+    times: dict[Name, list[float]] = {name: [] for name in contestants}
+    for turn in range(rounds):
         for name, action in contestants.items():
-            times[name].append(measure(action))
+            best = min(
+                (min(taken) for other, taken in times.items() if taken and rivals(other) == rivals(name)), default=0
+            )
+            if turn < 2 or min(times[name]) < 2 * best:
+                prepare(action)
+                times[name].append(measure(action))
     return {name: min(taken) for name, taken in times.items()}
 
 

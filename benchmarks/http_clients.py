@@ -1,4 +1,4 @@
-"""requests and aiohttp beside httpx2: what we add to each call of the same small POSTs."""
+"""The same small POSTs through requests and aiohttp, beside the peers and beside our own cost with httpx2."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import contextvars
 import functools
 import io
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import aiohttp
@@ -15,11 +15,9 @@ import requests
 import urllib3
 from aiohttp.client_proto import ResponseHandler
 
-import softprobe_otel as sp
-from benchmarks.harness import Row, loopback_server, side_by_side
+from benchmarks.harness import Row, loopback_server
 from benchmarks.http_calls import HEADERS, POSTS, SMALL, NullTransport, small_posts
-
-Work = Callable[[], object]
+from benchmarks.recorders import MODES, Work, beside_peers, compare, per_call
 
 BODY = NullTransport.body
 REPLY_HEADERS = dict(NullTransport.headers) | {"Content-Length": str(len(BODY))}
@@ -87,26 +85,13 @@ def with_aiohttp(url: str, stack: contextlib.ExitStack, *, null: bool) -> Work:
     return lambda: runner.run(posts(), context=contextvars.copy_context())
 
 
-def in_episode(work: Work, tape: Path, mode: str) -> None:
-    with sp.episode(tape, mode=mode):
-        work()
-
-
 def rows() -> Iterator[Row]:
-    clients = {"httpx2": with_httpx2, "requests": with_requests, "aiohttp": with_aiohttp}
-    contestants: dict[str, Work] = {}
+    makers = {"httpx2": with_httpx2, "requests": with_requests, "aiohttp": with_aiohttp}
     with loopback_server() as url, tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        for name, make in clients.items():
-            live, tape = make(url, stack, null=False), Path(folder, name)
-            for mode, floor in (("record", live), ("replay", make(url, stack, null=True))):
-                contestants[f"{name} {mode} floor"] = floor
-                contestants[f"{name} {mode}"] = functools.partial(in_episode, live, tape, mode)
-        times = side_by_side(contestants, rounds=5)
-
-    def overhead(name: str, mode: str) -> float:
-        return (times[f"{name} {mode}"] - times[f"{name} {mode} floor"]) / POSTS * 1e6
-
+        clients = {name: (make(url, stack, null=False), make(url, stack, null=True)) for name, make in makers.items()}
+        times = compare(clients, Path(folder))
     for name in ("requests", "aiohttp"):
-        for mode in ("record", "replay"):
-            work = f"1,000 POSTs, {name}: {mode}, per call"
-            yield Row(work, overhead(name, mode), "µs", "ours with httpx2", overhead("httpx2", mode), 2)
+        yield from beside_peers(f"1,000 POSTs, {name}", times, name, POSTS, None)
+        for mode in MODES:
+            ours, on_httpx2 = (per_call(times, POSTS, client, mode, "ours") for client in (name, "httpx2"))
+            yield Row(f"1,000 POSTs, {name}: {mode}, per call", ours, "µs", "ours with httpx2", on_httpx2, 2)

@@ -1,4 +1,4 @@
-"""Peak memory while a 200 MB response streams to the tape and back, beside cassetter."""
+"""Peak memory while a 200 MB response streams to the tape and back, beside cassetter and vcrpy."""
 
 import subprocess
 import sys
@@ -26,7 +26,9 @@ def peak_megabytes(folder: str, url: str, module: str, recorder: str) -> float:
 def rows() -> Iterator[Row]:
     with loopback_server() as url, tempfile.TemporaryDirectory() as folder:
         theirs = peak_megabytes(folder, url, "cassetter", "use_cassette('cassette.yaml', intercept=['httpx2'])")
+        vcrpy = peak_megabytes(folder, url, "vcr", "use_cassette('vcr.yaml')")
         record, replay = (peak_megabytes(folder, url, "softprobe_otel", "episode('run.tape')") for _ in range(2))
         yield Row("200 MB response: record, peak memory", record, "MB", "cassetter", theirs, most=100)
+        yield Row("200 MB response: record, peak memory", record, "MB", "vcrpy", vcrpy, most=100)
         # cassetter refuses to load a cassette this large.
         yield Row("200 MB response: replay, peak memory", replay, "MB", most=100)
