@@ -25,11 +25,6 @@ def _about(process: int, name: str) -> bytes:
         return file.read()
 
 
-def image_of(process: int) -> bytes:
-    """The same for a process and its forks, and new after an exec: it holds addresses that are chosen at random."""
-    return _about(process, "auxv")
-
-
 def parent_of(process: int) -> int:
     return int(_about(process, "stat").rpartition(b")")[2].split()[1])
 

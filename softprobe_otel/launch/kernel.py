@@ -1,4 +1,4 @@
-"""System calls of Linux for which Python has no function."""
+"""Parts of Linux for which Python has no function."""
 
 import errno
 import os
@@ -17,6 +17,12 @@ def system_call(number: int, *arguments: int | bytes) -> int:
         return -errno.ENOSYS
     result = int(call(*(ctypes.c_long(one) if isinstance(one, int) else one for one in (number, *arguments))))
     return -ctypes.get_errno() if result < 0 else result
+
+
+def image_of(process: int) -> bytes:
+    """The same for a process and its forks, and new after an exec: it holds addresses that are chosen at random."""
+    with open(f"/proc/{process}/auxv", "rb", buffering=0) as vector:
+        return vector.read()
 
 
 def forgo_privileges() -> None:

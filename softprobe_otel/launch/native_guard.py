@@ -18,11 +18,12 @@ from softprobe_otel.episodes.ledger import Event, Failed, Missed, Noted, Touched
 from softprobe_otel.episodes.refusals import command_line, refusal
 from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.launch import lookups
-from softprobe_otel.launch.callers import Caller, executable_of, image_of, parent_of, words_of
+from softprobe_otel.launch.callers import Caller, executable_of, parent_of, words_of
 from softprobe_otel.launch.environment import CHORE
 from softprobe_otel.launch.kernel import needs_privileges
 from softprobe_otel.launch.permits import Permits
 from softprobe_otel.launch.roles import invocation, is_python, role_of
+from softprobe_otel.launch.warden import UNGUARDED
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
@@ -70,7 +71,10 @@ class NativeGuard:
             if caller.call.startswith("exec"):
                 return None if self._may_start(caller) else errno.EACCES
             return None if self._may_send(caller) else errno.ECONNREFUSED
-        except OSError:  # it has gone, has named nonsense, or is another user's by now
+        except OSError as error:  # it has gone, has named nonsense, or may not be looked into
+            with contextlib.suppress(OSError):
+                if isinstance(error, PermissionError) and self._permits.is_member(caller.thread):
+                    self._post(Noted(f"{UNGUARDED}: the launcher was not let look into a process of the program"))
             return None
         except Exception as error:
             self._post(Failed(f"a native {caller.call} could not be judged, and was refused: {error!r}"))
@@ -172,8 +176,6 @@ class NativeGuard:
         """Whether it is a Python of the program that has not joined. It is known not to be a member."""
         process = caller.process
         if self._is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
-            return False
-        if image_of(process) == image_of(self._launcher):  # its fork, about to become the command
             return False
         while process != self._launcher:
             if process <= 1 or process in self._let_go or _is_chore(process):

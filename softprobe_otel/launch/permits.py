@@ -9,7 +9,8 @@ from collections import Counter
 from softprobe_otel.episodes.addresses import Address, internet_address, unix_address
 from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.launch import lookups
-from softprobe_otel.launch.callers import Caller, image_of, parent_of
+from softprobe_otel.launch.callers import Caller, parent_of
+from softprobe_otel.launch.kernel import image_of
 
 
 class Permits:
@@ -60,9 +61,10 @@ class Permits:
         """Whether a process of the program listens there."""
         import psutil
 
-        for process in {psutil.Process(caller.process), *psutil.Process(os.getpid()).children(recursive=True)}:
+        for number in {caller.process, *(child.pid for child in psutil.Process().children(recursive=True))}:
             with contextlib.suppress(OSError, psutil.Error):
-                for own in process.net_connections("all") if self.is_member(process.pid) else ():
+                process = psutil.Process(number)
+                for own in process.net_connections("all") if self.is_member(number) else ():
                     if isinstance(own.laddr, str):
                         path = str(own.laddr)
                         path = "\0" + path[1:] if path.startswith("@") else os.path.join(process.cwd(), path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -33,10 +32,8 @@ def supervise_command(tape: str | None, options: Options, command: Sequence[str]
     _refuse_unreachable_python(command)
     run, relay, undertaker, deputy = _begin(tape, options)
     warden = Warden(run, command)
-    warden.begin()
     try:
-        env, enclose = os.environ | for_members(run.plan.folder), warden.enclose if warden.is_posted else None
-        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=enclose)  # noqa: PLW1509
+        program = warden.start(command, os.environ | for_members(run.plan.folder))
     except OSError as error:
         warden.end()
         ancestry.retract()

@@ -12,39 +12,51 @@ import os
 import select
 import shutil
 import signal
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from softprobe_otel.episodes.ledger import Noted
+from softprobe_otel.episodes.ledger import Failed, Noted
 from softprobe_otel.launch import seccomp
-from softprobe_otel.launch.kernel import needs_privileges
+from softprobe_otel.launch.kernel import image_of, needs_privileges
 from softprobe_otel.launch.signals import start_deaf_thread
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.run import Run
     from softprobe_otel.launch.native_guard import NativeGuard
 
-_ABSENT = "native code could have reached the network: "
+UNGUARDED = "native code could have reached the network"
 
 
 class Warden:
-    """`enclose` is for the new process. The launcher calls `begin` before that process can exec, and `end` after it."""
+    """The launcher either has it `start` a command, or forks, and calls `enclose` in the child and `begin` itself."""
 
     def __init__(self, run: Run, command: Sequence[str] = ()) -> None:
         self._run = run
         self._listener = -1
+        self._own_image = b""
         self._guard: NativeGuard | None = None
         self._working = _thread.allocate_lock()
-        self.is_posted = sys.platform == "linux" and run.plan.mode == "replay" and not run.plan.evaluations_only
-        if self.is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
-            self.is_posted = False
-            run.ledger.post(Noted(_ABSENT + obstacle))
-        if self.is_posted:
+        self._is_posted = sys.platform == "linux" and run.plan.mode == "replay" and not run.plan.evaluations_only
+        if self._is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
+            self._is_posted = False
+            run.ledger.post(Noted(f"{UNGUARDED}: {obstacle}"))
+        if self._is_posted:
             self._near, self._far = _socket.socketpair()
 
+    def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        if not self._is_posted:
+            return subprocess.Popen(command, env=env, close_fds=False)
+        self._own_image = image_of(os.getpid())
+        self.begin()
+        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=self.enclose)  # noqa: PLW1509
+        import softprobe_otel.launch.native_guard  # noqa: F401  (now, while the program is busy starting)
+
+        return program
+
     def enclose(self) -> None:
-        if self.is_posted:
+        if self._is_posted:
             self._near.close()
             if (listener := seccomp.install()) >= 0:
                 enclosed = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
@@ -55,7 +67,7 @@ class Warden:
             self._far.close()
 
     def begin(self) -> None:
-        if self.is_posted:
+        if self._is_posted:
             self._working.acquire()
             start_deaf_thread(self._work)
 
@@ -66,28 +78,41 @@ class Warden:
                 self._listener = int.from_bytes(enclosed[0][2], sys.byteorder)
                 self._answer(self._near.fileno())
             elif word:
-                self._run.ledger.post(Noted(_ABSENT + "something around the launcher has a seccomp listener already"))
+                self._run.ledger.post(Noted(f"{UNGUARDED}: something around the launcher has a seccomp listener"))
+        except Exception as error:
+            self._run.ledger.post(Failed(f"the launcher could not go on guarding the program: {error!r}"))
+            if self._listener >= 0:  # closed, it fails each call that would otherwise wait for ever
+                os.close(self._listener)
+                self._listener = -1
         finally:
             self._working.release()
 
     def _answer(self, *alarms: int) -> None:
         """Until one of `alarms` is readable, or the last filtered process has gone."""
-        from softprobe_otel.launch.native_guard import NativeGuard
-
-        guard = self._guard = self._guard or NativeGuard(self._run)
         waiting = _watching(self._listener, *alarms)
         while waiting.poll() == [(self._listener, select.POLLIN)]:
             with contextlib.suppress(OSError):  # the thread that asked is no longer waiting
                 question = seccomp.receive(self._listener)
-                seccomp.answer(self._listener, question, guard.decide(question))
+                seccomp.answer(self._listener, question, self._decide(question))
+
+    def _decide(self, question: seccomp.Question) -> int | None:
+        if self._guard is None:
+            with contextlib.suppress(OSError):
+                if image_of(question.thread) == self._own_image:  # the launcher's fork, about to become the command
+                    return None
+            from softprobe_otel.launch.native_guard import NativeGuard
+
+            self._guard = NativeGuard(self._run)
+        return self._guard.decide(question)
 
     def end(self) -> None:
-        if not self.is_posted:
+        if not self._is_posted:
             return
         self._near.shutdown(_socket.SHUT_RDWR)
         with self._working, contextlib.closing(self._near), contextlib.closing(self._far):
             if self._guard:
                 self._guard.conclude()
+            if self._listener >= 0:
                 if not any(events & select.POLLHUP for _, events in _watching(self._listener).poll(0)):
                     self._stay_behind()
                 os.close(self._listener)

@@ -8,7 +8,9 @@ import socket
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 import softprobe_otel as sp
@@ -272,3 +274,30 @@ context.destroy()
 """
     done = replay(source)
     assert (done.returncode, done.stdout) == (0, "hello\n"), done.stderr
+
+
+class Collector(grpc.GenericRpcHandler):
+    def service(self, details):
+        return grpc.unary_unary_rpc_method_handler(lambda *_: b"")
+
+
+def test_live_clients_on_uvloop_and_span_exports_over_grpc_are_let_through(replay, world):
+    source = """
+import aiohttp, uvloop
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+
+async def fetch():
+    async with aiohttp.ClientSession() as session, session.get(f"http://localhost:{port}/live") as response:
+        return response.status
+
+print(uvloop.run(fetch()), OTLPSpanExporter(os.environ["COLLECTOR"], insecure=True).export([]).name)
+"""
+    collector = grpc.server(ThreadPoolExecutor(1), [Collector()])
+    target = f"localhost:{collector.add_insecure_port('127.0.0.1:0')}"
+    collector.start()
+    try:
+        done = replay(source.replace('os.environ["COLLECTOR"]', repr(target)), "--live", "http:localhost")
+    finally:
+        collector.stop(None).wait()
+    assert (done.returncode, done.stdout) == (0, "200 SUCCESS\n"), done.stderr
+    assert "native" not in done.stderr
