@@ -139,10 +139,10 @@ class FolderStore(PayloadReader):
         self._prepared = self._is_no_link = False
 
     def open(self, name: str) -> IO[bytes]:
-        path = self.folder / name
+        path = f"{self.folder}{os.sep}{name}"
         try:
             self.refuse_link()
-            if not stat.S_ISREG(path.lstat().st_mode):
+            if not stat.S_ISREG(os.lstat(path).st_mode):
                 raise TapeError(f"payload {path} is not a plain file")
             return open(path, "rb")
         except FileNotFoundError:
@@ -192,7 +192,7 @@ class FolderStore(PayloadReader):
         best: tuple[Payload | None, bytes] = (None, b"")
         most = len(data) // 8
         for payload, known in reversed(tuple(self._recent)):
-            if len(known) > most and (shared := resemblance(known, data)) > most:
+            if len(known) > most and (shared := resemblance(known, data, most)) > most:
                 best, most = (payload, known), shared
                 if shared > len(data) * 0.9:
                     break
