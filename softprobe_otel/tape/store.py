@@ -46,6 +46,12 @@ def _inline(payload: Payload) -> bytes:
     return payload.text.encode() if payload.text is not None else payload.base64 or b""
 
 
+def _is_copy(path: str, original: str) -> bool:
+    import filecmp
+
+    return os.access(path, os.R_OK) and not os.path.islink(path) and filecmp.cmp(path, original, shallow=False)
+
+
 class PayloadReader:
     """Reads payloads from named files, and checks each against its name."""
 
@@ -235,7 +241,9 @@ class FolderStore(PayloadReader):
                 digest.update(block)
                 file.write(block)
             file.close()
-            os.replace(scratch, f"{self.folder}{os.sep}{digest.hexdigest()}")
+            # The tape that is being replaced may need this very file, and only its copy is sure to be on the disk.
+            if not _is_copy(path := f"{self.folder}{os.sep}{digest.hexdigest()}", scratch):
+                os.replace(scratch, path)
         return REF_PREFIX + digest.hexdigest()
 
     def keep_only(self, names: set[str]) -> None:
