@@ -37,6 +37,7 @@ class HttpRequest(Struct, gc=False):
     port: int | None
     target: str  # the path and the query, as sent
     headers: Headers
+    unix_socket: str | None = None  # not matched, since a route is not; it tells equal requests apart
 
     def header(self, lowercase_name: bytes) -> str:
         return ", ".join(value.decode("latin-1") for name, value in self.headers if name.lower() == lowercase_name)
@@ -75,6 +76,8 @@ def describe(gate: Gate, request: HttpRequest, body: bytes | Spool | None) -> Ca
     if query:
         canonical["query"] = _query(query, authority, secrets)
     call = Call(_HTTP_CLIENT, operation, canonical, read_only=method in ("GET", "HEAD"), scope=authority)
+    if request.unix_socket:
+        call.causal_parent = f"unix:{request.unix_socket}"
     if body is None:
         canonical["unsent"] = True
         headers.pop("content-type", None)

@@ -252,7 +252,9 @@ class Urllib3(Client):
             self.client = urllib3.PoolManager(**options)
         if self.unix:
             connection = type("Unix", (_UnixSocket, urllib3.connection.HTTPConnection), {"path": self.unix})
-            pool = type("UnixPool", (urllib3.HTTPConnectionPool,), {"ConnectionCls": connection})
+            pool = type(
+                "UnixPool", (urllib3.HTTPConnectionPool,), {"ConnectionCls": connection, "socket_path": self.unix}
+            )
             self.client.pool_classes_by_scheme = {"http": pool}
 
     @contextlib.contextmanager

@@ -30,8 +30,9 @@ class _Attempt:
         self.recording: HttpRecording | None = None
         self.player: Player | None = None
 
-    async def open(self, episode: Episode) -> Exchange:
+    async def open(self, episode: Episode, connector: Any) -> Exchange:
         request, body = _translated(self.request), self.request._body
+        request.unix_socket = connector.path if isinstance(connector, aiohttp.UnixConnector) else None
         if body is None:
             return open_exchange(episode, request, b"")
         length = self.request._get_content_length()
@@ -62,7 +63,7 @@ async def connect(wrapped: Any, connector: Any, args: Arguments, kwargs: dict[st
     if episode is None:
         return await wrapped(*args, **kwargs)
     attempt = _Attempt(request)
-    exchange = await attempt.open(episode)
+    exchange = await attempt.open(episode, connector)
     if isinstance(exchange, HttpReplay):
         if exchange.failed_sending:
             raise error_of(exchange, request)

@@ -34,14 +34,14 @@ class Seam:
         self._core = core
         self._client: str = core.__name__
 
-    def handle(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handle(self, wrapped: Any, pool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = args[0] if args else kwargs["request"]
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
             return wrapped(request)
-        exchange = _open(episode, request)
+        exchange = _open(episode, request, _unix_socket(pool))
         if exchange is None:
-            exchange = _open_spooled(episode, request, Spool(map(as_bytes, request.stream)))
+            exchange = _open_spooled(episode, request, _unix_socket(pool), Spool(map(as_bytes, request.stream)))
         if isinstance(exchange, HttpReplay):
             if not exchange.head.status:
                 exchange.wait_for_the_end()
@@ -54,17 +54,17 @@ class Seam:
             raise
         return self._recorded(exchange, response, _Recorded)
 
-    async def handle_async(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def handle_async(self, wrapped: Any, pool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         request = args[0] if args else kwargs["request"]
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
             return await wrapped(request)
-        exchange = _open(episode, request)
+        exchange = _open(episode, request, _unix_socket(pool))
         if exchange is None:
             body = Spool()
             async for piece in request.stream:
                 body.append(as_bytes(piece))
-            exchange = _open_spooled(episode, request, body)
+            exchange = _open_spooled(episode, request, _unix_socket(pool), body)
         if isinstance(exchange, HttpReplay):
             if not exchange.head.status:
                 await exchange.served.await_cancellation()
@@ -110,31 +110,35 @@ class Seam:
             raise error
 
 
-def _translated(request: Any) -> HttpRequest:
+def _unix_socket(pool: Any) -> str | None:
+    return getattr(pool, "_uds", None)
+
+
+def _translated(request: Any, uds: str | None = None) -> HttpRequest:
     url = request.url
     target = url.target.decode("latin-1")
     return EditableRequest(
-        request.method.decode(), url.scheme.decode(), url.host.decode(), url.port, target, request.headers
+        request.method.decode(), url.scheme.decode(), url.host.decode(), url.port, target, request.headers, uds
     )
 
 
-def _open(episode: Episode, request: Any) -> Exchange | None:
+def _open(episode: Episode, request: Any, uds: str | None) -> Exchange | None:
     stream = request.stream
     if type(stream).__name__ == "ByteStream":
-        return open_exchange(episode, _translated(request), b"".join(stream))
-    exchange = open_upload(episode, _translated(request))
+        return open_exchange(episode, _translated(request, uds), b"".join(stream))
+    exchange = open_upload(episode, _translated(request, uds))
     if isinstance(exchange, HttpRecording):
         request.stream = _Upload(lambda: exchange.watch(stream), lambda: exchange.watch_async(stream))
     return exchange
 
 
-def _open_spooled(episode: Episode, request: Any, body: Spool) -> Exchange:
+def _open_spooled(episode: Episode, request: Any, uds: str | None, body: Spool) -> Exchange:
     async def blocks() -> AsyncIterator[bytes]:
         for block in body.blocks():
             yield block
 
     request.stream = _Upload(body.blocks, blocks)
-    return open_exchange(episode, _translated(request), body)
+    return open_exchange(episode, _translated(request, uds), body)
 
 
 class _Upload:

@@ -124,7 +124,8 @@ def _translated(pool: Any, given: dict[str, Any]) -> HttpRequest:
         for pair in pairs
         if pair[1] != util.SKIP_HEADER
     ]
-    return HttpRequest(given["method"], scheme, host, port, target, encoded)
+    unix_socket = getattr(pool, "socket_path", None)  # as Docker's SDK names it
+    return HttpRequest(given["method"], scheme, host, port, target, encoded, unix_socket)
 
 
 @functools.lru_cache(maxsize=256)

@@ -111,3 +111,17 @@ def test_a_unix_socket(kind, agree):
         local.routes["/containers"] = lambda exchange: exchange.reply(["web"])
         _, seen = agree(visit, local)
     assert seen.body == b'["web"]'
+
+
+@pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="no Unix sockets")
+@pytest.mark.parametrize("kind", all_but(Requests, Urllib, HttpClient))
+def test_two_unix_sockets_with_one_url_keep_their_answers_in_any_order(kind, tape):
+    def visit(server):
+        with kind(unix=server.path) as client:
+            return client.fetch("http://docker/containers").body
+
+    with tempfile.TemporaryDirectory() as folder, UnixWorld(folder + "/a") as one, UnixWorld(folder + "/b") as other:
+        with sp.episode(tape):
+            recorded = [visit(one), visit(other)]
+        with one.unreached(), other.unreached(), sp.episode(tape):
+            assert [visit(other), visit(one)] == recorded[::-1] != recorded
