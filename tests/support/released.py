@@ -32,11 +32,18 @@ TAPES = {
     "evaluation.tape": "evaluation.py",
     "evaluations-only.tape": "evaluation.py",
     "workspace.tape": "errand.py",
+    "imported.tape": "lookup.py",
     "out.tape": "errand.py",
     "killed.tape.partial": "errand.py",
 }
 KEYS = {"SHOP_API_KEY": "Jx4Nd8Qw2Hs6Fb9Lc3Ty", "OPENAI_API_KEY": "sk-made-up-Vb7Km3Rz9Pq5", "TENANT": "acme-north"}
 FIELDS = ["--ignore=json:nonce", "--ignore=header:x-run", "--redact=env:TENANT", "--redact=json:..ssn"]
+CASSETTE = b"""
+interactions:
+- request: {method: POST, uri: 'http://model.test/chat/completions', body: '{"model": "small"}', headers: {}}
+  response: {status: {code: 200, message: OK}, headers: {}, body: {string: from the cassette}}
+version: 1
+"""
 
 
 def settings(world):
@@ -124,6 +131,10 @@ def _record(tape, script, scratch, world):
         tape.with_suffix(".lock").unlink(missing_ok=True)
         return printed
     command = launcher("record", tape, scratch) + (FIELDS if tape.name == "conversation.tape" else [])
+    if tape.name == "imported.tape":
+        _write(app, {"lookup.yaml": CASSETTE})
+        run(program[1], "-c", "import softprobe_otel.__main__", "import", "lookup.yaml", tape, cwd=app)
+        command = launcher("replay", tape, scratch)
     if tape.name == "out.tape":
         run(CLI, "record", scratch / "first.tape", *program, cwd=app, env=env)
         command = [CLI, "replay", scratch / "first.tape", "--live", "http:shop.test", "--out", tape]
