@@ -1,7 +1,6 @@
 """Field-level differences between two canonical requests, named in the notation of `ignore`."""
 
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +9,6 @@ from msgspec import UNSET, Struct
 from softprobe_otel.canonical.fields import CONTENT_KEYS, Path, spell_path
 
 _SHOWN = 120
-_LEAD = 30
 
 
 class Difference(Struct):
@@ -24,20 +22,13 @@ class Difference(Struct):
     def ignorable(self) -> bool:
         return ":" in self.field
 
-    def excerpts(self) -> tuple[str, str]:
+    def excerpts(self) -> list[str]:
         """Both values, shortened around the place where they part."""
-        left, right = (
-            "(absent)" if value is UNSET else json.dumps(value, ensure_ascii=False)
-            for value in (self.recorded, self.actual)
-        )
-        alike = len(os.path.commonprefix([left, right]))  # noqa: RUF071 - these are not paths
-        start = max(alike - _LEAD, 0) if max(len(left), len(right)) > _SHOWN else 0
-        lead = "…" if start else ""
-        return _shorten(lead + left[start:]), _shorten(lead + right[start:])
+        from softprobe_otel.report.excerpts import around_difference  # only a miss needs it
 
-
-def _shorten(text: str) -> str:
-    return text if len(text) <= _SHOWN else text[:_SHOWN] + "…"
+        values = self.recorded, self.actual
+        texts = ["(absent)" if value is UNSET else json.dumps(value, ensure_ascii=False) for value in values]
+        return around_difference(texts, _SHOWN)
 
 
 def differences(recorded: Any, actual: Any, path: Path = ()) -> Iterator[Difference]:

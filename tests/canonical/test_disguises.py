@@ -81,7 +81,7 @@ ENCODERS = [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes]
 def test_base64_loses_the_secret_and_nothing_else(before, after, encode, secret):
     before, after = before + b" ", b" " + after
     document = json.dumps({"file": encode(before + secret.encode() + after).decode()}).encode()
-    answer = base64.urlsafe_b64decode(json.loads(knowing(secret).scrub(document))["file"])
+    answer = base64.b64decode(json.loads(knowing(secret).scrub(document))["file"].replace("-", "+").replace("_", "/"))
     assert secret.encode() not in answer
     assert (answer[: len(before)], answer[len(before) + len(secret) :]) == (before, after)
     keyless = json.dumps({"file": encode(before + STANDS_IN.encode() + after).decode()}).encode()

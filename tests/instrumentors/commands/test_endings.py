@@ -2,6 +2,7 @@ import errno
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from subprocess import PIPE, Popen, TimeoutExpired, run
@@ -96,7 +97,8 @@ def test_a_timeout_replays_without_the_wait(stage, monkeypatch):
 
     with monkeypatch.context() as patch:  # so that the recording need not last an hour
         patch.setattr(subprocess, "_time", lambda: time.monotonic() * 100_000)
-        patch.setattr(Popen, "_remaining_time", lambda _, end: end and (end - subprocess._time()) / 100_000)
+        remaining = (Popen, "_remaining_time") if sys.version_info < (3, 15) else (subprocess, "_deadline_remaining")
+        patch.setattr(*remaining, lambda *given: given[-1] and (given[-1] - subprocess._time()) / 100_000)
         recorded = stage.record(action)
     assert stage.replay(action) == recorded
 
