@@ -26,7 +26,45 @@ with lean_imports():
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapped, instance, args, kwargs
 
 
-class _Method(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """It is pickled and copied as a method is, which wrapt refuses."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._self_instance is None:
+            return self._self_parent.__reduce_ex__(protocol)
+        return getattr, (self._self_instance, self.__name__)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        import copy
+
+        instance = self._self_instance
+        return self if instance is None else getattr(copy.deepcopy(instance, memo), self.__name__)
+
+
+class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """It is pickled and copied by name, as a function is."""
+
+    __bound_function_wrapper__ = _Bound
+    _self_place: tuple[Any, str]
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        import pkgutil
+
+        owner, name = self._self_place
+        if isinstance(owner, ModuleType):
+            return pkgutil.resolve_name, (f"{owner.__name__}:{name}",)
+        return getattr, (getattr(owner, "_kind", owner), name)  # as `Unlocked` has it
+
+    def __deepcopy__(self, _: Any = None) -> Any:
+        return self
+
+    __copy__ = __deepcopy__
+
+
+class _Method(_Function):
     """`mock.patch` takes a method from its class's dictionary, unbound, and a mock then calls it with the instance."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,7 +97,9 @@ class Instrumentor(BaseInstrumentor):
     def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
         def wrapping(original: Any, *_: Any) -> Any:
             is_method = isinstance(target, type) and inspect.isfunction(original)
-            return (_Method if is_method else wrapt.FunctionWrapper)(original, wrapper)
+            wrapped = (_Method if is_method else _Function)(original, wrapper)
+            wrapped._self_place = target, name
+            return wrapped
 
         handle = wrapt.wrap_object(target, name, wrapping)
         self.on_removal(functools.partial(_unwrap, target, name, handle))

@@ -1,9 +1,11 @@
 import _socket
 import asyncio
 import contextlib
+import copy
 import json
 import multiprocessing
 import os
+import pickle
 import smtplib
 import socket
 import ssl
@@ -392,3 +394,20 @@ def test_a_uvloop_datagram_with_no_fixed_address_is_refused():
         with replaying(live="socket:127.0.0.1"):
             uvloop.run(send(b"allowed"))
         assert receiver.recv(16) == b"allowed"
+
+
+def test_what_is_patched_can_still_be_pickled_and_copied():
+    with sp.episode(sp.empty_tape()):
+        for function in (
+            socket.gethostbyname,
+            socket.socket.connect,
+            threading.Thread.start,
+            uvloop.loop.UVStream.write,
+        ):
+            assert copy.deepcopy(function) == copy.copy(function) == function
+            assert pickle.loads(pickle.dumps(function)).__name__ == function.__name__
+        near, far = multiprocessing.Pipe()
+        sender = multiprocessing.get_context("spawn").Process(target=far.send, args=["hello"])
+        sender.start()
+        assert near.recv() == "hello"
+        sender.join()

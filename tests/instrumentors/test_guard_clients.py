@@ -123,6 +123,7 @@ def test_a_client_that_does_not_tell_its_address_is_let_through_by_any_socket_ru
         ("MySQLdb", lambda module, port: module.connect(host="127.0.0.1", port=port)),
         ("pymssql", lambda module, port: module.connect("127.0.0.1", port=port)),
         ("pyodbc", lambda module, port: module.connect(f"DRIVER=none;SERVER=127.0.0.1,{port}")),
+        ("polars", lambda module, port: module.scan_csv(f"http://127.0.0.1:{port}/a.csv").collect()),
         ("hf_xet", lambda module, port: module.upload_bytes([b"a"], f"http://127.0.0.1:{port}")),
     ],
 )

@@ -6,6 +6,7 @@ A launcher's replay would stop them anyway. Here they are also stopped in `sp.ep
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -18,6 +19,7 @@ from softprobe_otel.native_types import Unlocked
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 _IMMUTABLE = 1 << 8  # among the flags of a type
+_REMOTE = r"(?:(https?)|s3a?|gc?s|az|azure|adl|abfss?|hf)://"
 _VERBS = ("get", "head", "options", "delete", "post", "put", "patch")
 _ON_STORES = "copy delete get get_range get_ranges head list list_with_delimiter open_reader open_writer put rename"
 
@@ -111,6 +113,23 @@ def _patch_obstore(wrap: Wrap, obstore: Any) -> None:
         _wrap_present(wrap, owner, " ".join(f"{name} {name}_async" for name in _ON_STORES.split()), using)
 
 
+def _patch_polars(wrap: Wrap, polars: Any) -> None:
+    """Its other readers fetch a URL through Python, where it is taped."""
+
+    def opening(_: Any, source: Any = None, *__: Any, **given: Any) -> None:
+        source = given.get("path", given.get("file")) if source is None else source
+        for path in source if isinstance(source, list | tuple) else [source]:
+            if isinstance(path, str) and not given.get("use_pyarrow") and (remote := re.match(_REMOTE, path)):
+                if remote[1]:
+                    _check_url(path, "polars")
+                else:
+                    check_service("an object store", "polars")
+
+    _wrap_present(wrap, polars, "scan_csv scan_ipc scan_ndjson scan_parquet read_parquet", opening)
+    _wrap_present(wrap, polars.LazyFrame, "sink_csv sink_ipc sink_ndjson sink_parquet", opening)
+    _wrap_present(wrap, polars.DataFrame, "write_parquet", opening)
+
+
 def _zmq_address(endpoint: Any) -> Address | None:
     transport, _, place = os.fsdecode(endpoint).partition("://")
     if transport == "ipc":
@@ -140,6 +159,7 @@ def _patch_zmq(wrap: Wrap, zmq: Any) -> None:
 PATCHERS: dict[str, Patcher] = {
     "curl_cffi.curl": _patch_curl_cffi,
     "obstore": _patch_obstore,
+    "polars": _patch_polars,
     "primp": _patch_primp,
     "pycurl": _patch_pycurl,
     "zmq": _patch_zmq,
