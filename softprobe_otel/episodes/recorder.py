@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,6 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.ledger import Ledger
 from softprobe_otel.episodes.plan import Plan
-from softprobe_otel.tape.exporter import DependencySpan, SpanOrigin, TapeExporter
 from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import (
     INLINE_LIMIT,
@@ -46,8 +46,7 @@ class Recorder:
         self._late: JournalScrubber | None = None
         self._journal = Journal(journal)
         self._store = FolderStore(store_path(journal))
-        self._origin = SpanOrigin(plan.episode_id, plan.mode, int(plan.trace_id, 16), plan.started_wall_ns)
-        self._exporter = TapeExporter(self._journal)
+        self._export: Callable[[Entry], object] = self._export_first
         self._remembered: set[bytes] = set()
 
     def record(
@@ -78,7 +77,19 @@ class Recorder:
         if source is not None:
             entry.duration_us, entry.under_other_writes = source.duration_us, source.under_other_writes
             entry.response.redacted |= source.response.redacted
-        self._exporter.export((DependencySpan(entry, "recorded", self._origin),))
+        self._export(entry)
+
+    def _export_first(self, entry: Entry) -> None:
+        """The SDK is imported for a process's first entry, which a worker may never have."""
+        try:  # not unobserved, or a call that a finalizer makes meanwhile would go untaped
+            from softprobe_otel.tape.exporter import DependencySpan, SpanOrigin, TapeExporter
+        except Exception:  # Python is shutting down, or the call has come in the middle of that very import
+            self._journal.add(entry)
+            return
+        plan, export = self._plan, TapeExporter(self._journal).export
+        origin = SpanOrigin(plan.episode_id, plan.mode, int(plan.trace_id, 16), plan.started_wall_ns)
+        self._export = lambda entry: export((DependencySpan(entry, "recorded", origin),))
+        self._export(entry)
 
     def _response(self, answer: Answer) -> Response:
         scrubber = self.scrubber
@@ -146,7 +157,7 @@ class Recorder:
             self._store = FolderStore(self._store.folder)
 
     def close(self) -> None:
-        self._exporter.shutdown()
+        self._journal.close()
 
 
 _JSON = (b"{", b"[", b'"')

@@ -4,16 +4,17 @@ import sys
 
 import pytest
 
+import softprobe_otel as sp
 from support.programs import CLI, run
 
 REGISTER = (sys.executable, "-m", "softprobe_otel.register")
 NEVER = (
     "aiohttp anyio asyncio brotli email.message google grpc http httpx multiprocessing packaging psutil rich sqlite3 "
-    "ssl tomllib yaml zstandard opentelemetry.exporter opentelemetry.instrumentation._semconv "
+    "ssl tomllib yaml zstandard opentelemetry.instrumentation._semconv opentelemetry.sdk opentelemetry.trace "
     "softprobe_otel.conversation softprobe_otel.evaluation softprobe_otel.http.exchange "
     "softprobe_otel.tracing.pipeline softprobe_otel.workspace.view softprobe_instrumentors.subprocess.start"
 )
-NOT_ON_REPLAY = "filelock opentelemetry.sdk opentelemetry.trace softprobe_otel.episodes.recorder"
+NOT_ON_REPLAY = "filelock softprobe_otel.episodes.recorder"
 NOT_IN_A_SUPERVISOR = "wrapt importlib.metadata softprobe_otel.episodes.gate softprobe_otel.canonical.scrubber"
 # Writes the modules of the command's own process, however that ends.
 SPYING_CLI = """
@@ -86,6 +87,24 @@ def test_the_libraries_get_their_imports_when_they_use_them(tmp_path):
     plain = run(sys.executable, "-c", source, cwd=tmp_path).stdout
     assert plain.startswith("DependencyConflictError\n42 wrapt <built-in")
     assert registered(tmp_path, "record", source) == registered(tmp_path, "replay", source) == plain
+
+
+def test_a_first_call_is_taped_however_late_it_comes(program):
+    """It imports the SDK: here in many threads at once, from within that import, and as Python shuts down."""
+    start = """if True:
+        import os, sys, threading, softprobe_otel as sp
+
+        add = sp.tool("add")(lambda number: os.urandom(4).hex())
+        say = lambda number, write=os.write: write(1, add(number).encode())
+    """
+    for calls, ending in (
+        (8, "[thread.start() for thread in [threading.Thread(target=add, args=[n]) for n in range(8)]]"),
+        (2, "sys.addaudithook(lambda e, a: e == 'import' and a[0] == 'opentelemetry.trace' and add(1)); say(2)"),
+        (1, "last = type('Last', (), {'__del__': lambda self, say=say: say(1)})()"),
+    ):
+        app = program(f"{start}    {ending}")
+        assert app.record().returncode == 0
+        assert len(sp.load_tape(app.tape).entries) == calls
 
 
 def test_the_program_may_still_choose_its_semantic_conventions(tmp_path, world):
