@@ -95,12 +95,18 @@ class _StandIn:
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Imports make many objects and no garbage, so each collection among them is wasted."""
+def collector_paused(*, all_will_last: bool = False) -> Iterator[None]:
+    """Imports make many objects and no garbage, so each collection among them is wasted.
+
+    Before a program has started, `all_will_last`: they go straight to the oldest generation.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if all_will_last and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()

@@ -48,7 +48,7 @@ def begin_run(own_role: str) -> None:
     """Returns only in the process that goes on, beneath a new supervisor."""
     from softprobe_otel.lazy import collector_paused
 
-    with collector_paused():
+    with collector_paused(all_will_last=True):
         from softprobe_otel.launch.supervisor import supervise_this_process
 
         supervise_this_process(joins=own_role == "program")
@@ -61,7 +61,7 @@ def take_part(folder: str, own_role: str) -> None:
     if own_role == "program":
         from softprobe_otel.lazy import collector_paused
 
-        with collector_paused():
+        with collector_paused(all_will_last=True):
             from softprobe_otel.launch.member import join
 
             join(folder)

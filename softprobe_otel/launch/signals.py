@@ -6,10 +6,12 @@ import _thread
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    import subprocess
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 RELAYED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
@@ -58,6 +60,8 @@ class Relay:
             self._dismiss_witness()
 
     def _post_witness(self) -> None:
+        import subprocess  # the program is starting up meanwhile
+
         if os.name == "posix":
             quiet = subprocess.DEVNULL
             with contextlib.suppress(OSError):
@@ -74,6 +78,8 @@ class Relay:
         if self._program is None:
             self._early.append(number)
             return
+        import subprocess
+
         with contextlib.suppress(subprocess.TimeoutExpired):
             if self._witness is not None and self._witness.wait(_WITNESS_WAIT_S):
                 self._dismiss_witness()
