@@ -87,6 +87,7 @@ def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, Undertaker, 
         raise UsageError("this command is already inside a softprobe-otel run; use one launcher, not two")
     run = Run(tape, options)
     try:
+        run.ledger.share()
         run.plan.publish()
     except OSError as error:
         run.abandon()
