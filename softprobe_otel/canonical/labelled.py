@@ -1,5 +1,6 @@
 """Credentials that text gives away by a label: settings, logs, reprs, markup, command lines and JSON within JSON."""
 
+import functools
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -27,14 +28,15 @@ _TAIL = 3  # so many letters rule out nearly every other name, before the ending
 
 
 def _after_name(sign: bytes, *gaps: bytes) -> bytes:
-    """A pattern starts at a literal and looks back for the name, since the engine skips quickly to a literal."""
+    """A pattern starts at a literal and looks back for the name, since the engine skips quickly to a literal.
+
+    Each gap, between the name and the sign, has one width.
+    """
     endings = [ending.encode() for ending in ENDINGS + _MORE_ENDINGS]
     tails = [case[-_TAIL:] for ending in endings for case in (ending, ending.upper())]
     last = b"".join(b"[%b]" % bytes(sorted(set(letters))) for letters in zip(*tails, strict=True))
-    ways = (
-        b"(?<=%b%b%b)(?i:%b)" % (last, gap, sign, b"|".join(b"(?<=%b%b%b)" % (end, gap, sign) for end in endings))
-        for gap in gaps
-    )
+    name = b"%b(?i:%b)" % (last, b"|".join(b"(?<=%b)" % ending for ending in endings))
+    ways = (b"(?<=%b%b%b)" % (name, gap, sign) for gap in gaps)
     return b"%b(?:%b)" % (sign, b"|".join(ways))
 
 
@@ -43,7 +45,7 @@ _VALUE = (
     rb"""(?P<value>[^\s\0"'\\`]{6,4096}+)"""
 )
 _UNDONE = rb'(?! ?"(?:\w+ )?__secret_\w+?__")'
-AT_COLON = lazy_pattern(_after_name(b":", rb'"', rb'\\"', b"'", b"", rb'"\s') + _UNDONE)
+AT_COLON = lazy_pattern(_after_name(b":", b"[\"']", b"", rb'(?:\\"|"\s)') + _UNDONE)
 _NAME = lazy_pattern(rb"""(?:\\[nrt]|\\u00[0-9a-f]{2}|(?<![\w.\\-]))([\w.-]+)\\?["']? ?\Z""")
 _QUERY_START = lazy_pattern(rb"(?:\A|[?&#]|\\u0026|&amp;)\Z")
 _LINE_START = lazy_pattern(rb"""(?:\A|[\n\0"']|\\n|\\u0000)(?:[-+] ?|\s+- |export |declare -x |ENV )?\Z""")
@@ -85,9 +87,18 @@ def _credentials(pattern: re.Pattern[bytes], data: bytes) -> Iterator[Found]:
     at = 0
     while match := pattern.search(data, at):
         at = match.start() + 1  # an ordinary value may hold the next label
-        named = _NAME.search(data, max(match.start() - _LONGEST_NAME, 0), match.start())
-        if named and (found := _judge(match, named[1].decode(), data[max(named.start(1) - 16, 0) : named.start(1)])):
+        earliest = max(match.start() - _LONGEST_NAME, 0)
+        named = _NAME.search(data, max(data.rfind(b'"', earliest, match.start() - 2), earliest), match.start())
+        if not named or not _may_label(name := named[1].decode()):
+            continue
+        if found := _judge(match, name, data[max(named.start(1) - 16, 0) : named.start(1)]):
             yield found
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_label(name: str) -> bool:
+    """Unlike the `key` or `token` that a listing has in every item."""
+    return name.isupper() or secrecy(name) is Secrecy.CERTAIN or bool(_ALSO_CREDENTIALS.fullmatch(snake_case(name)))
 
 
 def _is_of(match: re.Match[bytes], pattern: re.Pattern[bytes]) -> bool:
