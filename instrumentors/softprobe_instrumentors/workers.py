@@ -176,7 +176,7 @@ def _for_thread(function: Any) -> Any:
 
 
 def _for_process(function: Any) -> Any:
-    return functools.partial(_tickets().Ticket.here().run, function)
+    return _tickets().Ticket.here().carrying(function)
 
 
 def _exec(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -157,14 +156,16 @@ class Carried(NamedTuple):
             errand.reset(tokens[2])
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
+class unobserved:
     """For our own work: nothing done here is taped, served or refused."""
-    token = _unobserved.set(True)
-    try:
-        yield
-    finally:
-        _unobserved.reset(token)
+
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> None:
+        self._token = _unobserved.set(True)
+
+    def __exit__(self, *_: object) -> None:
+        _unobserved.reset(self._token)
 
 
 def get_episode_context() -> Episode:

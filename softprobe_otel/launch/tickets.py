@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -45,14 +46,9 @@ class Ticket(Struct):
     def here(cls) -> Ticket:
         return cls([episode.state(_seat_in) for episode in context.candidate_episodes()])
 
-    def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """In the worker: do one task."""
-        carried = self.take_seats()
-        _tasks.append(self)
-        try:
-            return carried.run(function, *args, **kwargs)
-        finally:
-            _tasks.pop()
+    def carrying(self, function: Callable[..., T]) -> Callable[..., T]:
+        """As JSON, since pickle looks up each class by name at both ends, for every task."""
+        return functools.partial(_do_task, msgspec.json.encode(self), function)
 
     def take_seats(self) -> context.Carried:
         leave_ended_episodes()
@@ -63,6 +59,17 @@ class Ticket(Struct):
             _left_behind.enter_context(instrumented(["guard", *CARRIERS]))
             return context.Carried(None, errand_of=ended.episode_id)
         return context.Carried(context.OUTSIDE if context.running else None)
+
+
+def _do_task(packed: bytes, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """In the worker."""
+    ticket = msgspec.json.decode(packed, type=Ticket)
+    carried = ticket.take_seats()
+    _tasks.append(ticket)
+    try:
+        return carried.run(function, *args, **kwargs)
+    finally:
+        _tasks.pop()
 
 
 class Arrival:

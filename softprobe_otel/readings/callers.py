@@ -140,6 +140,10 @@ def is_library_starting_up(frame: FrameType) -> bool:
 def name_of(frame: FrameType) -> tuple[str, str]:
     """The reader's module and function, as every checkout and Python version spells them."""
     module = str(frame.f_globals.get("__name__", "")).replace("__mp_main__", "__main__")
-    # Comprehensions have no frame of their own since Python 3.12.
-    function = re.sub(r"(^|\.<locals>\.|\.)<(list|set|dict)comp>", "", frame.f_code.co_qualname)
-    return module, function or "<module>"
+    return module, _function_name(frame.f_code.co_qualname)
+
+
+@functools.lru_cache(maxsize=1024)
+def _function_name(qualified: str) -> str:
+    """Comprehensions have no frame of their own since Python 3.12."""
+    return re.sub(r"(^|\.<locals>\.|\.)<(list|set|dict)comp>", "", qualified) or "<module>"

@@ -59,10 +59,15 @@ class Keepers:
     def here(self) -> Keeper | None:
         return self._of.get(strands.owning_episode())  # type: ignore[arg-type]
 
-    def read(self, source: Source, frame: FrameType | None, real: Any, seed: str | None = None) -> Any:
-        """The value that code running in `frame` gets in place of `real`. Each `seed` has its own sequence."""
+    def read(
+        self, source: Source, frame: FrameType | None, real: Any, seed: str | None = None, keeper: Keeper | None = None
+    ) -> Any:
+        """The value that code running in `frame` gets in place of `real`. Each `seed` has its own sequence.
+
+        `keeper` is what `here` gives, for a caller that has asked already.
+        """
         frame = callers.reader(frame, source.needs)
-        if frame is None or (keeper := self.here()) is None:
+        if frame is None or (keeper := keeper or self.here()) is None:
             return real
         strand, code = strands.current(keeper.episode), frame.f_code
         # Hashing a code object would go through all its constants.

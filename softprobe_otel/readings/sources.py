@@ -81,4 +81,5 @@ class Names(Source):
 
     def parse(self, words: list[str]) -> list[str | None]:
         # None stands where redaction has replaced a word.
-        return [word if re.fullmatch(self.form, word) else None for word in words]
+        has_form = re.compile(self.form).fullmatch
+        return [word if has_form(word) else None for word in words]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.episode import Episode
@@ -14,7 +16,7 @@ from softprobe_otel.readings.reader import Reader
 Invent = Callable[[random.Random], Any]
 
 
-class Draw(NamedTuple):
+class Draw(Struct, gc=False):
     real: Any
     invent: Invent | None  # None for an id that sorts by time, which no seed can give
     is_seeded: bool = False  # by the program, whose generator then goes on where the tape ends

@@ -11,7 +11,7 @@ from softprobe_instrumentors.random.dealer import Draw
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.readings.callers import Trust, caller, reader
 from softprobe_otel.readings.divert import Function
-from softprobe_otel.readings.keeper import Keepers
+from softprobe_otel.readings.keeper import Keeper, Keepers
 from softprobe_otel.readings.sources import Names, Numbers, Source
 
 keepers = Keepers()
@@ -21,8 +21,8 @@ _TEMPORARY = Names("tempfile.name", Trust.LIBRARY, "[a-z0-9_]{8}")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 
-def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None) -> Any:
-    value = keepers.read(source, frame, drawn, seed)
+def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None, keeper: Keeper | None = None) -> Any:
+    value = keepers.read(source, frame, drawn, seed, keeper)
     return drawn.real if value is drawn else value
 
 

@@ -75,7 +75,7 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
     ):
         return real
     if generator is _SHARED:
-        return draw(source, frame, Draw(real, invent, keeper.shared_seed is not None), keeper.shared_seed)
+        return draw(source, frame, Draw(real, invent, keeper.shared_seed is not None), keeper.shared_seed, keeper)
     name = None
     if history and (strand := strands.current(keeper.episode)) is not history.strand:
         history.is_disturbed = True
@@ -87,7 +87,7 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
             history.count += 1
             return real
         history.taped_as = name
-    return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name)
+    return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name, keeper)
 
 
 def _is_reseeded(generator: random.Random, frame: Any, keeper: Dealer) -> bool:
