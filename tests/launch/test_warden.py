@@ -301,3 +301,19 @@ print(uvloop.run(fetch()), OTLPSpanExporter(os.environ["COLLECTOR"], insecure=Tr
         collector.stop(None).wait()
     assert (done.returncode, done.stdout) == (0, "200 SUCCESS\n"), done.stderr
     assert "native" not in done.stderr
+
+
+def test_signals_do_not_break_pythons_own_connections(replay):
+    source = """
+import signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+server = socket.create_server(("127.0.0.1", 0))
+signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+for _ in range(500):
+    with socket.create_connection(server.getsockname()) as client:
+        client.sendall(b"hello")
+        server.accept()[0].close()
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    done = replay(source)
+    assert done.returncode == 0, done.stderr

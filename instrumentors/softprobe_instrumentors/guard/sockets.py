@@ -1,6 +1,7 @@
 """Python's own sockets: their audit events, and wrappers for what has no event or one that comes too late."""
 
 import contextlib
+import errno
 import os
 import re
 import sys
@@ -65,7 +66,24 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
     _connecting(sock, *args)
     if args:
         _peers[sock] = None if _is_for_taped_client() else address_on(sock, args[0])
+    while vouching.is_heard:
+        # A signal can break the call off before the warden has heard of it, which Python takes for one in progress.
+        try:
+            code = wrapped(*args, **kwargs)
+        except InterruptedError as error:
+            if (code := error.errno) != errno.EINTR:
+                raise
+        if code != errno.EINTR and (code or not _is_untouched(sock)):
+            return code
     return wrapped(*args, **kwargs)
+
+
+def _is_untouched(sock: Any) -> bool:
+    """A stream that was never connected is hung up, though nobody has hung up on it."""
+    import select
+
+    (state := select.poll()).register(sock, select.POLLRDHUP)
+    return [events for _, events in state.poll(0)] == [select.POLLHUP]
 
 
 def _is_for_taped_client() -> bool:
