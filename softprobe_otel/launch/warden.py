@@ -12,7 +12,6 @@ import os
 import select
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -23,6 +22,8 @@ from softprobe_otel.launch.kernel import image_of, needs_privileges
 from softprobe_otel.launch.signals import start_deaf_thread
 
 if TYPE_CHECKING:
+    import subprocess
+
     from softprobe_otel.episodes.run import Run
     from softprobe_otel.launch.native_guard import NativeGuard
 
@@ -46,6 +47,8 @@ class Warden:
             self._near, self._far = _socket.socketpair()
 
     def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        import subprocess  # which a launcher that forks needs only later
+
         if not self._is_posted:
             return subprocess.Popen(command, env=env, close_fds=False)
         self._own_image = image_of(os.getpid())
