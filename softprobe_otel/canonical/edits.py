@@ -37,7 +37,10 @@ class Literals:
             self._by_word.setdefault(memoryview(literal[end - _WORD : end]).cast("Q")[0], []).append(literal)
 
     def find(self, data: bytes) -> list[Edit]:
-        present = [literal for literal in self._searched if data.find(literal) >= 0]
+        present = []
+        for literal in self._searched:  # a comprehension costs a call, up to Python 3.11
+            if data.find(literal) >= 0:
+                present.append(literal)
         if self._by_word:
             words = memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
             present.extend({literal for word in self._by_word.keys() & words for literal in self._by_word[word]})

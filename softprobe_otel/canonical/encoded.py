@@ -35,7 +35,7 @@ class Encoded:
     def __init__(self, literals: Literals, cores: Literals | None = None) -> None:
         self._literals = literals
         self._cores = cores or Literals()
-        self._shortest = _SHORTEST_KEY
+        self._long_word = b"a" * _SHORTEST_KEY  # the shortest that matters, as `_IN_WORD` spells it
 
     def add(self, secret: bytes) -> None:
         self._look_for(secret, len(secret))
@@ -50,15 +50,19 @@ class Encoded:
         self.expect_length(whole_length)
 
     def expect_length(self, plain: int) -> None:
-        self._shortest = min(self._shortest, max(plain * 4 // 3, 8))
+        self._long_word = self._long_word[: max(plain * 4 // 3, 8)]
 
     def long_words(self, data: bytes) -> bytes:
         """The parts of the data that could be a key or an encoded secret. Most data has few, or none."""
         # `find` skips a word's length at a time, where a pattern would look at every byte.
-        find, long_word = (data.translate(_IN_WORD) + b" ").find, b"a" * self._shortest
-        words, end = set(), 0
-        while (start := find(long_word, end)) >= 0:
-            words.add(data[start : (end := find(b" ", start))])
+        shape = data.translate(_IN_WORD)
+        if (start := shape.find(self._long_word)) < 0:
+            return b""
+        words = set()
+        while start >= 0:
+            end = found if (found := shape.find(b" ", start)) >= 0 else len(shape)
+            words.add(data[start:end])
+            start = shape.find(self._long_word, end)
         return b" ".join(words)
 
     def find(self, data: bytes, long_words: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
@@ -67,7 +71,7 @@ class Encoded:
             return
         blanks = [(start, end, b" " * (end - start)) for start, end, _ in without_overlaps(settled)]
         for run in _RUN.finditer(apply_edits(data, blanks)):
-            if len(run[1]) < self._shortest or not self._cores.find(letters := _letters(run[1])):
+            if len(run[1]) < len(self._long_word) or not self._cores.find(letters := _letters(run[1])):
                 continue
             yield from self._in_hex(run, fit)
             for lead in range(4):  # the run may begin with other text, such as a path

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from contextvars import Token
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from msgspec import Struct, field
 
 from softprobe_otel.clock import steady_ns
 from softprobe_otel.episodes.calls import Answer, Call
@@ -100,37 +101,26 @@ async def _sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-class Live:
+class Live(Struct, eq=False):
     """A call that runs for real. Inside `with`, it owns every call beneath it. `finish` tapes its answer."""
 
-    __slots__ = (
-        "_token",
-        "call",
-        "canonical",
-        "episode",
-        "is_open",
-        "muted",
-        "on_abandon",
-        "outer",
-        "started_ns",
-        "watched",
-        "within",
-    )
+    episode: Episode
+    call: Call
+    canonical: bytes
+    muted: bool = False
+    is_open: bool = True
+    outer: Scope | None = field(default_factory=scope.get)
+    on_abandon: Callable[[], None] | None = None
+    watched: bool = False  # an observer wants the answer, though no tape may
+    within: AbstractContextManager[None] | None = None  # an observer's, entered with this call
+    started_ns: int = field(default_factory=steady_ns)
+    _token: Any = None
 
-    def __init__(self, episode: Episode, call: Call, canonical: bytes, *, muted: bool = False) -> None:
-        self.muted = muted
-        self.episode = episode
-        self.call = call
-        self.canonical = canonical
-        self.is_open = True
-        self.outer: Scope | None = scope.get()
-        self.on_abandon: Callable[[], None] | None = None
-        self.watched = False  # an observer wants the answer, though no tape may
-        self.within: AbstractContextManager[None] | None = None  # an observer's, entered with this call
-        self.started_ns = steady_ns()
+    def __repr__(self) -> str:
+        return f"<Live {self.call.operation}>"  # a struct's own would show the request, secrets and all
 
     def __enter__(self) -> None:
-        self._token: Token[Scope | None] = scope.set(self)
+        self._token = scope.set(self)
         if self.within is not None:
             self.within.__enter__()
 

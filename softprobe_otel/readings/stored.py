@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -75,16 +75,16 @@ def _is_joinable(entry: Entry, tape: Tape) -> bool:
 
 def gather_readings(tape: Tape, store: FolderStore) -> None:
     """Join the entries of each source and module into the first. A journal has one before each call that ended."""
-    groups: dict[Any, list[Entry]] = {}
-    for position, entry in enumerate(tape.entries):
-        key = (entry.operation, bytes(entry.request.canonical)) if _is_joinable(entry, tape) else position
-        groups.setdefault(key, []).append(entry)
-    tape.entries[:] = [group[0] for group in groups.values()]
-    for position, (key, (first, *later)) in enumerate(groups.items(), 1):
-        first.sequence = position
-        if isinstance(key, tuple):
-            body = msgspec.json.encode(joined([body_of(entry, tape) for entry in (first, *later)]))
-            first.response.coding = coding = "zstd" if len(body) > INLINE_LIMIT else ""
-            first.response.body = store.put(b"".join(codings.encode((body,), coding)))
-            first.response.chunks, first.duration_us = None, 0
-            first.check = check_of(first)
+    groups: dict[tuple[str, bytes], list[Entry]] = {}
+    for entry in [entry for entry in tape.entries if entry.category in READINGS and _is_joinable(entry, tape)]:
+        groups.setdefault((entry.operation, bytes(entry.request.canonical)), []).append(entry)
+    for first, *later in groups.values():
+        body = msgspec.json.encode(joined([body_of(entry, tape) for entry in (first, *later)]))
+        first.response.coding = coding = "zstd" if len(body) > INLINE_LIMIT else ""
+        first.response.body = store.put(b"".join(codings.encode((body,), coding)))
+        first.response.chunks, first.duration_us = None, 0
+        first.check = check_of(first)
+    if absorbed := {entry.sequence for group in groups.values() for entry in group[1:]}:
+        tape.entries[:] = [entry for entry in tape.entries if entry.sequence not in absorbed]
+        for position, entry in enumerate(tape.entries, 1):
+            entry.sequence = position

@@ -24,19 +24,17 @@ class Arguments:
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
         self._names = tuple(self._signature.parameters)
-        self._all_named = all(p.kind is _Parameter.POSITIONAL_OR_KEYWORD for p in parameters)
+        is_simple = all(p.kind is _Parameter.POSITIONAL_OR_KEYWORD for p in parameters)
+        self._count = len(self._names) if is_simple else -1  # how many arguments fill it in order
         self._defaults = {p.name: p.default for p in parameters if p.default is not _Parameter.empty}
         self._receiver = self._names[0] if self._names[:1] in (("self",), ("cls",)) else None
         self._bound_to = getattr(function, "__self__", None) if inspect.ismethod(function) else None
 
     def key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Raises TypeError if the function cannot be called so."""
-        if self._all_named and not kwargs and len(args) == len(self._names):
-            named = dict(zip(self._names, args, strict=False))
-        else:
-            bound = self._signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            named = bound.arguments
+        named = dict(zip(self._names, args))  # noqa: B905 - `strict=False` doubles the cost
+        if kwargs or len(args) != self._count:
+            named = self._by_name(named, args, kwargs)
         receiver = named.pop(self._receiver) if self._receiver else self._bound_to
         key = {name: key_of(value) for name, value in named.items()}
         for name, default in self._defaults.items():
@@ -45,6 +43,19 @@ class Arguments:
         if receiver is not None and (identity := _identity(receiver)):
             key["self"] = identity
         return key
+
+    def _by_name(self, positional: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Frameworks call tools by keyword, and `bind` costs as much as all the rest of a replayed call."""
+        named = self._defaults | positional | kwargs
+        if (
+            len(args) <= self._count
+            and named.keys() == self._signature.parameters.keys()
+            and kwargs.keys().isdisjoint(positional)
+        ):
+            return named
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.arguments
 
 
 def _identity(receiver: object) -> dict[str, Any]:

@@ -18,12 +18,12 @@ _encode = Encoder().encode
 _encode_json = msgspec.json.Encoder().encode
 
 
-class Recording:
-    def __init__(self, live: Live) -> None:
-        self.live = live
-        self._shape: Shape = "value"
-        self._steps: list[bytes] | None = None
-        self._problem: str | None = None
+class Recording(msgspec.Struct, eq=False):
+    live: Live
+    _shape: Shape = "value"
+    _steps: list[bytes] | None = None
+    _problem: str | None = None
+    _generator: Any = None
 
     def returned(self, value: Any) -> None:
         if not self.live.taped:

@@ -139,7 +139,7 @@ class Encoder:
         if kind is str:
             if value.isascii() or _is_plain_text(value):
                 return value
-        elif kind in _PLAIN or (kind is int and -(2**63) <= value < 2**63) or (kind is float and math.isfinite(value)):
+        elif (kind is int and -(2**63) <= value < 2**63) or kind in _PLAIN or (kind is float and math.isfinite(value)):
             return value
         elif depth > DEEPEST:
             raise UnsupportedError(f"a {kind.__name__} that contains itself, or is nested over {DEEPEST} deep")
@@ -155,7 +155,7 @@ class Encoder:
             if type(key) is not str or not (key.isascii() or _is_plain_text(key)):
                 pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
                 return {"$pairs": sorted(pairs, key=encode_sorted) if self._as_key else pairs}
-            spelled["$" + key if key.startswith("$") else key] = self.encode(item, depth)
+            spelled["$" + key if "$" in key and key[0] == "$" else key] = self.encode(item, depth)
         return spelled
 
     def _tagged(self, value: Any, kind: type, depth: int) -> Any:
