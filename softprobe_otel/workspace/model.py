@@ -34,6 +34,7 @@ class Node(Struct):
     signature: Signature | None = None
     order: list[str] | None = None
     written: bool = False  # by this run
+    authored: bool = False  # all that it holds was written by the program, and none of it by the tape
     made: bool = False  # where nothing was before the run
     open: bool = False  # the program may still be writing, so a new signature is no news
     appending: bool = False
@@ -205,6 +206,8 @@ class Model:
         self.nodes = {name: Node(*fields) for name, fields in nodes.items()}
 
     def learn(self, name: str, fact: Fact, listing: Listing | None = None, **fields: Any) -> None:
+        if fact.content or fact.afresh:
+            fields["authored"] = False
         if fact.afresh:
             size = fact.status.size if fact.status else 0
             fields = {"known": False, "held": "", "hole": size, "status": None, "signature": None} | fields

@@ -44,6 +44,7 @@ _KIND_TESTS = frozenset(
 
 class Asker(enum.Enum):
     TOOLING = enum.auto()
+    MACHINERY = enum.auto()  # as TOOLING, but it looks for code, which the program may have written
     LIBRARY = enum.auto()
     APPLICATION = enum.auto()
 
@@ -96,7 +97,9 @@ def _role(module: str, filename: str) -> Asker | None:
     package = module.partition(".")[0]
     if f"{module}.".startswith(_DISPATCHERS):
         return Asker.APPLICATION
-    if module in _MACHINERY or f"{module}.".startswith(_TOOLS + _OUR_OUTPUT):
+    if module in _MACHINERY:
+        return Asker.MACHINERY
+    if f"{module}.".startswith(_TOOLS + _OUR_OUTPUT):
         return Asker.TOOLING
     if not is_library(filename):
         return Asker.APPLICATION
@@ -112,7 +115,7 @@ def who_asks(frame: FrameType | None) -> tuple[Asker, bool]:
         if role is not None:
             return Asker.TOOLING if role is Asker.LIBRARY and _works_for_us(frame) else role, kind_only
         if (module, code.co_name) in _PROBING:
-            return Asker.TOOLING, kind_only
+            return Asker.MACHINERY, kind_only
         kind_only = kind_only or code.co_name in _KIND_TESTS
         frame = frame.f_back
     return Asker.APPLICATION, kind_only

@@ -195,6 +195,11 @@ class ReplayingView(View):
     def real_path(self, path: str) -> str:
         return self._commands.real_path(path)
 
+    def authored(self, path: str, kind: Kind) -> str | None:
+        node = self.model.nodes.get(name := self.name_of(path))
+        found = node is not None and node.kind == kind and (node.made if kind == "dir" else node.authored)
+        return self.shadow.real(name) if found else None
+
     def path_of(self, name: str) -> str:
         path = self.places.path_here(name)
         return path if self.name_of(path) == name else self._paths.get(name, path)
@@ -212,6 +217,9 @@ class ReplayingView(View):
 
     def opened(self, spot: Spot, flags: int, descriptor: int | None) -> None:
         super().opened(spot, flags, descriptor)
+        if spot.zone == "modelled" and (flags & os.O_TRUNC or spot.was == "missing"):
+            self.model.set(spot.name, "file", authored=True)
+            self.around.has_authored = True
         self._show_live(spot)
 
     def moved(self, source: Spot, target: Spot, *, linked: bool = False) -> None:

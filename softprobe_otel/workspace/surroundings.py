@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.observer import Observer
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.calls import Answer, Call
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.turns import Live, Served
+    from softprobe_otel.workspace.facts import Kind
+    from softprobe_otel.workspace.replaying import ReplayingView
     from softprobe_otel.workspace.seeded import Workspace
     from softprobe_otel.workspace.view import View
 
@@ -39,6 +41,7 @@ class Surroundings(Observer):
         self.episode = episode
         self.watched: dict[Live, Any] = {}
         self.has_writers = False
+        self.has_authored = False
         self.too_large: set[str] = set()
         self.here = places_of_run(episode)
         self._own = below([self.here["<cwd>"], self.here["<project>"]])
@@ -201,6 +204,13 @@ class Surroundings(Observer):
             return path
         with self.viewing() as view:
             return view.real_path(path)
+
+    def authored(self, path: str, kind: Kind) -> str | None:
+        """Where a replay keeps this file or folder, if the program made it. Only such a file may be run as code."""
+        if not self.has_authored:
+            return None
+        with self.viewing() as view:
+            return cast("ReplayingView", view).authored(path, kind)
 
     def visible_path(self, real: str) -> str:
         if self.episode.mode != "replay" or not is_within(real, self._shadow):

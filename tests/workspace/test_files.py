@@ -280,6 +280,20 @@ def test_functions_that_were_stored_before_the_episode(on_files):
     assert os.stat in os.supports_dir_fd
 
 
+def test_a_connection_that_is_made_from_its_class(on_files):
+    class Notes(sqlite3.Connection):
+        pass
+
+    def action():
+        for connect in (Notes, lambda path: sqlite3.connect(path, factory=Notes)):
+            with contextlib.closing(connect("notes.db")) as database, database:
+                database.execute("create table if not exists notes (text)")
+                count = database.execute("insert into notes values ('a')").lastrowid
+        return count
+
+    assert on_files(action) == 2
+
+
 def test_a_tape_of_the_first_release_leaves_them_the_real_files_to_read_but_not_to_remove(folder):
     tools, project = {"open": open, "delete": os.remove}, folder("project", {"a.txt": "real"})
     with sp.episode(tape := sp.empty_tape()):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_instrumentors.files import calls, listing, opening, routing, working_folder
+from softprobe_instrumentors.files import calls, imports, listing, opening, routing, working_folder
 from softprobe_instrumentors.files.patching import Patches
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.instrumentor import Instrumentor, Wrapper
@@ -28,6 +28,7 @@ class FilesInstrumentor(Instrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         return {
             "os": self._patch_python,
+            "importlib._bootstrap_external": self._patch_imports,
             "sqlite3": self._patch_sqlite,
             "subprocess": self._patch_subprocess,
             "ctypes": lambda ctypes: self.wrap(ctypes, "_dlopen", working_folder.load_library),
@@ -57,7 +58,18 @@ class FilesInstrumentor(Instrumentor):
             if hasattr(os, name):
                 self.wrap(os, name, routing.starts_process)
 
+    def _patch_imports(self, machinery: Any) -> None:
+        self.wrap(machinery.PathFinder, "find_spec", imports.find_spec)
+        self.wrap(machinery.SourceLoader, "get_code", imports.get_code)
+        self.wrap(machinery.FileLoader, "get_data", imports.by_path)
+        self.wrap(machinery.SourceFileLoader, "path_stats", imports.by_path)
+
     def _patch_sqlite(self, sqlite3: Any) -> None:
+        from softprobe_otel.native_types import set_special_method
+
+        kind = sqlite3.Connection
+        self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
+        set_special_method(kind, "__init__", opening.connecting(kind.__init__))
         patches = Patches(self.on_removal)
         patches.wrap(sqlite3, "connect", opening.connect)
         patches.reach_early_bindings()

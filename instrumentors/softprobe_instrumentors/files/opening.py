@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import os
 import stat
 import sys
@@ -9,13 +11,22 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route, shared
+from softprobe_instrumentors.files.routing import (
+    Operation,
+    Route,
+    authored,
+    outside_shadow,
+    route,
+    shared,
+    was_not_taped,
+)
 from softprobe_otel.instrumentor import Wrapper
 from softprobe_otel.launch import deputy
 from softprobe_otel.workspace.facts import Need
 
 _real_open = deputy.backed(sys.modules[os.name].open)
 _real_fstat = os.fstat  # a test may mock it
+_is_routed = contextvars.ContextVar("is_routed", default=False)
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NOT_THE_CONTENT = getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_PATH", 0)  # O_TMPFILE includes the first
 
@@ -102,7 +113,7 @@ builtin_open, file_io = _opening(7), _opening(3)
 def io_open(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The interpreter itself calls `io.open(source, "rb")` to print a traceback, and no frame shows that it does."""
     if len(args) == 2 and args[1] == "rb" and not kwargs and isinstance(path := args[0], str) and _is_source(path):
-        return wrapped(outside_shadow(path), "rb")
+        return wrapped(authored(path) or outside_shadow(path), "rb")
     return builtin_open(wrapped, instance, args, kwargs)
 
 
@@ -135,11 +146,27 @@ def connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if real != path:
         database = real if query is None else f"file:{quote(real, errors='surrogateescape')}?{query}"
     kwargs.pop("database", None)
-    connection = wrapped(database, *args[1:], **kwargs)
+    token = _is_routed.set(True)
+    try:
+        connection = wrapped(database, *args[1:], **kwargs)
+    finally:
+        _is_routed.reset(token)
     if to is not None and spot is not None and mode != "ro":
         with to.around.viewing() as view:
             view.opened(spot, os.O_RDWR, None)
     return connection
+
+
+def connecting(initialise: Callable[..., None]) -> Callable[..., None]:
+    """For sqlite3.Connection and its subclasses, when the program calls one itself."""
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if _is_routed.get() or was_not_taped():
+            initialise(self, *args, **kwargs)
+        else:
+            connect(functools.partial(initialise, self), None, args, kwargs)
+
+    return __init__
 
 
 def dbm_open(suffixes: tuple[str, ...]) -> Wrapper:

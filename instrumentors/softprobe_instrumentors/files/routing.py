@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.call_site import is_library
 from softprobe_otel.episodes.turns import Live
-from softprobe_otel.workspace.facts import Need
+from softprobe_otel.workspace.facts import Kind, Need
 from softprobe_otel.workspace.passing import Asker, passing_folders, who_asks
 from softprobe_otel.workspace.paths import visible_path
 from softprobe_otel.workspace.places import is_within, normal
@@ -100,7 +100,7 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if around is None and len(candidates) > 1 and reads and _is_credential(plain):
         return None  # no episode would tape it, so it need not be told whose it is
     asker, kind_only = who_asks(sys._getframe(1))
-    if asker is Asker.TOOLING:
+    if asker is Asker.TOOLING or (asker is Asker.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:
         around = surroundings_of.get(context.current_episode())  # type: ignore[arg-type]
@@ -109,6 +109,24 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if around.episode.plan.under_pytest and _is_log_of_tests(plain, around):
         return None
     return Route(around, given, absolute, beneath, asker, kind_only)
+
+
+def authored(given: Any, kind: Kind = "file") -> str | None:
+    """The real path of what the program has written in this replay, for Python's own machinery to find."""
+    if not any(around.has_authored for around in list(surroundings_of.values())) or context.is_unobserved():
+        return None
+    scope = context.open_scope()
+    episode = scope.episode if scope is not None else context.running[0] if len(context.running) == 1 else None
+    around = surroundings_of.get(episode)  # type: ignore[arg-type]
+    path = _absolute(os.fspath(given), None) if isinstance(given, str | os.PathLike) else None
+    return around.authored(normal(path), kind) if around and isinstance(path, str) else None
+
+
+def was_not_taped() -> bool:
+    """For a route that the first release did not see: a replay of its tapes must find the same real files."""
+    scope = context.open_scope()
+    episodes = [scope.episode] if scope is not None else context.running
+    return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)
 
 
 def _is_log_of_tests(path: str, around: Surroundings) -> bool:

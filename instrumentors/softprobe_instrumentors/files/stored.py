@@ -15,7 +15,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.files.patching import wrappers_of
-from softprobe_otel.episodes import context
+from softprobe_instrumentors.files.routing import was_not_taped
 from softprobe_otel.readings.divert import Diversion, Function, divert
 
 # These hold the built-ins in order to reach the real disk.
@@ -65,15 +65,8 @@ def _through_patch(key: int, original: Function) -> Function:
         if caller is not None and str(caller.f_globals.get("__name__")).startswith(_PAST_THE_PATCHES):
             return original(*args, **kwargs)
         wrapped: Any = wrappers_of.get(key)
-        if wrapped is None or (original.__name__ not in _CHANGING_THE_TREE and _was_not_taped()):
+        if wrapped is None or (original.__name__ not in _CHANGING_THE_TREE and was_not_taped()):
             return original(*args, **kwargs)
         return wrapped._self_wrapper(original, None, args, kwargs)
 
     return call
-
-
-def _was_not_taped() -> bool:
-    """On a tape of the first release, whose replay must therefore find the same real files."""
-    scope = context.open_scope()
-    episodes = [scope.episode] if scope is not None else context.running
-    return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)

@@ -8,7 +8,15 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from softprobe_instrumentors.files.routing import Operation, outside_shadow, real_getcwd, route, shared, starts_process
+from softprobe_instrumentors.files.routing import (
+    Operation,
+    authored,
+    outside_shadow,
+    real_getcwd,
+    route,
+    shared,
+    starts_process,
+)
 from softprobe_otel import audit
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.workspace.facts import Need
@@ -105,7 +113,7 @@ def from_real_folder(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[s
 
 
 def open_code(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return wrapped(*map(outside_shadow, args), **kwargs)
+    return wrapped(*(authored(path) or outside_shadow(path) for path in args), **kwargs)
 
 
 def load_library(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
