@@ -166,6 +166,11 @@ class _TapeFile(io.RawIOBase):
         self._pieces = pieces
         self._piece = memoryview(b"")
 
+    @property
+    def _sock(self) -> TapeSocket:
+        """Where botocore and others set a timeout for the rest of the body."""
+        return TapeSocket(None)
+
     def readable(self) -> bool:
         return True
 
@@ -197,7 +202,7 @@ class TapeSocket:
     def _unheeded(self, *_: object) -> None:
         pass
 
-    settimeout = setsockopt = setblocking = shutdown = _unheeded
+    gettimeout = settimeout = setsockopt = setblocking = shutdown = _unheeded
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -76,3 +76,16 @@ def test_a_body_that_cannot_be_sent_is_refused_in_the_client_s_own_words(world, 
     plain = send()
     world.unreached = contextlib.nullcontext  # the server may notice the recording's half a request at any time
     assert round_trip(send) == (plain, plain)
+
+
+def test_botocore_may_set_a_timeout_on_a_body_s_socket(world, round_trip):
+    from botocore.response import StreamingBody
+
+    def fetch():
+        with urllib3.PoolManager() as pool:
+            body = StreamingBody(pool.request("GET", world.url, preload_content=False), None)
+            body.set_socket_timeout(60)
+            return body.read()
+
+    recorded, replayed = round_trip(fetch)
+    assert replayed == recorded != b""
