@@ -22,7 +22,7 @@ from softprobe_otel.episodes.traces import traces_of
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.files import earlier_path, finished_path, store_path
 from softprobe_otel.tape.format import Entry, Setup, SetupLine, journal_line
-from softprobe_otel.tape.reader import JOURNAL_START, SETUP_LINE_START, read_tape
+from softprobe_otel.tape.reader import SETUP_LINE_START, read_tape
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tape.writer import Journal
@@ -62,11 +62,9 @@ class JournalScrubber:
 
     def _scrub(self, file: IO[bytes], traces: list[LateSecret]) -> bool:
         header = file.readline()
-        if not header.startswith(JOURNAL_START):
+        if not self._journal.is_in(file.fileno()):  # this process has outlived its run
             return False
         first, lines = msgspec.json.decode(header, type=SetupLine).setup, list(_lines(file, len(header)))
-        if first.started_us != self._plan.started_wall_ns // 1000:  # this process has outlived its run
-            return False
         store = FolderStore(store_path(self._path))
         tape = Tape(Setup(ignore=first.ignore), [record for *_, record in lines if isinstance(record, Entry)], store)
         rewriter = Rewriter(tape, traces, FolderStore(store.folder))
@@ -80,6 +78,7 @@ class JournalScrubber:
                 changed += [line] if record.setup.input is not given else []
             elif id(record) in dirty or (files and files & _files_of([record], store)):  # or is a delta on one
                 rewriter.rewrite(record)
+                record.sequence = 0
                 changed.append(line)
         if tape.setup.credentials:
             self._journal.add_setup(Setup(credentials=tape.setup.credentials))

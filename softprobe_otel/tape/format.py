@@ -167,9 +167,11 @@ def digest_of(data: bytes | memoryview) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
-def journal_line(record: Entry | SetupLine) -> bytes:
-    """Spell a record that has no sequence or check yet, and add the check."""
+def journal_line(record: Entry | SetupLine, after: int = 0) -> bytes:
+    """Spell a record that has no sequence or check yet, and add the check. At least `after` lines come before it."""
     line = encode_sorted(record)
+    if after:
+        return b'%b,"check":"%08x","sequence":%d}\n' % (line[:-1], zlib.crc32(line), after)
     return b'%b,"check":"%08x"}\n' % (line[:-1], zlib.crc32(line))
 
 

@@ -41,7 +41,7 @@ SETUP_LINE_START = b'{"setup":'
 _VERSION = lazy_pattern(rb'"(?:schema|journal)"\s*:\s*"' + re.escape(SCHEMA_FAMILY.encode()) + rb'(\d{1,9})"')
 _CONFLICT = lazy_pattern(rb"^<{7} ", re.MULTILINE)
 _RECORD_START = lazy_pattern(rb'\{"(?:category|setup)":')
-_RECORD_END = lazy_pattern(rb',"check":"[0-9a-f]{8}"}')
+_RECORD_END = lazy_pattern(rb',"check":"[0-9a-f]{8}"(,"sequence":\d+)?}')
 _CHANGED = "it was changed after it was recorded"
 _IF_MEANT = "; if the edit was meant, run `softprobe-otel seal` on it"
 _MOST_TORN = 1000  # places in one line at which a whole record is looked for
@@ -205,10 +205,12 @@ def _parse_journal(path: Path, data: bytes, trusted: bool) -> tuple[Setup, list[
         setup = first.setup
         if not (trusted or _is_whole(first)):
             raise _damaged(path, "its first line was changed")
-        for record in _records(lines[1:]):
+        for before, record in enumerate(_records(lines[1:]), 1):
             if not (trusted or _is_whole(record)):
                 raise _damaged(path, _CHANGED, len(entries) + 1, _IF_MEANT)
             if isinstance(record, Entry):
+                if record.sequence > before and not trusted:
+                    raise _damaged(path, "lines before it were lost or moved", len(entries) + 1, _IF_MEANT)
                 entries.append(record)
             else:
                 setup.absorb(record.setup)

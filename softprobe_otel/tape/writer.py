@@ -45,6 +45,7 @@ class Journal:
         self._identity: os.stat_result | None = os.fstat(descriptor)
         self._kept = descriptor if self._file.is_kept_open else None
         self._file.release(descriptor)
+        self._lines = 1  # the first, and those that this process has finished writing
 
     @staticmethod
     def start(path: Path, setup: Setup) -> None:
@@ -59,10 +60,15 @@ class Journal:
             raise
 
     def add(self, entry: Entry) -> None:
-        self._append(journal_line(entry))
+        self._append(journal_line(entry, self._lines))
+        self._lines += 1
 
     def add_setup(self, more: Setup) -> None:
         self._append(journal_line(SetupLine(setup=more)))
+        self._lines += 1
+
+    def is_in(self, descriptor: int) -> bool:
+        return self._identity is not None and os.path.samestat(os.fstat(descriptor), self._identity)
 
     def _append(self, line: bytes) -> None:
         """A late write must fail, and not reach the next recording's journal."""

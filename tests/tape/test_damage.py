@@ -128,6 +128,18 @@ def test_changed_bytes_are_refused_or_change_nothing(sealed, place, dropped, ins
     assert (loaded.entries, loaded.setup) == (sp.load_tape(sealed).entries, sp.load_tape(sealed).setup)
 
 
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_line_that_is_lost_from_a_journal_does_not_give_its_call_the_next_answer(lost, tape, tmp_path):
+    with sp.episode(tape, instrument=False):
+        for _ in range(3):
+            sp.wrap_tool_call(operation="balance", fn=lambda: 1)
+        lines = tape.with_name("run.tape.partial").read_bytes().splitlines(keepends=True)
+    del lines[lost - 3]
+    (edited := tmp_path / "edited.tape.partial").write_bytes(b"".join(lines))
+    with pytest.raises(sp.TapeError, match=f"at entry {lost + 1}: lines before it were lost"):
+        sp.load_tape(edited)
+
+
 def test_a_journal_cut_anywhere_gives_the_calls_that_had_finished(tape, tmp_path):
     with sp.episode(tape):
         for number in range(3):
