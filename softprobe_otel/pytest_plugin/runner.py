@@ -14,6 +14,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.errors import SoftprobeError
 from softprobe_otel.lazy import collector_paused
+from softprobe_otel.pytest_plugin.held_report import HeldReport
 from softprobe_otel.pytest_plugin.layout import FIXTURE, is_marked
 from softprobe_otel.pytest_plugin.marked import MarkedTest
 from softprobe_otel.pytest_plugin.settings import Sources
@@ -27,6 +28,7 @@ _PLUMBING = ("_pytest.tmpdir", "_pytest.fixtures", "_pytest.cacheprovider", "pyt
 class Runner:
     def __init__(self, config: pytest.Config, items: list[pytest.Item], summary: Summary, keys: dict[str, str]) -> None:
         self.test: MarkedTest | None = None
+        self._passed: HeldReport  # of the marked test that is running
         self._summary = summary
         self._keys = keys
         self._refusal = ""  # why the marked test that is due cannot be run
@@ -43,10 +45,12 @@ class Runner:
     def pytest_runtest_protocol(self, item: Any, nextitem: pytest.Item | None) -> Hook:
         if not is_marked(item):
             return (yield)
+        self._passed = HeldReport(item)
         try:
             return (yield)
         finally:
             self._finish()  # after an interruption
+            self._passed.close()
             if nextitem is None or not is_marked(nextitem):
                 self._held.close()
 
@@ -124,12 +128,15 @@ class Runner:
         with unobserved():
             report = yield
             if test := self.test:
-                if call.when == "call" or not report.passed:
+                if call.when == "call" or not (report.passed or (call.when == "teardown" and self._passed.report)):
                     _fail(report, test.new_misses(call.excinfo.value if call.excinfo and report.failed else None))
                 test.failed |= report.failed
                 test.passed = report.passed if call.when == "call" else test.passed  # a subtest reports before its test
+                if call.when != "teardown":
+                    is_held = call.when == "call" and report.passed and test.settings.replays
+                    self._passed.report = report if is_held else None
             if call.when == "teardown":
-                _fail(report, self._finish())
+                _fail((test and self._passed.report) or report, self._finish())
             return report
 
     def _finish(self) -> str:

@@ -202,8 +202,7 @@ def test_allowed():
         result = suite.run(Q="new")
     assert result.outcomes.pop("test_allowed") == "passed"
     assert all("replay miss" in result.messages[name] for name in result.outcomes), result.stdout
-    assert result.outcomes.pop("test_in_teardown") == "error"
-    assert list(result.outcomes.values()) == ["failure"] * 6
+    assert list(result.outcomes.values()) == ["failure"] * 7
     assert re.search(r"query:q\s+recorded: .*old.*\s+this run: .*new", result.messages["test_swallowed"])
     assert "misses allowed" in result.stdout
 
@@ -220,6 +219,7 @@ def test_the_summary_names_unused_entries_and_only_true_orphans(suite):
     assert "uses (2):\n  tapes/test_a/test_removed.tape\n  tapes/test_gone/test_gone.tape\n" in output
     strict = suite.run("test_a.py::test_kept", CI=1, OTEL_PYTHON_SOFTPROBE_STRICT=1)
     assert "did not use entry 2" in strict.messages["test_kept"]
+    assert re.search(r"= 1 failed in", strict.stdout)
     assert "orphaned" not in strict.stdout
 
 
