@@ -26,6 +26,7 @@ from softprobe_otel.tape.spool import Spool
 JSON_START = lazy_pattern(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
 _EVENTS = lazy_pattern(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
 _TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_LINE_BREAK = ord("\n")
 _SNIFFED = 8192
 _DEEPEST = 2
 
@@ -88,6 +89,8 @@ def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
 
 def is_one_document(body: bytes) -> bool:
     """Whether a body is plain JSON, in which a single search finds all that there is to find."""
+    if body[:1] == b"{" and _LINE_BREAK not in body:
+        return True
     return body.startswith((b"{", b"[")) and not _EVENTS.match(body)
 
 

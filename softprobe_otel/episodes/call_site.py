@@ -24,7 +24,10 @@ def is_library(filename: str) -> bool:
 
 def call_site() -> str:
     """Such as `agent.py:42 in main`. A call that no application code is waiting on has the site `library`."""
-    frame: FrameType | None = sys._getframe(2)
+    try:
+        frame: FrameType | None = sys._getframe(2)
+    except ValueError:  # Python itself has called a tool, as it does an exit handler
+        frame = None
     while frame is not None:
         # Reading a frame's code raises an audit event, so libraries are passed over by their module's file.
         if frame.f_globals.get("__file__") not in _library_modules and (site := _site_of(frame)):

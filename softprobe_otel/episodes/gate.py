@@ -58,8 +58,8 @@ class Gate(Reporter):
         self.world: World | None = None
         self.fork_point: ForkPoint | None = None
         self._trajectory: Trajectory | None = None
-        self._is_plain_replay = self.replaying and not (self.live or self.fallback or self.recorder)
-        if self.replaying and not self._is_plain_replay:
+        self.needs_sites = not self.replaying or bool(self.live or self.fallback or self.recorder)  # of every call
+        if self.replaying and self.needs_sites:
             self._prepare_another_route()
         renew_in_forked_children(self)
 
@@ -87,7 +87,7 @@ class Gate(Reporter):
         """
         if (call.telemetry or self.mute.spelled) and self.mutes(call):
             return self._muted(call)
-        canonical = self.canonicalise(call, with_site=not self._is_plain_replay)
+        canonical = self.canonicalise(call, with_site=self.needs_sites)
         if not self.replaying:
             return self.begin(call, canonical)
         if call.category is _COMMAND:

@@ -20,6 +20,7 @@ from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import (
     INLINE_LIMIT,
+    NOTHING,
     Entry,
     Payload,
     Request,
@@ -92,14 +93,14 @@ class Recorder:
         self._export(entry)
 
     def _response(self, answer: Answer) -> Response:
-        scrubber = self.scrubber
-        response = Response(answer.runtime_type, coding=answer.coding, end=answer.end)
-        body = answer.body
+        scrubber, body = self.scrubber, answer.body
         head = encode_head(answer.head) if answer.head else b""
-        if isinstance(body, Spool) and self._is_clean(answer, body, head):
-            response.body, response.chunks = self._store.put(body.read()), pack_sizes(body.sizes)
-            response.head = Raw(head) if head else response.head
+        if body is not None and (data := self._clean_document(answer, body, head)):
+            response = Response(answer.runtime_type, Raw(head) if head else NOTHING, self._store.put(data))
+            if isinstance(body, Spool):
+                response.chunks = pack_sizes(body.sizes)
             return response
+        response = Response(answer.runtime_type, coding=answer.coding, end=answer.end)
         if isinstance(body, bytes) and not answer.coding and len(body) <= INLINE_LIMIT and body.startswith(_JSON):
             scrubbed = scrubber.scrub(scrubber.scrub_json_paths(body))
             response.body, response.redacted = self._store.put(scrubbed), scrubbed != body
@@ -117,12 +118,14 @@ class Recorder:
             response.head = Raw(scrubber.scrub_json(head))
         return response
 
-    def _is_clean(self, answer: Answer, body: Spool, head: bytes) -> bool:
+    def _clean_document(self, answer: Answer, body: bytes | Spool, head: bytes) -> bytes | None:
         """Most answers are small JSON with no secret, and one search of body and head together shows it."""
-        if body.size > INLINE_LIMIT or answer.coding or answer.attachments or answer.error or answer.end != "complete":
-            return False
-        data, scrubber = body.read(), self.scrubber
-        return is_one_document(data) and not scrubber.secrets.redact.spelled and not scrubber.find(data + b"\n" + head)
+        if answer.coding or answer.attachments or answer.error is not None or answer.end != "complete":
+            return None
+        data = body if isinstance(body, bytes) else body.read() if body.size <= INLINE_LIMIT else b""
+        if len(data) > INLINE_LIMIT or not is_one_document(data) or self.scrubber.secrets.redact.spelled:
+            return None
+        return None if self.scrubber.find(b"%b\n%b" % (data, head) if head else data) else data
 
     def _attached(self, data: bytes | Spool) -> Payload:
         """One that came whole is stored from memory, so that a large file which a call changes again is a delta."""

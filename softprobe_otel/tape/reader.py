@@ -227,11 +227,18 @@ def _parse_journal(path: Path, data: bytes, trusted: bool) -> tuple[Setup, list[
 def _records(lines: list[bytes]) -> Iterator[Entry | SetupLine]:
     for line in lines:
         try:
-            yield _record(line)
+            yield _decode_entry(line)
         except _MALFORMED:
-            if not (records := _around_torn_write(line)):
-                raise
-            yield from records
+            yield from _other_records(line)
+
+
+def _other_records(line: bytes) -> list[Entry | SetupLine]:
+    try:
+        return [_record(line)]
+    except _MALFORMED:
+        if not (records := _around_torn_write(line)):
+            raise
+        return records
 
 
 def _record(line: bytes) -> Entry | SetupLine:

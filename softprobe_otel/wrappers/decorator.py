@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.errors import UsageError
@@ -56,7 +57,8 @@ def _decorated(function: Any, name: str | None, read_only: bool) -> Any:
             else:
                 return function(*args, **kwargs)  # raises Python's own TypeError before the body runs
         run = functools.partial(function, *args, **kwargs)
-        return invoke(episode, Call(_TOOL_CALL, operation, request, read_only=read_only), run, shape)
+        site = call_site() if episode.gate.needs_sites else None  # from here the search is shortest
+        return invoke(episode, Call(_TOOL_CALL, operation, request, site, None, read_only), run, shape)
 
     return functools.wraps(function)(_shaped(call, shape))
 
