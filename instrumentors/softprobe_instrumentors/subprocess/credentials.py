@@ -49,7 +49,9 @@ class Credentials:
         groups = match.groupdict()
         group = next(group for group in "abcd" if groups.get(group))
         name, value = groups.get("name") or f"{program} password".lstrip(), match[group]
-        if not self._is_credential(name, value, match.re) or (program and self._is_taped_openly(name, value)):
+        if program and (not passwords.is_run(match) or self._is_taped_openly(name, value)):
+            return match[0]
+        if not self._is_credential(name, value, match.re):
             return match[0]
         before, after = match.string[match.start() : match.start(group)], match.string[match.end(group) : match.end()]
         if secrecy(name) is Secrecy.AMBIGUOUS and match.re is _OPTION and not name.endswith("token"):

@@ -13,13 +13,15 @@ READS_PASSWORD = r"--(?:pass\w*|token)-stdin|--with-token|--passphrase-fd[ =]0|\
 
 _GAP = r"[ \t\0]+"
 _LATER = r"\b[^;&|\n]*?[\s\0]"  # in the same command
+_SOON = r"\b[^;&|\n]{0,2000}?[\s\0]"
 _WORD = r"""(?:"[^"\0]*"|'[^'\0]*'|[^\s\0;&|]+)"""
 _LAST = r"""(?=[ \t]*(?:\Z|[;&|\n"')]|\d?>))"""
 # What may stand before a program. As an argument of most others, its name is only a word.
-_AS_PROGRAM = (
-    r"""(?:\A|[;&|(\n]|\b(?:sudo|env|exec|run|ssh|timeout|nice|nohup|xargs|(?:ba|z)?sh)\b[^;&|\n]*?[\s\0"'])"""
-    r"""\s*(?:\w+=\S*\s+)*(?:[^\s\0]*/)?"""
+_LEADS_TO_PROGRAM = (
+    r"""\s*(?:\w+=\S*\s+)*["']?(?:[^\s\0]*/)?\Z"""
+    r"|.*\b(?:sudo|env|exec|run|ssh|timeout|nice|nohup|xargs|(?:ba|z)?sh)\b"
 )
+_FARTHEST = 1000
 _ANYWHERE = {
     "curl": rf"""\bcurl{_LATER}(?:-[A-Za-z]*[uU]|--user|--proxy-user)[\s\0=]*["']?[^\s\0:"']*:""",
     "mysql mariadb": rf"\b(?:mysql\w*|mariadb[\w-]*){_LATER}-p",
@@ -30,14 +32,14 @@ _ANYWHERE = {
 
 
 def _option(spelled: str, gap: str = r"[ \t\0=]?") -> str:
-    return rf"{_LATER}{spelled}{gap}{VALUE}"
+    return rf"{_SOON}{spelled}{gap}{VALUE}"
 
 
 def _after_user(option: str, sign: str) -> str:
-    return rf"""{_LATER}(?:{option})[\s\0=]*["']?[^\s\0{sign}"']*{sign}{VALUE}"""
+    return rf"""{_SOON}(?:{option})[\s\0=]*["']?[^\s\0{sign}"']*{sign}{VALUE}"""
 
 
-_IN_SQL = r"""\b[^|]*?(?i:identified (?:with \w+ )?by|password(?: ?=)?) \\?'(?P<a>[^'\0\\]+)"""
+_IN_SQL = r"""\b[^|]{0,2000}?(?i:identified (?:with \w+ )?by|password(?: ?=)?) \\?'(?P<a>[^'\0\\]+)"""
 _AS_SETTING = (
     rf"{_GAP}config(?:ure)?(?:{_GAP}(?:set|--\w+))*{_GAP}[^\s\0]*(?i:secret_access_key|token|password){_GAP}{VALUE}"
 )
@@ -50,7 +52,7 @@ _PIPED = (
 _PROGRAMS = (
     ("mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell twine", _option("-p")),
     ("useradd usermod", _option("-p")),
-    ("cf buildah skopeo nerdctl oras crane", rf"{_LATER}login{_option('-p')}"),
+    ("cf buildah skopeo nerdctl oras crane", rf"{_SOON}login{_option('-p')}"),
     ("sqlcmd bcp osql zip unzip mosquitto_pub mosquitto_sub ipmitool", _option("-P")),
     ("7z 7za 7zz rar unrar", _option("-h?p", "")),
     ("ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd", _option("-w")),
@@ -59,12 +61,12 @@ _PROGRAMS = (
     ("ssh-keygen", _option("-N", _GAP)),
     ("openssl", _option("-[kK]", _GAP)),
     ("openssl", rf"{_GAP}passwd(?:{_GAP}-(?:salt{_GAP}{_WORD}|(?!in\b|salt\b)\w+))*{_GAP}{VALUE}{_LAST}"),
-    ("htpasswd mosquitto_passwd", rf"{_LATER}-[A-Za-z]*b[A-Za-z]*(?:{_GAP}{_WORD})+?{_GAP}{VALUE}{_LAST}"),
-    ("redis-cli valkey-cli", rf"{_LATER}(?i:auth)(?:{_GAP}{_WORD})?{_GAP}{VALUE}{_LAST}"),
+    ("htpasswd mosquitto_passwd", rf"{_SOON}-[A-Za-z]*b[A-Za-z]*(?:{_GAP}{_WORD}){{1,6}}?{_GAP}{VALUE}{_LAST}"),
+    ("redis-cli valkey-cli", rf"{_SOON}(?i:auth)(?:{_GAP}{_WORD})?{_GAP}{VALUE}{_LAST}"),
     ("redis-cli valkey-cli redis-server", _option("--(?:require)?pass", _GAP)),
     ("valkey-cli", _option("-a", _GAP)),
     ("mysqladmin nmcli", _option("password", _GAP)),
-    ("rabbitmqctl", rf"{_LATER}(?:add_user|change_password|authenticate_user){_GAP}{_WORD}{_GAP}{VALUE}"),
+    ("rabbitmqctl", rf"{_SOON}(?:add_user|change_password|authenticate_user){_GAP}{_WORD}{_GAP}{VALUE}"),
     ("vault bao", rf"{_GAP}login{_GAP}(?!\w+=){VALUE}"),
     (
         "aws npm yarn pnpm git",
@@ -99,4 +101,10 @@ def by_program(text: str) -> Iterator[tuple[str, re.Pattern[str]]]:
     """The programs that this command line may run, each with a pattern for its password."""
     for name in sorted(_RULES.keys() & _NAME.findall(text)):
         for rule in _RULES[name]:
-            yield name, _compiled(rf"{_AS_PROGRAM}{name}(?=[\s\0]){rule}")
+            yield name, _compiled(rf"""(?<![^\s\0"';&|(/]){name}(?=[\s\0]){rule}""")
+
+
+def is_run(match: re.Match[str]) -> bool:
+    """Whether the program that a pattern of `by_program` found is run, and not merely named."""
+    before = match.string[max(match.start() - _FARTHEST, 0) : match.start()]
+    return bool(_compiled(_LEADS_TO_PROGRAM).match(re.split(r"[;&|(\n]", before)[-1]))
