@@ -9,6 +9,7 @@ from pathlib import Path
 from softprobe_otel.canonical.edits import Edit, Literals
 
 _NAME_CHARACTER = re.compile(rb"[\w-]|\.\w")
+_SLASH, _BACKSLASH = b"/\\"
 _ESCAPED_SPACE = re.compile(rb"\\[nrt]")
 
 
@@ -51,6 +52,8 @@ class Folders:
             self._paths.add(path.replace("\\", "\\\\").encode(errors="replace"), stand_in.encode())
 
     def find(self, data: bytes) -> list[Edit]:
+        if _SLASH not in data and _BACKSLASH not in data:
+            return []
         edits = self._paths.find(data)
         return [edit for edit in edits if _stands_alone(data, edit)] if edits else edits
 

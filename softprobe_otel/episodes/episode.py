@@ -45,7 +45,7 @@ class Episode:
         self.outer = context.open_scope() or next((e for e in context.running if e.holds_process), None)
         self.is_open = False
         self.raised_misses: list[ReplayMissError] = []
-        self.final_closure: ClosureReport | None = None
+        self.final_closure: Callable[[], ClosureReport] | None = None
         self.at_end = contextlib.ExitStack()  # unwound while calls can still be taped
         self._teardown = contextlib.ExitStack()
         self._states: dict[object, Any] = {}
@@ -143,4 +143,4 @@ class Episode:
 def build_closure_report(episode: Episode) -> ClosureReport:
     """All that the episode has depended on so far, in any of its processes. It also works after the episode."""
     with context.unobserved():
-        return episode.final_closure or episode.ledger.closure(episode.plan, episode.tape)
+        return (episode.final_closure or episode.ledger.closure(episode.plan, episode.tape))()

@@ -6,10 +6,12 @@ Each is an append-only file. The first record on a subject wins, so no process h
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import struct
 import threading
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -258,13 +260,13 @@ class Ledger:
             self._seen += [msgspec.json.decode(line, type=Event) for line in self._events.new_lines()]
             return list(self._seen)
 
-    def closure(self, plan: Plan, tape: Tape) -> ClosureReport:
-        """All that the run has depended on so far."""
-        entries = tape.entries
+    def closure(self, plan: Plan, tape: Tape) -> Callable[[], ClosureReport]:
+        """Gives all that the run has depended on until now. Many runs never ask."""
+        entries = tape.entries[:]
         if plan.mode == "replay":
             entries = [entries[index] for index in sorted(self.used())]
         others = dict.fromkeys(event.dependency for event in self.events() if isinstance(event, Touched))
-        return closure_of(plan.episode_id, entries, others)
+        return functools.partial(closure_of, plan.episode_id, entries, others)
 
     def close(self) -> None:
         _unshared.discard(self)

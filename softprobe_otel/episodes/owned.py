@@ -57,7 +57,7 @@ class OwnedEpisode:
             return None
         with context.unobserved():
             outcome = self._run.finish(succeeded=succeeded, error_type=error_type)
-        self.episode.final_closure = outcome.closure
+        self.episode.final_closure = outcome.make_closure
         return outcome
 
 

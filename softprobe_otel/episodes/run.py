@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,9 @@ from softprobe_otel.tape.writer import save_tape
 from softprobe_otel.workspace.outcome import RunFiles
 
 
-class Outcome(Struct, kw_only=True):
+class Outcome(Struct, kw_only=True, dict=True):
     mode: Mode
-    closure: ClosureReport
+    make_closure: Callable[[], ClosureReport]
     entries: int  # on the tape, less clock readings and random draws
     episode_id: str = ""
     input: Any = None  # as the tape holds it
@@ -45,6 +45,10 @@ class Outcome(Struct, kw_only=True):
     left_over: str = ""  # names the entries that a replay did not use
     failures: list[str] = []
     notes: list[str] = []
+
+    @functools.cached_property
+    def closure(self) -> ClosureReport:
+        return self.make_closure()
 
 
 class Run:
@@ -151,7 +155,7 @@ class Run:
             about_tape = len(failures)
             if "closure" in self._options:
                 try:
-                    save_closure_report(self._options["closure"], closure)
+                    save_closure_report(self._options["closure"], closure())
                 except OSError as error:
                     failures.append(f"the closure report could not be written: {error}")
             notes, unkept = self._files.finish()
@@ -160,7 +164,7 @@ class Run:
             is_strict = self._options.get("strict")
             outcome = Outcome(
                 mode=self.plan.mode,
-                closure=closure,
+                make_closure=closure,
                 episode_id=self.plan.episode_id,
                 input=self.tape.setup.input,
                 entries=sum(not holds_readings(entry) for entry in self.tape.entries),

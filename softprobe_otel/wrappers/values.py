@@ -144,7 +144,7 @@ class Encoder:
         elif depth > DEEPEST:
             raise UnsupportedError(f"a {kind.__name__} that contains itself, or is nested over {DEEPEST} deep")
         elif kind is list:
-            return [self.encode(item, depth + 1) for item in value]
+            return [item if type(item) is str and item.isascii() else self.encode(item, depth + 1) for item in value]
         elif kind is dict:
             return self._mapping(value, depth + 1)
         return self._tagged(value, kind, depth + 1)
@@ -155,7 +155,9 @@ class Encoder:
             if type(key) is not str or not (key.isascii() or _is_plain_text(key)):
                 pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
                 return {"$pairs": sorted(pairs, key=encode_sorted) if self._as_key else pairs}
-            spelled["$" + key if "$" in key and key[0] == "$" else key] = self.encode(item, depth)
+            kind = type(item)
+            as_it_is = item.isascii() if kind is str else kind is int and abs(item) < 2**62  # which spares most calls
+            spelled["$" + key if "$" in key and key[0] == "$" else key] = item if as_it_is else self.encode(item, depth)
         return spelled
 
     def _tagged(self, value: Any, kind: type, depth: int) -> Any:

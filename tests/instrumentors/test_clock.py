@@ -295,7 +295,7 @@ def test_a_tape_with_no_readings_gives_the_date_of_its_recording():
         simulated = datetime.now(UTC)
     assert round((datetime.now(UTC) - simulated) / dt.timedelta(days=1)) == 1000
     assert providers(episode) == {("datetime.now", "simulated")}
-    assert episode.final_closure.run_level == "hermetic"
+    assert sp.build_closure_report(episode).run_level == "hermetic"
 
 
 def test_strict_allows_readings_to_be_left_over(tape):
