@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 # Services of this machine that the C library, a display's or a driver asks by itself.
 _SYSTEM = (
     r"/dev/log$|@?/tmp/\.(X11|ICE)-unix/|@?/tmp/dbus-|/tmp/nvidia-|@cuda-|/var/lib/(sss|samba)/"
-    r"|(/var)?/run/(systemd/(userdb|journal|notify|machine)|avahi-daemon|nslcd|samba|nvidia-|dbus|\.heim_org)"
+    r"|(/var)?/run/(systemd/(userdb|journal|notify|machine)|avahi-daemon|nslcd|samba|uuidd|nvidia-|dbus|\.heim_org)"
     r"|/run/user/\d+/(wayland-|pulse/|pipewire-|at-spi/|bus$)"
 )
 # These would look a name up unseen. Turned away, the C library asks DNS itself.
