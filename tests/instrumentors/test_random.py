@@ -183,9 +183,24 @@ def test_the_shared_generator_of_numpy(round_trip, tape):
     assert numpy.random.randn() != recorded[0]
 
 
+def test_its_draws_before_and_after_a_seed_from_the_system(tape):
+    def act():
+        first = numpy.random.rand()
+        numpy.random.seed()
+        return first, numpy.random.rand()
+
+    numpy.random.set_bit_generator(numpy.random.MT19937())
+    with sp.episode(tape):
+        recorded = act()
+    numpy.random.set_bit_generator(numpy.random.MT19937())
+    with sp.episode(tape):
+        assert act() == recorded
+
+
 def test_numpy_imported_in_the_episode_and_seeded_or_not(program, world):
     app = program("""
-        import os, numpy
+        import os, uuid, numpy
+        uuid.uuid1()  # for which the C library asks a daemon
         if "SEED" in os.environ:
             numpy.random.seed(int(os.environ["SEED"]))
         print(numpy.random.randint(10**9))

@@ -38,7 +38,7 @@ class RandomInstrumentor(DivertingInstrumentor):
             "random": self._patch_random,
             "tempfile": lambda tempfile: self.wrap(tempfile._RandomNameSequence, "__next__", functions.temporary_name),
             "numpy.random.bit_generator": lambda module: self.wrap(module, "randbits", functions.numpy_entropy),
-            "numpy.random": lambda module: _follow_numpy(module, _awaiting_numpy),
+            "numpy.random": self._patch_numpy,
             **{module: functools.partial(self._patch_uuids, names) for module, names in _UUID_MAKERS.items()},
         }
 
@@ -60,6 +60,12 @@ class RandomInstrumentor(DivertingInstrumentor):
             self.replace_method(random.Random, name, replace)
             # The module's functions are methods that were bound as it was imported.
             self.divert(getattr(random, name), name, functools.partial(_bound, random, name, replace))
+
+    def _patch_numpy(self, module: Any) -> None:
+        from softprobe_instrumentors.random import numpy_state
+
+        self.wrap(module, "seed", numpy_state.seed)
+        _follow_numpy(module, _awaiting_numpy)
 
     def _patch_uuids(self, names: tuple[str, ...], module: Any) -> None:
         for name in names:

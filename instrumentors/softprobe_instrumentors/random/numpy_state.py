@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import functools
+import os
 import struct
+from collections.abc import Callable
 from typing import Any
 
 from softprobe_instrumentors.random.dealer import Dealer
+from softprobe_instrumentors.random.functions import entropy, keepers
 from softprobe_otel.readings import strands
-from softprobe_otel.readings.callers import Trust
+from softprobe_otel.readings.callers import Trust, caller
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.sources import Numbers
 
 _STATE = Numbers("numpy.random.get_state", Trust.APPLICATION)
+_SEED = Numbers("numpy.random.seed", Trust.APPLICATION)
 _WORDS = 624
 _LAYOUT = struct.Struct(f">{_WORDS}I H?d")  # the words, the place among them, and a spare normal draw
+_before_seeding: dict[Dealer, Callable[[], None]] = {}
 
 
 def follow(module: Any, dealer: Dealer) -> None:
@@ -29,11 +34,22 @@ def follow(module: Any, dealer: Dealer) -> None:
     first = _state(module)
 
     def tape_if_drawn_from() -> None:
-        if _is_unseeded(module) and _state(module) != first:
+        if _before_seeding.pop(dealer, None) and _is_unseeded(module) and _state(module) != first:
             dealer.taping(reader)(first)
 
     if dealer.recording:
+        _before_seeding[dealer] = tape_if_drawn_from
         episode.at_end.callback(tape_if_drawn_from)
+
+
+def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Seeding hides the draws before it. With no seed given, the one that numpy would take is taped."""
+    for tape_if_drawn_from in list(_before_seeding.values()):
+        tape_if_drawn_from()
+    if [*args, *kwargs.values(), None][0] is not None or keepers.here() is None:
+        return wrapped(*args, **kwargs)
+    number = entropy(_SEED, caller(), int.from_bytes(os.urandom(16))) % 2**128
+    return wrapped(struct.unpack(">4I", number.to_bytes(16)))
 
 
 def _is_unseeded(module: Any) -> bool:
