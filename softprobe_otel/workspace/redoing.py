@@ -13,8 +13,8 @@ from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import TapeError
 from softprobe_otel.workspace import databases
 from softprobe_otel.workspace.facts import Fact
-from softprobe_otel.workspace.places import normal, unspell
-from softprobe_otel.workspace.surroundings import CHANGES, WORKSPACE
+from softprobe_otel.workspace.places import is_within, normal, unspell
+from softprobe_otel.workspace.surroundings import CHANGES, MOVED_TO, WORKSPACE
 from softprobe_otel.workspace.tree import Tree
 
 if TYPE_CHECKING:
@@ -35,6 +35,22 @@ def redo_changes(view: ReplayingView, call: Call, served: Served) -> None:
         problem = f"the changes that entry {served.entry.sequence} made to files cannot be made again: {error}"
         view.episode.fail(problem)
         raise TapeError(problem) from None
+
+
+def redo_move(view: ReplayingView, served: Served) -> None:
+    """A wrapped call's `os.chdir`. It never leads to the real disk, or a tape could choose where native code writes."""
+    try:
+        at = served.read((served.response.attachments or {})[MOVED_TO]).decode()
+        if not at.startswith(WORKSPACE):
+            if view.kind_at(name := view.places.named(at)) != "dir":
+                view.shadow.apply(Fact(name, "dir"))
+            view.around.enter(view.shadow.real(name))
+            return
+        root = os.fspath((view.around.used_workspaces() or view.around.workspaces())[-1].root)
+        path = os.path.realpath(root + unspell(at.removeprefix(WORKSPACE)))
+        os.chdir(path if is_within(path, root) else root)
+    except (ValueError, OSError, IndexError) as error:
+        raise served.miss(f"it left the process in a folder that cannot be entered: {error}", "differs") from None
 
 
 def _in_shadow(view: ReplayingView, served: Served, fact: Fact, blocks: Iterable[bytes]) -> None:

@@ -8,7 +8,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from softprobe_otel.episodes.context import unobserved
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from softprobe_otel.workspace.view import View
 
 CHANGES = "files"  # the attachment that lists what a call did to files
+MOVED_TO = "cwd"  # the attachment with the folder that a call left the process in
 WORKSPACE = "<workspace>"
 
 all_workspaces: weakref.WeakValueDictionary[str, Workspace] = weakref.WeakValueDictionary()  # by root, oldest first
@@ -40,6 +41,8 @@ class Surroundings(Observer):
     def __init__(self, episode: Episode) -> None:
         self.episode = episode
         self.watched: dict[Live, Any] = {}
+        self.moved_from: dict[Live, str] = {}  # the wrapped calls that have changed the working folder
+        self.enter: Callable[[str], None] = os.chdir  # a folder of the shadow tree
         self.has_writers = False
         self.has_authored = False
         self.too_large: set[str] = set()
@@ -238,6 +241,10 @@ class Surroundings(Observer):
         if live in self.watched:
             with self._failing_the_run(live), self.viewing() as view:
                 view.finishing(live, self.watched.pop(live), answer)
+        if self.moved_from and (start := self.moved_from.pop(live, None)) and answer is not None:
+            with contextlib.suppress(OSError):
+                if (folder := os.getcwd()) != start:
+                    answer.attachments = {**(answer.attachments or {}), MOVED_TO: self.portable(folder).encode()}
 
     @contextlib.contextmanager
     def _failing_the_run(self, live: Live) -> Iterator[None]:
@@ -250,6 +257,11 @@ class Surroundings(Observer):
         if (attachments := served.response.attachments) and CHANGES in attachments:
             with self.viewing() as view:
                 view.served(call, served)
+        if attachments and MOVED_TO in attachments:
+            from softprobe_otel.workspace.redoing import redo_move
+
+            with self.viewing() as view:
+                redo_move(cast("ReplayingView", view), served)
 
     def wound_up(self) -> None:
         if _records(self.episode) and os.path.exists(os.path.join(self.episode.plan.folder, LOG_NAME)):

@@ -223,3 +223,21 @@ def test_a_live_command_and_the_replay_see_each_others_files(folder, tape, draft
     folder("clone", {"keep.txt": "today"})
     with sp.episode(tape, live=["process:sh"]):
         assert work("new ") == ("new today" if drafts else "today")
+
+
+def test_a_tool_that_changes_the_working_folder(on_files):
+    def go(way):
+        sp.wrap_tool_call(operation="cd", args=[way], fn=lambda: os.chdir(way))
+        return Path("same.txt").read_text()
+
+    files = {"same.txt": "outer", "dir/same.txt": "inner"}
+    assert on_files(lambda: [go("."), go("dir"), go("..")], files) == ["outer", "inner", "outer"]
+
+
+def test_a_tool_that_moves_within_a_workspace(folder, tape):
+    seed = folder("seed", {"same.txt": "outer", "dir/same.txt": "inner"})
+    folder("project")
+    for _ in ("record", "replay"):
+        with sp.episode(tape, workspace=seed):
+            sp.wrap_tool_call(operation="cd", fn=lambda: os.chdir("dir"))
+            assert Path("same.txt").read_text() == "inner"

@@ -18,11 +18,12 @@ from softprobe_instrumentors.files.routing import (
     starts_process,
 )
 from softprobe_otel import audit
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel.episodes.context import open_scope, unobserved
+from softprobe_otel.episodes.turns import Live
 from softprobe_otel.workspace.facts import Need
 from softprobe_otel.workspace.paths import visible_path
 from softprobe_otel.workspace.places import ancestors, is_within, normal
-from softprobe_otel.workspace.surroundings import Surroundings
+from softprobe_otel.workspace.surroundings import Surroundings, surroundings_of
 
 _real_chdir = sys.modules[os.name].chdir
 _CWD_AT = 9  # among Popen's positional arguments
@@ -41,6 +42,9 @@ def chdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     path = args[0] if args else kwargs.get("path")
     if len(args) + len(kwargs) != 1 or path is None:
         return wrapped(*args, **kwargs)
+    if isinstance(live := open_scope(), Live) and (around := surroundings_of.get(live.episode)):
+        with contextlib.suppress(OSError):
+            around.moved_from.setdefault(live, os.getcwd())
     if (to := route(path, reads=True)) is None:
         if shared.in_shadow and isinstance(path, str) and path == visible_path(real_getcwd()):
             return None  # as multiprocessing asks of a worker that has started there
@@ -96,8 +100,12 @@ def _enter_shadow(around: Surroundings) -> None:
     if (start := real_getcwd()) == around.here["<cwd>"] and not around.passes(start):
         with unobserved():
             os.makedirs(folder := around.shadow_of_start(), exist_ok=True)
-        _prepare_for_shadow()
-        _real_chdir(folder)
+        _enter(folder)
+
+
+def _enter(folder: str) -> None:
+    _prepare_for_shadow()
+    _real_chdir(folder)
 
 
 def from_real_folder(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -134,7 +142,7 @@ def popen(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, 
 @contextlib.contextmanager
 def entered(around: Surroundings) -> Iterator[None]:
     episode, plan = around.episode, around.episode.plan
-    start = real_getcwd()
+    start, around.enter = real_getcwd(), _enter
     if around.visible_path(start) != start:  # a worker or a live command of a replay that was there
         _prepare_for_shadow()
     root = plan.workspace.get("root")
