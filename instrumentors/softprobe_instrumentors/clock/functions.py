@@ -45,10 +45,11 @@ def _nanoseconds(clock: Clock, original: Function) -> Function:
 
 def _seconds(clock: Clock, real_ns: Function, _: Function) -> Function:
     def read() -> float:
-        frame = sys._getframe().f_back
-        if (
-            frame is None or frame.f_globals.get("__file__") in bookkeepers
-        ):  # every HTTP call and loop turn times itself
+        try:
+            frame = sys._getframe(1)
+        except ValueError:  # C code has called it, as `atexit` does
+            return real_ns() / 1e9  # type: ignore[no-any-return]
+        if frame.f_globals.get("__file__") in bookkeepers:  # every HTTP call and loop turn times itself
             return real_ns() / 1e9  # type: ignore[no-any-return]
         return _read(clock, frame, real_ns()) / 1e9  # type: ignore[no-any-return]
 
