@@ -12,11 +12,11 @@ from softprobe_otel.episodes import outgoing
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
-from softprobe_otel.episodes.edits import Edits
 from softprobe_otel.episodes.matching import Index
 from softprobe_otel.episodes.misses import before_the_fork, explain
 from softprobe_otel.episodes.reporter import Reporter
 from softprobe_otel.episodes.rules import Rules
+from softprobe_otel.episodes.swapping.edits import Edits
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.errors import ReplayMissError, TapeError
 from softprobe_otel.forks import renew_in_forked_children
@@ -25,10 +25,10 @@ from softprobe_otel.tape.format import FILE_FACT, READINGS, Category, Entry, Pay
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.episodes.fork_point import ForkPoint
     from softprobe_otel.episodes.recorder import Recorder
-    from softprobe_otel.episodes.trajectory import Trajectory
-    from softprobe_otel.episodes.world import World
+    from softprobe_otel.episodes.swapping.fork_point import ForkPoint
+    from softprobe_otel.episodes.swapping.trajectory import Trajectory
+    from softprobe_otel.episodes.swapping.world import World
 
 Placeholders = Callable[[], Iterable[str]]
 
@@ -64,9 +64,9 @@ class Gate(Reporter):
         renew_in_forked_children(self)
 
     def _prepare_another_route(self) -> None:
-        from softprobe_otel.episodes.fork_point import ForkPoint
-        from softprobe_otel.episodes.trajectory import Trajectory
-        from softprobe_otel.episodes.world import World
+        from softprobe_otel.episodes.swapping.fork_point import ForkPoint
+        from softprobe_otel.episodes.swapping.trajectory import Trajectory
+        from softprobe_otel.episodes.swapping.world import World
 
         episode = self._episode
         if self.live or self.fallback:
@@ -221,7 +221,7 @@ class Gate(Reporter):
         self.site_of(call)
         allowed = bool(self._episode.plan.options.get("allow_misses"))
         if entry := self.index.take_miss(self.key(call, canonical)):
-            from softprobe_otel.episodes.trajectory import recorded_miss
+            from softprobe_otel.episodes.swapping.trajectory import recorded_miss
 
             diagnostic, was_allowed = recorded_miss(Served(self._episode, entry))
             if was_allowed and not self.world:  # a run on another route has its own say about misses

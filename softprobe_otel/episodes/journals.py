@@ -34,8 +34,8 @@ def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> 
     one_process = sum(isinstance(event, Joined) for event in events) <= 1
     folder = store_path(journal.path or Path())
     if late:
-        from softprobe_otel.episodes.late_journal import put_back
-        from softprobe_otel.episodes.late_secrets import scrub_late_secrets
+        from softprobe_otel.episodes.late_secrets.entries import scrub_late_secrets
+        from softprobe_otel.episodes.late_secrets.journal import put_back
 
         put_back(journal, plan)
         scrub_late_secrets(journal, late, FolderStore(folder), one_process=one_process)

@@ -34,7 +34,7 @@ from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.writer import Journal
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.late_journal import JournalScrubber
+    from softprobe_otel.episodes.late_secrets.journal import JournalScrubber
 
 
 class Recorder:
@@ -153,7 +153,7 @@ class Recorder:
 
     def scrub_earlier(self, value: str, placeholder: str) -> None:
         if self._late is None:
-            from softprobe_otel.episodes.late_journal import JournalScrubber
+            from softprobe_otel.episodes.late_secrets.journal import JournalScrubber
 
             self._late = JournalScrubber(self._plan, self._path, self._journal, self._ledger)
         if self._late.learnt(value, placeholder):

@@ -14,13 +14,14 @@ from msgspec import Struct
 from softprobe_otel import tracing
 from softprobe_otel.canonical.fingerprints import remember_redact
 from softprobe_otel.clock import steady_ns, wall_ns
-from softprobe_otel.episodes import evaluation_tapes, journals, leftovers, out_tape
+from softprobe_otel.episodes import evaluation_tapes, journals, leftovers
 from softprobe_otel.episodes.closure import ClosureReport, save_closure_report
 from softprobe_otel.episodes.diagnostic import MissDiagnostic
 from softprobe_otel.episodes.ledger import Event, Failed, Ledger, Missed, Noted
 from softprobe_otel.episodes.options import Options, PathLike
 from softprobe_otel.episodes.plan import Mode, Plan
 from softprobe_otel.episodes.run_folder import run_folders
+from softprobe_otel.episodes.swapping import out_tape
 from softprobe_otel.errors import RecordingError, TapeError, UsageError
 from softprobe_otel.readings.stored import holds_readings
 from softprobe_otel.tape.format import Setup

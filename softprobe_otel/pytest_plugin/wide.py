@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from softprobe_otel.episodes.effects import only_handles_files
 from softprobe_otel.episodes.options import Options
 from softprobe_otel.episodes.owned import OwnedEpisode
 from softprobe_otel.episodes.rules import Rules
 from softprobe_otel.episodes.run import Outcome
+from softprobe_otel.episodes.swapping.effects import only_handles_files
 from softprobe_otel.pytest_plugin.keys import on_loan
 from softprobe_otel.pytest_plugin.marked import described
 from softprobe_otel.pytest_plugin.settings import Settings

@@ -19,8 +19,8 @@ from softprobe_otel.canonical.placeholders import PLACEHOLDER
 from softprobe_otel.canonical.secret_names import is_distinctive
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.late_secrets.traces import Traced
 from softprobe_otel.episodes.ledger import Joined, LateSecret
-from softprobe_otel.episodes.traces import Traced
 from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.spans import Draft

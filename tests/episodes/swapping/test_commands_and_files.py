@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.episodes.effects import only_inspects
+from softprobe_otel.episodes.swapping.effects import only_inspects
 
 
 def sh(line):

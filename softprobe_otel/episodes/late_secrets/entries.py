@@ -18,8 +18,8 @@ from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.canonical.known import fitted_setup
 from softprobe_otel.canonical.scrubber import resorted
 from softprobe_otel.canonical.spellings import fitted
+from softprobe_otel.episodes.late_secrets.traces import Traced
 from softprobe_otel.episodes.ledger import LateSecret
-from softprobe_otel.episodes.traces import Traced
 from softprobe_otel.tape.format import Entry, Payload, check_of, digest_of, encode_sorted
 from softprobe_otel.tape.spool import Spool, cut, pack_sizes, unpack_sizes
 from softprobe_otel.tape.store import FolderStore

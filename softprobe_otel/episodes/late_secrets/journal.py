@@ -15,10 +15,10 @@ import msgspec
 
 from softprobe_otel.clock import steady_ns
 from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.late_secrets import Rewriter
+from softprobe_otel.episodes.late_secrets.entries import Rewriter
+from softprobe_otel.episodes.late_secrets.traces import traces_of
 from softprobe_otel.episodes.ledger import Joined, LateSecret, Ledger
 from softprobe_otel.episodes.plan import Plan
-from softprobe_otel.episodes.traces import traces_of
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.files import earlier_path, finished_path, store_path
 from softprobe_otel.tape.format import Entry, Setup, SetupLine, journal_line

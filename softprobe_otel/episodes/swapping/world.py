@@ -5,13 +5,13 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable
 
-from softprobe_otel.episodes import effects
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.edits import UNEDITED, FileState
-from softprobe_otel.episodes.history import History
 from softprobe_otel.episodes.ledger import Ledger
 from softprobe_otel.episodes.matching import Index, Key
 from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.swapping import effects
+from softprobe_otel.episodes.swapping.edits import UNEDITED, FileState
+from softprobe_otel.episodes.swapping.history import History
 from softprobe_otel.forks import Locking
 from softprobe_otel.tape.format import MISSED, Category, Entry
 from softprobe_otel.tape.tape import Tape

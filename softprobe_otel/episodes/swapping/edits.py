@@ -10,8 +10,8 @@ import msgspec
 
 from softprobe_otel.canonical.placeholders import PLACEHOLDER
 from softprobe_otel.canonical.secrets import Secrets
-from softprobe_otel.episodes.effects import is_incidental
 from softprobe_otel.episodes.ledger import Ledger
+from softprobe_otel.episodes.swapping.effects import is_incidental
 from softprobe_otel.forks import Locking
 
 UNEDITED = ""

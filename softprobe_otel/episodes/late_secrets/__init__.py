@@ -1,0 +1,1 @@
+"""Secrets that are recognised only after an entry that holds them was written."""

@@ -1,0 +1,1 @@
+"""A replay that takes another route than its recording: the consistent world, `fork_at` and `out`."""
