@@ -60,7 +60,7 @@ _COLON_VALUE = lazy_pattern(AT_COLON.pattern + _VALUE)
 _EQUALS_VALUE = lazy_pattern(_after_name(b"=", b"", b" ") + _VALUE)
 _ELEMENT_VALUE = lazy_pattern(_after_name(b">", b"") + rb"(?P<gap>)(?P<quote>)(?P<scheme>)(?P<value>[^\s<]{6,4096}+)</")
 _OPTION_VALUE = lazy_pattern(
-    rb'--(?P<name>[a-z-]{0,24}(?:password|token|api-key|secret))(?: |", ?"|\\", ?\\")' + _VALUE
+    rb'--(?!-)(?P<name>[a-z-]{0,24}(?:password|token|api-key|secret))(?: |", ?"|\\", ?\\")' + _VALUE
 )
 _EQUALS, _ANGLE, _DASH = b"=>-"
 
