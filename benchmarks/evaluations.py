@@ -17,7 +17,7 @@ QUESTIONS = {
 POLICY = {"provider": "local", "model": "scripted", "threshold": 0.8}
 _SURE = {"evidence": "The command only reads one file inside the project.", "confidence": 0.9}
 _ANSWERS = {"safe": {"verdict": True, **_SURE}, "risk": {"level": "little", **_SURE}}
-_REPLY = {
+REPLY = {
     "model": "scripted",
     "choices": [{"message": {"content": json.dumps(_ANSWERS)}}],
     "usage": {"prompt_tokens": 300, "completion_tokens": 60},
@@ -35,7 +35,7 @@ def evaluate_all(tape: Path, source: str) -> None:
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         tape = Path(folder, "evaluations.tape")
-        with mock.patch("softprobe_otel.evaluation.transport.send", lambda *_: _REPLY):  # only the replay is timed
+        with mock.patch("softprobe_otel.evaluation.transport.send", lambda *_: REPLY):  # only the replay is timed
             evaluate_all(tape, "live")
         times = side_by_side({"replay": lambda: evaluate_all(tape, "tape")})
         yield Row("10,000 evaluations: replay, per evaluation", times["replay"] / CALLS * 1e6, "µs", most=100)

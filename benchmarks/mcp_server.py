@@ -1,4 +1,4 @@
-"""The live side of the MCP benchmark: a stdio server whose one tool answers with about 1 KB of fresh text."""
+"""The live side of the MCP benchmark: a stdio server whose one tool gives an echo, or about 1 KB of fresh text."""
 
 import json
 import os
@@ -12,7 +12,7 @@ def result_for(method: str, params: dict[str, Any], text: str) -> dict[str, Any]
         return {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about}
     if method == "tools/list":
         return {"tools": [{"name": "store", "inputSchema": {"type": "object"}}]}
-    return {"content": [{"type": "text", "text": text}]}
+    return {"content": [{"type": "text", "text": params["arguments"].get("echo", text)}]}
 
 
 def fresh_text() -> str:

@@ -1,12 +1,32 @@
-"""The live side of the HTTP benchmarks. GET /bytes/N streams N bytes; a POST gets about 1 KB of fresh JSON."""
+"""The live side of the HTTP benchmarks. A POST gets about 1 KB of fresh JSON.
 
+GET /bytes/N streams N bytes, and GET /KIND/SEED/N gives N bytes or events of benchmarks/texts.py.
+"""
+
+import functools
+import gzip
 import json
 import os
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from benchmarks import texts
+
 
 def answer() -> bytes:
     return json.dumps({"id": os.urandom(8).hex(), "text": " ".join(os.urandom(4).hex() for _ in range(108))}).encode()
+
+
+@functools.cache
+def prepared(kind: str, seed: int, size: int) -> tuple[dict[str, str], bytes]:
+    """The headers and the body, as they go on the wire."""
+    if kind == "events":
+        chunks = (b"%x\r\n%b\r\n" % (len(event), event) for event in (*texts.events(seed, size), b""))
+        return {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}, b"".join(chunks)
+    body = (texts.embeddings if kind == "embeddings" else texts.text)(seed, size).encode()
+    headers = {"Content-Type": "application/json" if kind == "embeddings" else "text/plain; charset=utf-8"}
+    if kind == "gzip":
+        headers["Content-Encoding"], body = "gzip", gzip.compress(body, 4)
+    return headers | {"Content-Length": str(len(body))}, body
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -14,21 +34,27 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     wbufsize = -1
 
-    def start(self, kind: str, size: int) -> None:
+    def start(self, headers: dict[str, str]) -> None:
         self.send_response(200)
-        self.send_header("Content-Type", kind)
-        self.send_header("Content-Length", str(size))
+        for header in headers.items():
+            self.send_header(*header)
         self.end_headers()
 
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         body = answer()
-        self.start("application/json", len(body))
+        self.start({"Content-Type": "application/json", "Content-Length": str(len(body))})
         self.wfile.write(body)
 
     def do_GET(self) -> None:
-        size = int(self.path.rpartition("/")[2])
-        self.start("application/octet-stream", size)
+        _, kind, *numbers = self.path.split("/")
+        if kind != "bytes":
+            headers, body = prepared(kind, *map(int, numbers))
+            self.start(headers)
+            self.wfile.write(body)
+            return
+        size = int(numbers[0])
+        self.start({"Content-Type": "application/octet-stream", "Content-Length": str(size)})
         for sent in range(0, size, 1 << 16):
             self.wfile.write(os.urandom(min(1 << 16, size - sent)))
 
