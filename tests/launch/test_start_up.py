@@ -49,7 +49,7 @@ def test_a_program_that_does_nothing_imports_nothing_heavy(tmp_path, launcher):
             modules = registered(tmp_path, mode, source)
         else:
             modules = run(CLI, mode, "run.tape", "--", sys.executable, "-c", source, cwd=tmp_path).stdout
-        assert among(modules, f"{unwanted} wrapt") == ["wrapt"]
+        assert among(modules, f"{unwanted} subprocess wrapt") == ["wrapt"]
 
 
 def test_each_command_imports_only_what_it_needs(tmp_path):
