@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
+from softprobe_instrumentors.subprocess import inherited
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.descriptors import Descriptor
 from softprobe_instrumentors.subprocess.hooks import by_pid
@@ -45,6 +46,7 @@ class Capture(Running):
         self.outlets = {tap.name: tap.outlet for tap in self._taps}
         self._input = input_tap(spawn, self._transcript) if taped and command.source == "stream" else None
         self._file = spawn.take("stdin") if taped and command.source == "file" else Descriptor(-1)
+        self._waiting = inherited.waiting() if taped and command.source == "inherited" and spawn.is_awaited else b""
         self._ending = Descriptor(-1)  # readable once the command has exited
         self._closed_at: dict[str, float] = {}
         self._lost_at: float | None = None
@@ -125,6 +127,7 @@ class Capture(Running):
             left = os.fstat(self._file.number).st_size - os.lseek(self._file.number, 0, os.SEEK_CUR)
             self._script.left_in_file = max(left, 0)
             self._file.close()
+        inherited.note_read(self._waiting, self._script)
         self._tape()
 
     def _tape(self) -> None:

@@ -41,6 +41,8 @@ class Script(Struct, omit_defaults=True, forbid_unknown_fields=True):
     polls: Size = 0  # how often poll() found it running
     left_input: bool = False  # it ended with input unread, so more input changes nothing
     left_in_file: Size = 0  # bytes of an input file that it did not read
+    stdin_was: str = ""  # see inherited.py
+    read_of_stdin: Size = 0
     inherited: dict[str, str] = {}  # see variables.py
 
     def put_in(self, answer: Answer) -> None:

@@ -91,6 +91,7 @@ def _folder(spawn: Spawn) -> str:
 
 
 def _serve(command: Command, spawn: Spawn, served: Served) -> None:
+    from softprobe_instrumentors.subprocess.inherited import read_again
     from softprobe_instrumentors.subprocess.takes import Recording
 
     if served.muted:  # it succeeds, says nothing, and takes any input
@@ -104,6 +105,8 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
         raise recorded_error(served)
     if not recording.is_playable:
         raise served.miss(*((_UNTAPEABLE, "unsupported") if served.response.end == "untapeable" else ()))
+    if not read_again(recording.script):
+        raise served.miss("it read the program's own stdin, and this run was given other input", "differs")
     _play(command, spawn, [recording], served)
 
 

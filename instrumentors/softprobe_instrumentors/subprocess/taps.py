@@ -13,6 +13,7 @@ from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import Descriptor, Outlet
 from softprobe_instrumentors.subprocess.hooks import by_pid
+from softprobe_instrumentors.subprocess.inherited import system_tee
 from softprobe_instrumentors.subprocess.script import Output, Step
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.transcript import Transcript
@@ -190,11 +191,6 @@ class SharedInputTap(InputTap):
 
 
 def input_tap(spawn: Spawn, transcript: Transcript) -> InputTap:
-    if not spawn.is_pipe("stdin") and stat.S_ISFIFO(os.fstat(spawn.number("stdin")).st_mode) and hasattr(os, "splice"):
-        with contextlib.suppress(ImportError, AttributeError):
-            import ctypes
-
-            tee = ctypes.CDLL(None).tee
-            tee.argtypes, tee.restype = (ctypes.c_int, ctypes.c_int, ctypes.c_size_t, ctypes.c_uint), ctypes.c_ssize_t
-            return SharedInputTap(spawn, transcript, tee)
+    if not spawn.is_pipe("stdin") and stat.S_ISFIFO(os.fstat(spawn.number("stdin")).st_mode) and (tee := system_tee()):
+        return SharedInputTap(spawn, transcript, tee)
     return InputTap(spawn, transcript)

@@ -150,6 +150,28 @@ def test_the_programs_own_stdin_is_left_alone(program):
     assert app.record(input="typed").stdout == "b'typed'\n"
 
 
+@pytest.mark.parametrize("kind", ["pipe", "file"])
+def test_what_a_command_reads_of_it_counts_and_is_consumed(kind, program, tmp_path):
+    app = program("""
+        import subprocess, sys
+        subprocess.run(["true"])
+        subprocess.run("read line; echo $line $$", shell=True)
+        print(sys.stdin.read())
+    """)
+
+    def given(launch, text):
+        (path := tmp_path / "input").write_text(text)
+        with path.open() as file:
+            return launch(input=text) if kind == "pipe" else launch(stdin=file)
+
+    recorded = given(app.record, "first\nrest")
+    assert given(app.replay, "first\nrest").stdout == given(app.replay, "").stdout == recorded.stdout
+    assert recorded.stdout.endswith("\nrest\n")
+    other = given(app.replay, "other\nrest")
+    assert (other.returncode, other.stdout) == (3, "")
+    assert "was given other input" in other.stderr
+
+
 def test_a_reader_of_both_pipes_sees_the_recorded_order(stage):
     def action():
         seen = []
