@@ -48,10 +48,12 @@ class Shadow:
                 self.tree.write(path, blocks, append=True)
         if fact.status:
             self.tree.stamp(path, fact.status)
-        for child, kind in listing.appeared if listing else ():
-            self.tree.place(os.path.join(path, child), kind, os.path.join(path, child))
-        for child in listing.gone if listing else ():
-            self.tree.place(os.path.join(path, child), "missing")
+        if listing is not None:
+            folder = Tree(path)  # the way to it has just been seen to
+            for child, kind in listing.appeared:
+                folder.place(inner := os.path.join(path, child), kind, inner)
+            for child in listing.gone:
+                folder.place(os.path.join(path, child), "missing")
         if fact.kind == "file" and fact.content == "whole":
             fields["signature"] = signature_of(os.lstat(path))
         self._model.learn(name, fact, listing, **fields)
