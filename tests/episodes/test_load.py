@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="counts descript
 FULL = bool(os.environ.get("FULL_LOAD"))
 
 PRELUDE = """
-import asyncio, builtins, gc, os, random, resource, socket, subprocess, sys, threading, time, uuid
+import asyncio, builtins, functools, gc, os, random, resource, socket, subprocess, sys, threading, time, uuid
 from concurrent.futures import ProcessPoolExecutor
 import http.client, httpx
 import softprobe_otel as sp
@@ -147,6 +147,9 @@ def test_episodes_in_a_row_leave_nothing_behind(passes):
             assert results[0] == results[1]
 
         def state():
+            for cache in gc.get_objects():  # one with a bound may still be filling, as with each new Date header
+                if type(cache) is type(functools.cache(id)) and cache.cache_info().maxsize:
+                    cache.cache_clear()
             gc.collect()
             owners = builtins, os, time, random, uuid, socket.socket, subprocess.Popen, threading.Thread
             hooks = len(sys.meta_path), len(sys.path_hooks), threading.active_count()
