@@ -32,6 +32,7 @@ def test_a_replay_gets_the_recorded_input_unless_it_is_given_another(program):
     "source",
     [
         "print(input(), sys.stdin.readline(), input(), list(sys.stdin))",
+        "import click; print(click.open_file('-').read())",
         "print(list(io.TextIOWrapper(sys.stdin.buffer)))",
     ],
 )

@@ -47,7 +47,7 @@ def reached() -> Iterator[None]:
 
 
 def _switch(on: bool) -> None:
-    for key, wrapped in wrappers_of.items():
+    for key, wrapped in list(wrappers_of.items()):
         if key not in _diversions and type(wrapped.__wrapped__) is BuiltinFunctionType:
             _diversions[key] = divert(wrapped.__wrapped__, functools.partial(_through_patch, key))
     for diversion in _diversions.values():

@@ -46,7 +46,8 @@ class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
     _self_operation: str
 
     def _self_read(self, method: str, *args: Any) -> Any:
-        if (episode := owning_episode()) is None or not episode.has_tape:
+        # Libraries read nothing in order to learn whether a stream gives text.
+        if (method == "read" and args == (0,)) or (episode := owning_episode()) is None or not episode.has_tape:
             return getattr(self.__wrapped__, method)(*args)
         return episode.state(_Inputs).of(self._self_operation, self.__wrapped__).read(method, args)
 
@@ -110,8 +111,9 @@ class _Input(Observer):
         self._source = real
         self._on_tape = self._recorded() if episode.mode == "replay" else None
         # `input()` is always served, and so takes no line from a real stream.
-        asks = (entry.operation == "input" for entry in episode.tape.entries)
-        self._is_served = self._on_tape is not None and (real.isatty() or any(asks))
+        self._is_served = self._on_tape is not None and (
+            real.isatty() or any(entry.operation == "input" for entry in episode.tape.entries)
+        )
         self._is_decided = self._is_served or self._on_tape is None
         self.renew_after_fork()
         renew_in_forked_children(self)
@@ -140,7 +142,7 @@ class _Input(Observer):
 
     def read(self, method: str, args: tuple[Any, ...]) -> Any:
         result = None if self._is_served else getattr(self._source, method)(*args)
-        if not self._is_decided and args != (0,):
+        if not self._is_decided:
             self._is_served, self._is_decided = not result, True
         if self._is_served:
             result = getattr(self._on_tape, method)(*args)
