@@ -1,7 +1,9 @@
 """`sys.stdin`, which the launched program reads."""
 
 import os
+import pickle
 import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +49,30 @@ def test_a_password_that_the_program_says_it_reads_there(program):
     app = program("import sys; sys.argv.append('--password-stdin'); print(sys.stdin.read())")
     assert app.record(input="Marzipan\n").returncode == 0
     assert b"Marzipan" not in tape_bytes(app.tape)
+
+
+def test_a_lone_word_that_may_be_a_key_stays_off_the_tape_and_is_asked_for_again(program):
+    app = program("import sys, zlib; print(zlib.crc32(sys.stdin.buffer.readline()))")
+    recorded = app.record(input="madeUp-81hhTT0a\n")
+    assert b"81hhTT0a" not in tape_bytes(app.tape)
+    again = app.replay("--strict", input="madeUp-81hhTT0a\n")
+    assert (again.returncode, again.stdout) == (0, recorded.stdout), again.stderr
+    without = app.replay(input="")
+    assert (without.returncode, without.stdout) == (3, "")
+    assert "give the replay that input" in without.stderr
+
+
+def test_it_passes_for_the_real_stream_and_every_way_to_read_is_taped(program):
+    source = """
+        import collections.abc, pickle, sys, unittest.mock
+        for stream in (sys.stdin, sys.stdin.buffer):
+            print(repr(stream), isinstance(stream, collections.abc.Sized), hasattr(stream, "__getitem__"))
+        with unittest.mock.patch("sys.stdin.isatty", lambda: "patched"):
+            print(sys.stdin.isatty())
+        print(sys.stdin.isatty(), sys.stdin.buffer.peek(1)[:1], len(pickle.load(sys.stdin.buffer)))
+    """
+    app = program(source)
+    given = {"input": pickle.dumps(bytes(200_000)).decode("latin-1"), "encoding": "latin-1"}
+    plain = subprocess.run([sys.executable, app.script], capture_output=True, check=True, **given)
+    assert app.record(**given).stdout == plain.stdout
+    assert app.replay("--strict", input="").stdout == plain.stdout

@@ -6,14 +6,13 @@ import contextlib
 import io
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
-
-import wrapt
 
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import unobserved
+from softprobe_otel.episodes.diagnostic import unsupported
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live, Served
@@ -24,6 +23,10 @@ from softprobe_otel.tape.format import Category
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"
 _MOST_HELD = 4 << 20
+_WITHHELD = "withheld"
+_LONGEST_KEY = 4 << 10
+# One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
+_MAY_BE_SECRET = lazy_pattern(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
 _READS_PASSWORD = lazy_pattern(r"--(pass\w*|token)-stdin|--with-token")
 
 
@@ -42,65 +45,82 @@ def watched() -> Iterator[None]:
         vars(sys).update({name: real for name in ("stdin", "__stdin__") if getattr(sys, name) is stand_in})
 
 
-class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    _self_operation: str
+class _Stream:
+    """Unlike a general proxy it has no `__len__` or `__getitem__`, by which libraries tell a file from other things."""
 
-    def _self_read(self, method: str, *args: Any) -> Any:
-        # Libraries read nothing in order to learn whether a stream gives text.
-        if (method == "read" and args == (0,)) or (episode := owning_episode()) is None or not episode.has_tape:
-            return getattr(self.__wrapped__, method)(*args)
-        return episode.state(_Inputs).of(self._self_operation, self.__wrapped__).read(method, args)
+    def __init__(self, real: Any, operation: str) -> None:
+        self._real = real
+        self._input_of: Callable[[Episode], _Input] = lambda episode: _Input(episode, operation, real)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._real)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_real"), name)
+
+    def __repr__(self) -> str:
+        return repr(self._real)
+
+    def _read(self, method: str, args: tuple[Any, ...]) -> Any:
+        if (episode := owning_episode()) is None or not episode.has_tape:
+            return getattr(self._real, method)(*args)
+        return episode.state(self._input_of).read(method, args)
 
     def read(self, *size: Any) -> Any:
-        return self._self_read("read", *size)
+        return self._read("read", size)
 
     def readline(self, *size: Any) -> Any:
-        return self._self_read("readline", *size)
+        return self._read("readline", size)
 
     def readlines(self, *hint: Any) -> Any:
-        return self._self_read("readlines", *hint)
+        return self._read("readlines", hint)
 
     def __iter__(self) -> Any:
         return self
 
     def __next__(self) -> Any:
-        if line := self.readline():
+        if line := self._read("readline", ()):
             return line
         raise StopIteration
 
     def __enter__(self) -> Any:
-        self.__wrapped__.__enter__()
+        self._real.__enter__()
         return self
+
+    def __exit__(self, *error: object) -> None:
+        self._real.__exit__(*error)
 
 
 class _Bytes(_Stream):
-    _self_operation = _BYTES
-
     def read1(self, *size: Any) -> Any:
-        return self._self_read("read1", *size)
+        return self._read("read1", size)
+
+    def peek(self, *size: Any) -> Any:
+        return self._read("peek", size)
+
+    def readinto(self, buffer: Any) -> int | None:
+        return self._fill("read", buffer)
+
+    def readinto1(self, buffer: Any) -> int | None:
+        return self._fill("read1", buffer)
+
+    def _fill(self, method: str, buffer: Any) -> int | None:
+        with memoryview(buffer).cast("B") as view:
+            if (data := self._read(method, (len(view),))) is None:
+                return None
+            view[: len(data)] = data
+            return len(data)
 
 
 class _Text(_Stream):
-    _self_operation = _TEXT
-
     def __init__(self, real: Any) -> None:
-        super().__init__(real)
-        self._self_buffer = _Bytes(real.buffer)
+        super().__init__(real, _TEXT)
+        self._buffer = _Bytes(real.buffer, _BYTES)
 
     @property
     def buffer(self) -> Any:
-        return self._self_buffer if self.__wrapped__.buffer is not None else None
-
-
-class _Inputs:
-    def __init__(self, episode: Episode) -> None:
-        self._episode = episode
-        self._inputs: dict[str, _Input] = {}
-
-    def of(self, operation: str, real: IO[Any]) -> _Input:
-        if operation not in self._inputs:
-            self._inputs[operation] = _Input(self._episode, operation, real)
-        return self._inputs[operation]
+        return self._buffer if self._real.buffer is not None else None
 
 
 class _Input(Observer):
@@ -109,6 +129,8 @@ class _Input(Observer):
     def __init__(self, episode: Episode, operation: str, real: IO[Any]) -> None:
         self._episode, self._operation, self._site = episode, operation, call_site()
         self._source = real
+        self._is_first = True
+        self._is_whole = True  # on the tape
         self._on_tape = self._recorded() if episode.mode == "replay" else None
         # `input()` is always served, and so takes no line from a real stream.
         self._is_served = self._on_tape is not None and (
@@ -122,7 +144,7 @@ class _Input(Observer):
             episode.at_end.callback(self._flush)
 
     def renew_after_fork(self) -> None:
-        self._held: list[bytes] = []
+        self._held: list[Any] = []
         self._size = 0
         self._lock = threading.RLock()
 
@@ -136,23 +158,34 @@ class _Input(Observer):
         if not places:
             return None
         entries = [episode.tape.entries[place] for place in places if episode.ledger.claim(place)]
+        self._is_whole = all(entry.response.runtime_type != _WITHHELD for entry in entries)
         served = (Served(episode, entry) for entry in entries)
         data = b"".join(one.read(one.response.body) for one in served)
-        return io.BytesIO(data) if self._operation == _BYTES else io.StringIO(data.decode(errors="surrogateescape"))
+        if self._operation == _BYTES:
+            return io.BufferedReader(io.BytesIO(data))
+        return io.StringIO(data.decode(errors="surrogateescape"))
 
     def read(self, method: str, args: tuple[Any, ...]) -> Any:
         result = None if self._is_served else getattr(self._source, method)(*args)
-        if not self._is_decided:
+        if not self._is_decided and args != (0,):
             self._is_served, self._is_decided = not result, True
         if self._is_served:
+            if not self._is_whole:
+                raise self._lacking()
             result = getattr(self._on_tape, method)(*args)
-        if self._episode.gate.recorder and result is not None:
-            for piece in (result or [b""]) if isinstance(result, list) else [result]:
-                self._held.append(piece.encode(errors="surrogateescape") if isinstance(piece, str) else piece)
-                self._size += len(piece)
+        if self._episode.gate.recorder and result is not None and method != "peek":
+            piece = result if method != "readlines" else ("" if self._operation == _TEXT else b"").join(result)
+            self._held.append(piece)
+            self._size += len(piece)
             if self._size > _MOST_HELD:
                 self._flush()
         return result
+
+    def _lacking(self) -> Exception:
+        detail = "the recorded input may have been a key or a password, so it is not on the tape"
+        remedies = ["give the replay that input, as the recording was given it"]
+        miss = unsupported(Category.USER_TURN.value, self._operation, self._site, detail=detail, remedies=remedies)
+        return self._episode.gate.latch(miss)
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
         if self._held and live.call.operation != self._operation:
@@ -163,7 +196,18 @@ class _Input(Observer):
             pieces, self._size = self._held[:], 0
             del self._held[: len(pieces)]
             if pieces:
-                data = b"".join(pieces)
-                if any(map(_READS_PASSWORD.fullmatch, sys.argv)):
-                    data = self._episode.gate.secrets.typed(data.decode(errors="replace").rstrip()).encode() + b"\n"
-                self._episode.gate.begin(*self._call()).finish(Answer("bytes", data))
+                data = (
+                    "".join(pieces).encode(errors="surrogateescape") if self._operation == _TEXT else b"".join(pieces)
+                )
+                self._episode.gate.begin(*self._call()).finish(self._as_taped(data))
+                self._is_first = False
+
+    def _as_taped(self, data: bytes) -> Answer:
+        secrets = self._episode.gate.secrets
+        if any(map(_READS_PASSWORD.fullmatch, sys.argv)):
+            return Answer("bytes", secrets.typed(data.decode(errors="replace").rstrip()).encode() + b"\n")
+        word = data.decode(errors="replace").strip() if self._is_first and len(data) <= _LONGEST_KEY else ""
+        # It may as well be an order's number, which a placeholder would mangle wherever it stands.
+        if _MAY_BE_SECRET.fullmatch(word) and secrets.scrub_text(word) == word:
+            return Answer(_WITHHELD, b"")
+        return Answer("bytes", data)
