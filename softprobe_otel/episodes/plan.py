@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -14,6 +15,14 @@ from softprobe_otel.episodes.run_folder import run_folders
 Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
 
 _FILE = "plan.json"
+
+
+def stdin_identity() -> tuple[int, int] | None:
+    try:
+        status = os.fstat(0)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 class Plan(Struct, kw_only=True):
@@ -32,6 +41,7 @@ class Plan(Struct, kw_only=True):
     more_folders: dict[str, str] = {}  # stand-ins for other paths that differ between runs, such as pytest's tmp_path
     under_pytest: bool = False  # a marked test's run
     workspace: dict[str, str] = {}  # the root, seed_root and seed_digest of the copy that `workspace` asked for
+    stdin: tuple[int, int] | None = msgspec.field(default_factory=stdin_identity)  # the one that the run was given
 
     @property
     def folder(self) -> str:

@@ -2,12 +2,13 @@
 
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from support.programs import tape_bytes
+from support.programs import CLI, run, tape_bytes
 
 READER = """
     import io, json, sys, softprobe_otel as sp
@@ -76,3 +77,12 @@ def test_it_passes_for_the_real_stream_and_every_way_to_read_is_taped(program):
     plain = subprocess.run([sys.executable, app.script], capture_output=True, check=True, **given)
     assert app.record(**given).stdout == plain.stdout
     assert app.replay("--strict", input="").stdout == plain.stdout
+
+
+def test_a_pipe_between_the_runs_own_processes_is_left_alone(program):
+    app = program("import sys; print(repr(sys.stdin.read()))")
+    python = shlex.join([sys.executable, str(app.script)])
+    line = f"true | {python}; echo some words | {python}; {python}"
+    recorded = run(CLI, "record", app.tape, "--", "sh", "-c", line, cwd=app.folder, input="from outside")
+    replayed = run(CLI, "replay", app.tape, "--strict", "--", "sh", "-c", line, cwd=app.folder, input="")
+    assert replayed.stdout == recorded.stdout == "''\n'some words\\n'\n'from outside'\n"

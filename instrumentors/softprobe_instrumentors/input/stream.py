@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import IO, Any
 
 from softprobe_otel.episodes.call_site import call_site
@@ -15,6 +16,7 @@ from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.diagnostic import unsupported
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.plan import stdin_identity
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.lazy import lazy_pattern
@@ -50,7 +52,7 @@ class _Stream:
 
     def __init__(self, real: Any, operation: str) -> None:
         self._real = real
-        self._input_of: Callable[[Episode], _Input] = lambda episode: _Input(episode, operation, real)
+        self._input_of = functools.partial(_input_of, operation, real)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -63,9 +65,9 @@ class _Stream:
         return repr(self._real)
 
     def _read(self, method: str, args: tuple[Any, ...]) -> Any:
-        if (episode := owning_episode()) is None or not episode.has_tape:
+        if (episode := owning_episode()) is None or (taped := episode.state(self._input_of)) is None:
             return getattr(self._real, method)(*args)
-        return episode.state(self._input_of).read(method, args)
+        return taped.read(method, args)
 
     def read(self, *size: Any) -> Any:
         return self._read("read", size)
@@ -121,6 +123,11 @@ class _Text(_Stream):
     @property
     def buffer(self) -> Any:
         return self._buffer if self._real.buffer is not None else None
+
+
+def _input_of(operation: str, real: IO[Any], episode: Episode) -> _Input | None:
+    """A pipe from another process of the run is part of the program, and is filled again on replay."""
+    return _Input(episode, operation, real) if episode.has_tape and episode.plan.stdin == stdin_identity() else None
 
 
 class _Input(Observer):
