@@ -158,9 +158,10 @@ def test_another_seed_does_not_get_the_recorded_draws(tape):
 
 @pytest.mark.parametrize("generator", [random, random.Random()], ids=["shared", "own"])
 @pytest.mark.parametrize(
-    ("first", "second", "repeats"), [(42, 43, 0), (0, 20240101, 0), (42, None, 1), (2**31, 2**31 + 1, 1)]
+    ("first", "second", "repeats"),
+    [(42, 43, 0), (0, 20240101, 0), (42, None, 1), (2**31, 2**31 + 1, 1), (3**13, 3**14, 1)],
 )
-def test_another_seed_before_the_episode_does_not_get_them_unless_the_time_gave_it(
+def test_another_seed_before_the_episode_does_not_get_them_unless_the_run_made_it_up(
     generator, first, second, repeats, tape
 ):
     def act(seed, where):

@@ -6,7 +6,10 @@ Python's generator is the Mersenne Twister, whose seeding and whose refill of it
 import _random
 import functools
 import itertools
+import os
 import random
+import re
+import sys
 
 # A larger one comes from the time or from another draw, and so differs from run to run.
 _LARGEST_CHOSEN = 10**8
@@ -24,6 +27,14 @@ def chosen_seed(generator: random.Random) -> int | None:
         return None
     (again := _random.Random(seed)).random()
     return seed if again.getstate()[:-1] == words[:-1] else None
+
+
+def is_spelled_out(seed: int) -> bool:
+    """Whether someone wrote it down. A process id, a draw or the time's last digits are small too."""
+    from softprobe_otel.episodes.source_text import is_hard_coded
+
+    given = [*re.findall(r"\w+", " ".join(sys.argv[1:])), *os.environ.values()]
+    return str(seed) in given or is_hard_coded(str(seed)) or is_hard_coded(f"{seed:_}")
 
 
 def _mixed(word: int, factor: int) -> int:

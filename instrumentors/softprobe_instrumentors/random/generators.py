@@ -16,7 +16,7 @@ import weakref
 from typing import Any
 
 from softprobe_instrumentors.random.dealer import Dealer, Draw, Invent
-from softprobe_instrumentors.random.early_seeds import chosen_seed
+from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_out
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
 from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.readings import strands
@@ -99,7 +99,7 @@ def _is_reseeded(generator: random.Random, frame: Any, keeper: Dealer) -> bool:
         recorded = keeper.recorded_seeds(source)
         is_by_test_order = generator is _SHARED and "pytest_randomly" in sys.modules
         seed = None if is_by_test_order or not (recorded or keeper.recording) else chosen_seed(generator)
-        if seed is not None and keeper.episode.mode != "replay":
+        if seed is not None and keeper.episode.mode != "replay" and is_spelled_out(seed):
             draw(source, frame, Draw(seed, None), str(seed))
         is_other = seed is not None and bool(recorded) and str(seed) not in recorded
         watcher = weakref.ref(generator, functools.partial(keeper.reseeded.pop, id(generator)))
