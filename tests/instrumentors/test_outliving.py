@@ -112,6 +112,21 @@ def test_a_uvloop_connection_that_is_older_than_the_episode(secure):
     assert world.requests == ["HEAD /allowed"]
 
 
+def test_a_new_uvloop_connection_needs_no_search_of_the_machines_sockets(world, monkeypatch):
+    async def main():
+        reader, writer = await asyncio.open_connection(*world.server_address)
+        writer.write(b"HEAD /first HTTP/1.1\r\n\r\n")
+        await reader.readline()
+        with pytest.raises(sp.ReplayMissError), replaying():
+            writer.write(b"HEAD /refused HTTP/1.1\r\n\r\n")
+        writer.transport.abort()
+
+    monkeypatch.delattr("softprobe_instrumentors.guard.sockets._may_be_listening")
+    with replaying(live="socket:127.0.0.1"):
+        uvloop.run(main())
+    assert world.requests == ["HEAD /first"]
+
+
 class Streams(grpc.GenericRpcHandler):
     def __init__(self):
         self.heard = []

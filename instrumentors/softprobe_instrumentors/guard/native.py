@@ -17,7 +17,7 @@ from softprobe_instrumentors.guard.addresses import (
     note_served,
 )
 from softprobe_instrumentors.guard.processes import check_process
-from softprobe_instrumentors.guard.sockets import address_on, note_serving, peer_to_check
+from softprobe_instrumentors.guard.sockets import address_on, note_outgoing, note_serving, peer_to_check
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
 from softprobe_otel.episodes.addresses import Address, internet_address, unix_address
 from softprobe_otel.episodes.episode import Episode
@@ -31,7 +31,6 @@ _GRPC_CALLS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")
 
 def _patch_uvloop(wrap: Wrap, uvloop: Any) -> None:
     checks: dict[str, Callable[..., None]] = {
-        "create_connection": _tcp,
         "create_unix_connection": _unix,
         "create_datagram_endpoint": _udp,
         "sock_connect": _on_socket,
@@ -44,16 +43,30 @@ def _patch_uvloop(wrap: Wrap, uvloop: Any) -> None:
     for name in ("write", "writelines"):
         wrap(Unlocked(uvloop.loop.UVStream), name, before(_writing))
         wrap(Unlocked(uvloop.loop._SSLProtocolTransport), name, before(_writing))
+    wrap(uvloop.Loop, "create_connection", _connect)
     wrap(uvloop.Loop, "getaddrinfo", _look_up)
     for name in ("create_server", "create_unix_server"):
         wrap(uvloop.Loop, name, lambda wrapped, _, args, kwargs: _serving(wrapped(*args, **kwargs)))
 
 
-def _tcp(_: Any, protocol_factory: Any = None, host: Any = None, port: Any = None, **__: Any) -> None:
-    if host is not None or port is not None:
-        check_connection(address := internet_address(host, port), "uvloop")
-        if episode := guarding_episode():
-            episode.state(_ports_reached).add(address.port)
+def _connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (address := _tcp(*args, **kwargs)) is None:  # it is given a socket, which may be an accepted one
+        return wrapped(*args, **kwargs)
+    check_connection(address, "uvloop")
+    if episode := guarding_episode():
+        episode.state(_ports_reached).add(address.port)
+    return _connected(wrapped(*args, **kwargs))
+
+
+def _tcp(protocol_factory: Any = None, host: Any = None, port: Any = None, **__: Any) -> Address | None:
+    return None if host is None and port is None else internet_address(host, port)
+
+
+async def _connected(connecting: Any) -> Any:
+    transport, protocol = await connecting
+    if not transport.is_closing() and (peer := transport.get_extra_info("peername")):
+        note_outgoing(transport.get_extra_info("ssl_object") or transport, transport.get_extra_info("socket"), peer)
+    return transport, protocol
 
 
 def _ports_reached(_: Episode) -> set[int | None]:

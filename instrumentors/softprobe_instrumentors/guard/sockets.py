@@ -65,7 +65,7 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
     """Given a name, `connect` resolves it before it raises its event."""
     _connecting(sock, *args)
     if args:
-        _peers[sock] = None if _is_for_taped_client() else address_on(sock, args[0])
+        note_outgoing(sock, sock, args[0])
     while vouching.is_heard:
         # A signal can break the call off before the warden has heard of it, which Python takes for one in progress.
         try:
@@ -76,6 +76,11 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
         if code != errno.EINTR and (code or not _is_untouched(sock)):
             return code
     return wrapped(*args, **kwargs)
+
+
+def note_outgoing(connection: Any, sock: Any, address: Any) -> None:
+    """It spares the first write a search of all this machine's sockets."""
+    _peers[connection] = None if _is_for_taped_client() else address_on(sock, address)
 
 
 def _is_untouched(sock: Any) -> bool:
