@@ -49,6 +49,8 @@ _URL_PATH = re.compile(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
 _MARK = MARK.encode()
 _PLACEHOLDER = re.compile(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
 _LONGEST_NAME = 64
+_BLOB = 64 << 10
+_ENDS_A_KEY = b"-_\\\r\n"
 _AT, _DASH, _BACKSLASH = b"@-\\"
 
 
@@ -87,9 +89,10 @@ class Scrubber:
         if (words := secrets.encoded.long_words(data)) and _PLACEHOLDER.fullmatch(words):
             words = b""  # as in most requests, whose one long word stands for their key
         if words:
+            keylike = _without_blobs(words) if len(words) > _BLOB else words
             for byte, trigger, key_format in KEY_FORMATS:
                 # `in` would first try the trigger as a number, at thrice the cost.
-                if byte in words and words.find(trigger) >= 0:
+                if byte in keylike and keylike.find(trigger) >= 0:
                     edits += [self._spot(match, key_format.groups) for match in key_format.finditer(data)]
             if _DASH in data and data.find(b"PRIVATE KEY-----") >= 0:
                 edits += [self._spot(match, 0) for match in PRIVATE_KEY.finditer(data)]
@@ -233,6 +236,14 @@ class Scrubber:
             if at >= 0 and secret.startswith(tail[at:]):
                 return at, len(tail), placeholder
         return None
+
+
+def _without_blobs(words: bytes) -> bytes:
+    """Less the middle of each long run of plain base64, such as an image. No key format can lie there."""
+    return b" ".join(
+        word if len(word) <= _BLOB or any(sign in word for sign in _ENDS_A_KEY) else word[:256] + b" " + word[-256:]
+        for word in words.split(b" ")
+    )
 
 
 def resorted(edited: bytes) -> bytes:

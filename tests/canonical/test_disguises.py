@@ -361,3 +361,14 @@ def test_a_secret_that_begins_with_another_leaves_no_tail(shorter, world, round_
     recorded, replayed = round_trip(agent)
     assert replayed == recorded
     assert_absent(tape, KEY, "Tail5Of7Key9")
+
+
+@pytest.mark.parametrize(
+    "around", [b"BLOB KEY", b"BLOB\\nKEY\\nBLOB", b"BLOB\nKEY\nBLOB", b"eyJhbGciOiJIUzI1.eyJBLOB.KEY"]
+)
+def test_a_key_is_found_beside_an_image_in_base64(around):
+    key = b"AIza" + b"Qw7" * 11 + (b"Zx" if b"." not in around else b"Zx81Er63")
+    data = around.replace(b"BLOB", b"Zm9vYmFy" * 20_000).replace(b"KEY", key)
+    scrubbed = Scrubber(Secrets(Fields([]))).scrub(data)
+    assert key not in scrubbed
+    assert scrubbed.startswith(data.partition(key)[0])
