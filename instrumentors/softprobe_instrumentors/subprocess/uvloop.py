@@ -60,7 +60,15 @@ class _Starter:
         except ChildProcessError:  # Popen.poll was quicker
             returncode = 255 if popen.returncode is None else popen.returncode
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(transport._process_exited, returncode)
+            self._loop.call_soon_threadsafe(_exited, transport, returncode)
+
+
+def _exited(transport: Any, returncode: int) -> None:
+    """uvloop's `wait` returns now. Older asyncio's waits for the pipes too, which a background job may hold."""
+    transport._process_exited(returncode)
+    while transport._exit_waiters:
+        if not (waiter := transport._exit_waiters.pop()).done():
+            waiter.set_result(returncode)
 
 
 def start(method: str, loop: asyncio.AbstractEventLoop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

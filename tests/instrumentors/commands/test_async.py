@@ -57,9 +57,22 @@ def test_a_timeout_and_a_kill(stage, run):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(child.communicate(), 0.05)
         child.kill()
-        return await child.wait()
+        returncode = await child.wait()
+        await child.communicate()  # `wait` may return a moment before the pipes end
+        return returncode
 
     assert stage.both(lambda: run(main())) == -9
+
+
+def test_on_uvloop_wait_does_not_wait_for_a_background_job(stage):
+    async def main():
+        line = "exec 3<&0; read go; cat <&3 &"
+        child = await asyncio.create_subprocess_exec(*stage.sh(line), stdin=PIPE, stdout=PIPE)
+        child.stdin.write(b"go\n")
+        return await asyncio.wait_for(child.wait(), 30), (await child.communicate(b"late"))[0]
+
+    run = pytest.importorskip("uvloop").run
+    assert run(main()) == stage.both(lambda: run(main())) == (0, b"late")
 
 
 def test_not_found(stage, run):
