@@ -14,6 +14,7 @@ from typing import Any
 from softprobe_otel.episodes.context import Carried, open_scope, running, unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.ledger import Joined
+from softprobe_otel.forks import wait_for_our_imports
 from softprobe_otel.instrumentor import Instrumentor
 
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
@@ -34,7 +35,7 @@ class WorkersInstrumentor(Instrumentor):
             "multiprocessing.queues": self._patch_queues,
             "multiprocessing.connection": lambda module: self.wrap(module._ConnectionBase, "send", _give_job),
             "concurrent.futures.process": self._patch_executor,
-            "os": self._patch_exec,
+            "os": self._patch_os,
         }
         for loky in _LOKY:
             patchers[f"{loky}.backend.spawn"] = self._patch_spawn
@@ -68,7 +69,9 @@ class WorkersInstrumentor(Instrumentor):
         reduction.ForkingPickler.loads = staticmethod(loads_after_leaving)
         self.on_removal(lambda: setattr(reduction.ForkingPickler, "loads", loads))
 
-    def _patch_exec(self, os: Any) -> None:
+    def _patch_os(self, os: Any) -> None:
+        if hasattr(os, "fork"):  # a hook of `register_at_fork` would wait with logging's lock held
+            self.wrap(os, "fork", _fork)
         for name in ("execv", "execve"):  # the others call these
             self.wrap(os, name, _exec)
 
@@ -177,6 +180,11 @@ def _for_thread(function: Any) -> Any:
 
 def _for_process(function: Any) -> Any:
     return _tickets().Ticket.here().carrying(function)
+
+
+def _fork(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    wait_for_our_imports()
+    return wrapped(*args, **kwargs)
 
 
 def _exec(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

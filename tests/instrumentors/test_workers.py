@@ -259,3 +259,29 @@ def test_workers_share_the_files_of_a_replay(launched, program):
         result = app.launch(mode) if launched else run(sys.executable, app.script, app.tape, cwd=app.folder / mode)
         assert (result.returncode, result.stdout) == (0, "by fork\nby spawn\nby forkserver\n"), result.stderr
     assert not list((app.folder / "replay").iterdir())
+
+
+def test_a_fork_while_another_thread_makes_the_first_entry(program):
+    source = """
+        import os, signal, sys, threading, time, softprobe_otel as sp
+
+        importing = threading.Event()
+
+        def stall(event, args):
+            if event == "import" and args[0] == "opentelemetry.sdk.trace" and not importing.is_set():
+                importing.set()
+                time.sleep(0.3)
+
+        sys.addaudithook(stall)
+        threading.Thread(target=sp.wrap_tool_call, kwargs={"operation": "first", "fn": int}).start()
+        assert importing.wait(30)
+        if not os.fork():
+            signal.alarm(20)
+            sp.wrap_tool_call(operation="in child", fn=int)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    app = program(source)
+    recorded = app.record()
+    assert recorded.stdout == "0\n", recorded.stderr
+    assert {entry.operation for entry in sp.load_tape(app.tape).entries} == {"first", "in child"}
