@@ -50,10 +50,13 @@ def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _is_known_uploader(module: str) -> bool:
-    """Its queue is emptied inside the episode, so all that it sends afterwards is later work's."""
+    """Its queue is emptied inside the episode, so all that it sends afterwards is later work's.
+
+    OpenTelemetry's exports are let through during a replay as well.
+    """
     from softprobe_otel.http.uploaders import PACKAGES
 
-    return module.partition(".")[0] in PACKAGES
+    return module.partition(".")[0] in PACKAGES or module.startswith("opentelemetry.sdk.")
 
 
 def _start_bare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -12,6 +12,9 @@ from multiprocessing.pool import ThreadPool
 import grpc
 import pytest
 import uvloop
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import softprobe_otel as sp
 from support import errands
@@ -53,6 +56,15 @@ def test_a_daemon_thread_of_a_replay_never_goes_live(world):
     with pool:
         assert [older(world.url), recordings(world.url), asked_for(world.url), fetch(world.url)] == [200] * 4
         assert pool.apply(fetch, [world.url]) == 200
+
+
+def test_a_tracer_provider_that_a_replay_has_set_up_exports_later_spans(world):
+    with replaying():
+        provider = TracerProvider(shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{world.url}/v1/traces")))
+    provider.get_tracer("later").start_span("later").end()
+    provider.shutdown()
+    assert world.requests == ["POST /v1/traces"]
 
 
 def test_a_task_of_a_replay_never_goes_live(world):
