@@ -45,7 +45,7 @@ _is_bookkeeper = _packages("""
     httpx* httpcore* h2 urllib3 requests aiohttp websockets anyio trio uvloop grpc uvicorn gunicorn hypercorn
     tenacity backoff stamina filelock cryptography OpenSSL oauthlib
     botocore.auth botocore.compat botocore.endpoint botocore.retries botocore.retryhandler botocore.useragent
-    IPython ipykernel jupyter_client debugpy ray dask distributed mcp fastmcp
+    IPython ipykernel jupyter_client debugpy pydevd* _pydev* ray dask distributed mcp fastmcp
 """)
 _is_tracer = _packages("agents.tracing")
 _is_framework = _packages("""

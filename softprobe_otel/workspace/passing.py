@@ -29,7 +29,7 @@ _DISPATCHERS = (
 )
 _PROBING = frozenset({("tempfile", "_get_default_tempdir"), ("shutil", "which")})
 _TOOLS = (
-    *("_pytest.", "pytest_cov.", "xdist.", "coverage.", "hypothesis.", "debugpy.", "_pydevd_bundle.", "pydevd."),
+    *("_pytest.", "pytest_cov.", "xdist.", "coverage.", "hypothesis.", "debugpy.", "_pydev", "pydevd"),
     *("importlib_metadata.", "pkg_resources.", "executing.", "stack_data.", "rich.traceback.", "griffe."),
 )
 _OUR_OUTPUT = tuple(

@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import http.client
+import importlib.util
 import json
+import socket
+import subprocess
 import sys
 import urllib.request
 from unittest import mock
@@ -98,3 +101,41 @@ def test_pdb_steps_through_a_replay_of_a_tape_made_without_it(program, world, tm
         replayed = run(CLI, "replay", app.tape, "--", *debugger, cwd=tmp_path, input="next\nnext\nnext\np seen\nquit\n")
     assert replayed.returncode == 0, replayed.stderr
     assert f"(Pdb) {recorded.stdout}" in replayed.stdout
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("debugpy"), reason="needs debugpy")
+def test_an_editor_attaches_to_a_replay_through_debugpy(program, world):
+    app = program(f"""
+        import os, urllib.request
+        seen = urllib.request.urlopen("{world.url}").status
+        if os.environ.get("LOOK"):
+            import debugpy
+            print(debugpy.listen(("127.0.0.1", 0))[1], flush=True)
+            debugpy.wait_for_client()
+            debugpy.breakpoint()
+        print("done")
+    """)
+    app.record()
+    command = [CLI, "replay", app.tape, "--strict", "--", "env", "LOOK=1", sys.executable, app.script]
+    with (
+        world.unreached(),
+        subprocess.Popen(command, stdout=subprocess.PIPE) as replay,
+        socket.create_connection(("127.0.0.1", int(replay.stdout.readline())), timeout=60) as adapter,
+        adapter.makefile("rb") as answers,
+    ):
+
+        def ask(name, until, **arguments):
+            body = json.dumps({"seq": 1, "type": "request", "command": name, "arguments": arguments}).encode()
+            adapter.sendall(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+            while True:
+                message = json.loads(answers.read(int(http.client.parse_headers(answers)["content-length"])))
+                if until in (message.get("event"), message.get("command")):
+                    return message.get("body")
+
+        ask("initialize", "initialize", adapterID="test")
+        ask("attach", "initialized", justMyCode=True)
+        thread = ask("configurationDone", "stopped")["threadId"]
+        frame = ask("stackTrace", "stackTrace", threadId=thread)["stackFrames"][0]["id"]
+        seen = ask("evaluate", "evaluate", expression="seen", frameId=frame)["result"]
+        ask("disconnect", "disconnect")
+        assert (seen, replay.stdout.read(), replay.wait()) == ("200", b"done\n", 0)

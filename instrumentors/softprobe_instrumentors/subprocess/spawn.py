@@ -22,7 +22,8 @@ _ENDS = {
     "stderr": ("errwrite", "errread", 2),
 }
 _PLUMBING = ("subprocess", "os", "wrapt", "softprobe_instrumentors")
-_PROBES = frozenset({"platform", "ctypes.util", "uuid", "sysconfig", "_osx_support", "_aix_support"})
+# What these start asks about the machine, or is a debugger's adapter.
+_PROBES = {"platform", "ctypes.util", "uuid", "sysconfig", "_osx_support", "_aix_support", "debugpy.server.api"}
 _SHELL = "/bin/sh"
 
 
