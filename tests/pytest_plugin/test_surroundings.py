@@ -139,6 +139,8 @@ def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite
             folder = tmp_path_factory.mktemp("data")
             subprocess.run("git init -q && echo text > made", shell=True, cwd=folder, check=True)
             subprocess.run(["git", "-c", "user.name=Zoe Doe", "add", "made"], cwd=folder, check=True)
+            subprocess.run(["git", "version"], check=True)  # as GitPython does when it is imported
+            subprocess.run(["git", "config", "test.note", "two\\n`lines`"], cwd=folder, check=True)
             return folder
 
         @pytest.fixture(scope="module", params=["", "git --version && "])

@@ -34,14 +34,19 @@ _INSPECTS = lazy_pattern(
 _HANDLES_FILES = lazy_pattern(
     r"(?:b?unzip2?|bzip2|cat|cd|chmod|cp|echo|gunzip|gzip|ln|ls|mkdir|mktemp|mv|printf|pwd|rm|rmdir|touch|true|uname"
     r"|which|xz|zip|tar(?!.*(?::|--to-command|--checkpoint))|ssh-keygen|openssl (?:req|x509|gen\w+)|\S+ --version\Z"
+    r"|cut|date|dd|[ef]?grep|head|sed|seq|sleep|sort|tail|tee|tr|truncate|wc|find(?!.* -(?:exec|ok))"
     r"|python[\d.]* -m venv(?!.*--upgrade-deps)"
     r"|git(?: --no-pager| -C \S+| -c \S+(?: [A-Z]\w*)*)* (?:add|branch|checkout|commit|config|diff|init|log"
+    r"|apply|cat-file|cherry-pick|clean|describe|for-each-ref|hash-object|ls-tree|rebase(?!.* (?:-x|--exec))|restore"
+    r"|rev-list|revert|show-ref|symbolic-ref|update-index|update-ref|version|(?:commit|read|write)-tree"
     r"|ls-files|merge|mv|reset|rev-parse|rm|show|stash|status|switch|tag|worktree|remote add|clone(?!.*:))"
     r")(?: .*)?",
     re.DOTALL,
 )
 _WRITES = lazy_pattern(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
 _SENDS = lazy_pattern(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
+# The group is what a shell still looks into, or a comment, whose apostrophe opens nothing.
+_QUOTED = lazy_pattern(r"""("(?:\\.|[^"\\])*"|\\.|#[^\n]*)|'[^']*'""", re.DOTALL)
 _QUIET_REDIRECTION = lazy_pattern(r"\d?>(?:&\d| ?/dev/null)")
 
 
@@ -95,7 +100,7 @@ def _each_part_is(known: re.Pattern[str], line: str, *, may_redirect: bool = Fal
             parts.append([])
         else:
             parts[-1].append(word if parts[-1] else os.path.basename(word))
-    hides_more = re.search(r"[`\n]|[$<]\(|>\(", line) or (
+    hides_more = re.search(r"[`\n]|[$<]\(|>\(", _QUOTED.sub(r"\1", line)) or (
         not may_redirect and _WRITES.search(_QUIET_REDIRECTION.sub("", line))
     )
     return not hides_more and all(known.fullmatch(" ".join(part)) for part in parts)
