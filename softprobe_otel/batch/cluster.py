@@ -22,6 +22,7 @@ from softprobe_otel.errors import UsageError
 
 _OF_THE_NODE = ("RAY_", "CUDA_", "HOSTNAME", "TMPDIR")
 _CONNECT_S = 10
+_WINDING_UP_S = 15
 
 
 def run_on_ray(ray: Any, jobs: Sequence[Job], at_once: int | None, stop: threading.Event) -> Iterator[Result]:
@@ -41,6 +42,8 @@ def run_on_ray(ray: Any, jobs: Sequence[Job], at_once: int | None, stop: threadi
         for reference, job in running.items():
             ray.cancel(reference)
             yield Result(tape=job.tape, status="interrupted", detail="the batch was stopped")
+        if running:  # once we leave, Ray kills each keeper, before that has ended the processes beneath it
+            ray.wait(list(running), num_returns=len(running), timeout=_WINDING_UP_S)
     finally:
         ray.shutdown()
 

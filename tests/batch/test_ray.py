@@ -29,7 +29,7 @@ def test_an_address_where_nothing_listens_is_refused_at_once(desk):
     assert "no Ray cluster answers" in done.stderr
 
 
-@pytest.mark.timeout(400)
+@pytest.mark.timeout(200)
 def test_a_cluster_does_the_same_work(desk, request):
     if "ray" not in request.config.option.keyword or not importlib.util.find_spec("ray"):
         pytest.skip("Ray is large and slow to start; run: uv run --group ray pytest -n0 -k ray tests/batch")
@@ -54,9 +54,9 @@ def test_a_cluster_does_the_same_work(desk, request):
             until [ -s pid ]; do kill -0 $!; sleep 0.1; done
             kill $!
             wait $! || echo $?
-            while grep -qs 'S (sleeping)' /proc/$(cat pid)/status; do sleep 0.1; done
+            ! grep -qs 'S (sleeping)' /proc/$(cat pid)/status
         """
-        done = run(*ISOLATED, "sh", "-c", script, cwd=desk.folder, env=QUIET | own, timeout=380)
+        done = run(*ISOLATED, "sh", "-c", script, cwd=desk.folder, env=QUIET | own, timeout=180)
     assert (done.returncode, done.stdout.split()) == (0, ["3", "143"]), done.stderr
     results, stopped = (
         {line["tape"]: line for line in map(json.loads, (desk.folder / name).read_text().splitlines())}
