@@ -30,7 +30,7 @@ from softprobe_otel.tape.format import (
     encode_sorted,
 )
 from softprobe_otel.tape.spool import Spool, pack_sizes
-from softprobe_otel.tape.store import FolderStore
+from softprobe_otel.tape.store import FolderStore, inline
 from softprobe_otel.tape.writer import Journal
 
 if TYPE_CHECKING:
@@ -96,8 +96,8 @@ class Recorder:
         scrubber, body = self.scrubber, answer.body
         head = encode_head(answer.head) if answer.head else b""
         if body is not None and (data := self._clean_document(answer, body, head)):
-            response = Response(answer.runtime_type, Raw(head) if head else NOTHING, self._store.put(data))
-            if isinstance(body, Spool):
+            response = Response(answer.runtime_type, Raw(head) if head else NOTHING, inline(data))
+            if type(body) is Spool:
                 response.chunks = pack_sizes(body.sizes)
             return response
         response = Response(answer.runtime_type, coding=answer.coding, end=answer.end)

@@ -168,7 +168,7 @@ class Run:
                 make_closure=closure,
                 episode_id=self.plan.episode_id,
                 input=self.tape.setup.input,
-                entries=sum(not holds_readings(entry) for entry in self.tape.entries),
+                entries=len(entries := self.tape.entries) - sum(map(holds_readings, entries)),
                 kept_at=kept_at,
                 out=out,
                 unsettled=self._unsettled,

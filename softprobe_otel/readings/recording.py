@@ -27,26 +27,28 @@ class Recording(Observer):
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self.waiting: deque[RecordedSequence] = deque()
-        self._lock = threading.RLock()
+        self._lock, self._writers = threading.RLock(), 0
         episode.gate.observers.append(self)
         episode.at_end.callback(self.flush)
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock, self._writers = threading.RLock(), 0
         while self.waiting:
             self.waiting.pop().hand_over()  # the parent tapes these
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
-        if live.call.category not in READINGS:
+        # Though nothing waits, another thread may still be writing what this call depends on.
+        if (self.waiting or self._writers) and live.call.category not in READINGS:
             self.flush()
 
     def flush(self) -> None:
-        # The lock is taken even if nothing waits: another thread may still be writing what this call depends on.
-        with self._lock:
-            if self.waiting:
-                with unobserved():
-                    self._write([self.waiting.popleft() for _ in range(len(self.waiting))])
+        with self._lock, unobserved():
+            self._writers += 1
+            try:
+                self._write([self.waiting.popleft() for _ in range(len(self.waiting))])
+            finally:
+                self._writers -= 1
 
     def _write(self, sequences: list[RecordedSequence]) -> None:
         entries: dict[Any, tuple[Reader, int, list[Stretch]]] = {}

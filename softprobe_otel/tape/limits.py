@@ -48,9 +48,9 @@ def check_limits(tape: Tape) -> None:
         raise TapeError(f"{tape.path} is refused for its first line: {error}") from None
     for entry in tape.entries:
         response = entry.response
-        head = bytes(response.head)
+        request, head = bytes(entry.request.canonical), bytes(response.head) if response.head else b""
         try:
-            for json in (bytes(entry.request.canonical), head):
+            for json in (request, head):
                 if json and not (json[0] == _BRACE and len(json) <= _SURELY_SHALLOW and json.isascii()):
                     _check_json(json)
             if response.body and (response.coding or entry.category in READINGS or (head and _may_name_coding(head))):

@@ -209,7 +209,7 @@ def _parse_journal(path: Path, data: bytes, trusted: bool) -> tuple[Setup, list[
             if not (trusted or _is_whole(record)):
                 raise _damaged(path, _CHANGED, len(entries) + 1, _IF_MEANT)
             if isinstance(record, Entry):
-                if record.sequence > before and not trusted:
+                if not trusted and record.sequence > before:
                     raise _damaged(path, "lines before it were lost or moved", len(entries) + 1, _IF_MEANT)
                 entries.append(record)
             else:

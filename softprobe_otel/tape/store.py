@@ -39,10 +39,17 @@ def _name(payload: Payload) -> str:
 
 
 def size_of(payload: Payload) -> int:
-    return payload.size if payload.payload_ref else len(_inline(payload))
+    return payload.size if payload.payload_ref else len(_bytes_of(payload))
 
 
-def _inline(payload: Payload) -> bytes:
+def inline(data: bytes) -> Payload:
+    try:
+        return Payload(data.decode())
+    except UnicodeDecodeError:
+        return Payload(base64=data)
+
+
+def _bytes_of(payload: Payload) -> bytes:
     return payload.text.encode() if payload.text is not None else payload.base64 or b""
 
 
@@ -63,7 +70,7 @@ class PayloadReader:
 
     def read(self, payload: Payload) -> bytes:
         if payload.payload_ref is None:
-            return _inline(payload)
+            return _bytes_of(payload)
         # A conversation is read turn by turn, so the base of a delta is nearly always among the recent ones.
         recent = {known.payload_ref: data for known, data in tuple(self._recent)}
         chain: list[tuple[_DeltaHeader, bytes]] = []
@@ -167,12 +174,7 @@ class FolderStore(PayloadReader):
             if data.size > 4 * BLOCK:
                 return Payload(payload_ref=self.write_file(data.blocks()), size=data.size)
             data = data.read()
-        if len(data) > INLINE_LIMIT:
-            return self._put_large(data)
-        try:
-            return Payload(data.decode())
-        except UnicodeDecodeError:
-            return Payload(base64=data)
+        return self._put_large(data) if len(data) > INLINE_LIMIT else inline(data)
 
     def _put_large(self, data: bytes) -> Payload:
         base, base_data = self._closest(data)

@@ -36,9 +36,10 @@ class Arguments:
         if kwargs or len(args) != self._count:
             named = self._by_name(named, args, kwargs)
         receiver = named.pop(self._receiver) if self._receiver else self._bound_to
-        key = {name: key_of(value) for name, value in named.items()}
-        for name, default in self._defaults.items():
-            if named.get(name) is default and type(key.get(name)) is dict and UNKEYABLE in key[name]:
+        key = {}
+        for name, value in named.items():
+            key[name] = spelled = key_of(value)
+            if type(spelled) is dict and UNKEYABLE in spelled and self._defaults.get(name, _Parameter.empty) is value:
                 del key[name]  # a sentinel, or a client: leaving it out says all there is to say
         if receiver is not None and (identity := _identity(receiver)):
             key["self"] = identity

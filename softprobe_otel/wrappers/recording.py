@@ -28,8 +28,7 @@ class Recording(msgspec.Struct, eq=False):
     def returned(self, value: Any) -> None:
         if not self.live.taped:
             return self.live.finish(None)
-        body = self._spelled(value)
-        return self._finish(type(value).__name__, body)
+        return self._finish(type(value).__name__, self._spelled(value))
 
     def raised(self, error: BaseException) -> None:
         end = end_for(error)

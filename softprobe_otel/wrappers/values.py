@@ -209,7 +209,7 @@ _encode_key = Encoder(as_key=True).encode
 def key_of(value: Any) -> Any:
     """An argument as it is matched. One that cannot be is marked, since `ignore` may yet leave it out."""
     try:
-        return _encode_key(value)
+        return value if type(value) is str and value.isascii() else _encode_key(value)
     except UnsupportedError as error:
         return {UNKEYABLE: str(error)}
 
