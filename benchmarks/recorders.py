@@ -39,7 +39,7 @@ def within(recorder: Recorder, file: Path, work: Work) -> None:
 
 
 def compare(clients: dict[str, tuple[Work, Work]], folder: Path) -> Times:
-    """Seconds of CPU above the floor. Each client's work is given twice: over loopback, and over a null transport."""
+    """Seconds of CPU. Each client's work is given twice: over loopback, and over a null transport."""
     contestants: dict[tuple[str, ...], Work] = {}
     emptied = {}
     for client, (live, null) in clients.items():
@@ -60,18 +60,22 @@ def compare(clients: dict[str, tuple[Work, Work]], folder: Path) -> Times:
         """Only the fastest peer's figure must be exact."""
         return (*name[:2], "peers") if {"cassetter", "vcrpy"} & {*name} else name
 
-    times = side_by_side(contestants, prepare=prepare, rounds=9, rivals=rivals)
-    return {name: taken - times[name[:2]] for name, taken in times.items()}
+    return side_by_side(contestants, prepare=prepare, rounds=9, rivals=rivals)
 
 
-def per_call(times: Times, calls: int, *name: str) -> float:
-    """Microseconds, in the fastest setting."""
-    return min(taken for setting, taken in times.items() if setting[: len(name)] == name) / calls * 1e6
+def per_call(times: Times, calls: int, *name: str, whole: bool = False) -> float:
+    """Microseconds in the fastest setting: the `whole` call, or what it adds to its floor."""
+    best = min(taken for setting, taken in times.items() if setting[: len(name)] == name)
+    return (best - (0 if whole else times[name[:2]])) / calls * 1e6
 
 
 def beside_peers(title: str, times: Times, client: str, calls: int, most_ratio: float | None) -> Iterator[Row]:
+    """With no target, whole calls are compared: a peer that skips the client's work can beat the floor."""
+    whole = most_ratio is None
     for mode in MODES:
-        ours = per_call(times, calls, client, mode, "ours")
+        ours = per_call(times, calls, client, mode, "ours", whole=whole)
         for peer in ("cassetter", "vcrpy"):
-            theirs = per_call(times, calls, client, mode, peer)
-            yield Row(f"{title}: {mode}, per call", ours, "µs", peer, theirs, most_ratio)
+            theirs = per_call(times, calls, client, mode, peer, whole=whole)
+            yield Row(
+                f"{title}: {mode}, {'the whole call' if whole else 'per call'}", ours, "µs", peer, theirs, most_ratio
+            )

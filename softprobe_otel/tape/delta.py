@@ -8,6 +8,8 @@ Step = int | list[int]  # take this many new bytes, or copy [offset, length] fro
 _PROBE = 48
 _SHORT = 128
 _FIRST_STRIDE = 256
+_MOST_KEPT = 4 << 20
+_last_compared = [(b"", b"", 0, 0, 0)]
 
 
 def _narrowed(limit: int, agree: Callable[[int, int], bool]) -> tuple[int, int]:
@@ -28,9 +30,16 @@ def _differing(left: bytes, right: bytes, order: Literal["big", "little"]) -> in
 
 
 def common_prefix(left: bytes, right: bytes, left_at: int = 0, right_at: int = 0) -> int:
+    """The last answer is kept, since the scrubber, the digest and the store each ask about the same two requests."""
+    last = _last_compared[0]
+    if last[0] is left and last[1] is right and last[2:4] == (left_at, right_at):
+        return last[4]
     view = memoryview(right)[right_at:]
     low, high = _narrowed(min(len(left) - left_at, len(view)), lambda a, b: left.startswith(view[a:b], left_at + a))
-    return high - _differing(left[left_at + low : left_at + high], right[right_at + low : right_at + high], "big")
+    shared = high - _differing(left[left_at + low : left_at + high], right[right_at + low : right_at + high], "big")
+    if len(left) + len(right) <= _MOST_KEPT:
+        _last_compared[0] = left, right, left_at, right_at, shared
+    return shared
 
 
 def common_suffix(left: bytes, right: bytes, left_end: int, right_end: int, limit: int) -> int:

@@ -248,6 +248,11 @@ class FolderStore(PayloadReader):
                 os.replace(scratch, path)
         return REF_PREFIX + digest.hexdigest()
 
+    def holds_just(self, payloads: Iterable[Payload]) -> bool:
+        """Whether it holds some of these, and nothing else."""
+        present = set(os.listdir(self.folder)) - {_ATTRIBUTES_FILE}
+        return bool(present) and present.issubset(map(_name, payloads))
+
     def keep_only(self, names: set[str]) -> None:
         """Remove the payloads that no tape needs, and the folder if that empties it."""
         if not self.folder.is_dir():

@@ -161,7 +161,9 @@ def remove_orphans(path: Path, *written: Tape) -> None:
             earlier_path(path).unlink(missing_ok=True)
         if store.folder.is_dir():
             tapes = [known.get(file) or read_tape(file) for file in files if file.exists()]
-            store.keep_only(set().union(*(tape.payload_names() for tape in tapes)))
+            # Finding the bases of deltas means reading every one, and mostly the entries name them all anyway.
+            if not store.holds_just(one for tape in tapes for entry in tape.entries for one in entry.payloads()):
+                store.keep_only(set().union(*(tape.payload_names() for tape in tapes)))
 
 
 def seal_in_place(path: Path, tape: Tape) -> None:
