@@ -12,7 +12,7 @@ import softprobe_otel as sp
 from softprobe_otel.cli.main import main
 from softprobe_otel.tape.format import Category
 from support.programs import run
-from support.released import TAPES, launcher, settings
+from support.released import TAPES, launcher, program_of, settings
 
 HERE = Path(__file__).parent
 RELEASED = sorted([*HERE.glob("*/*.tape"), *HERE.glob("*/*.partial")])
@@ -49,7 +49,7 @@ def test_it_opens_whole_and_can_be_looked_at(released, tmp_path):
 @each_tape
 def test_it_replays_strictly_with_the_recorded_output(released, tmp_path, world):
     (app := tmp_path / "app").mkdir()
-    script = shutil.copy(released.with_name(TAPES[released.name]), app)
+    script = shutil.copy(program_of(released), app)
     words = [*launcher("replay", released, tmp_path), "--strict", "--", sys.executable, script]
     with world.unreached():
         done = run(*words, cwd=app, env=settings(world) | {"HOME": tmp_path / "home"}, input="")

@@ -67,6 +67,11 @@ def _write(folder, files):
         (folder / name).write_bytes(content)
 
 
+def program_of(tape):
+    """A release's folder holds only the programs that have changed since the one before."""
+    return max(path for path in tape.parents[1].glob(f"*/{TAPES[tape.name]}") if path.parent <= tape.parent)
+
+
 def _serve(world):
     Model(world)
     compressed = [("Content-Type", "text/plain"), ("Content-Encoding", "gzip")]
@@ -147,8 +152,8 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     with World() as server:
         _serve(server)
-        for name, source in TAPES.items():
+        for name in TAPES:
             if not (folder / name).exists():
                 with tempfile.TemporaryDirectory(prefix="example-") as temporary:
-                    output = _record(folder / name, folder / source, Path(temporary), server)
+                    output = _record(folder / name, program_of(folder / name), Path(temporary), server)
                 (folder / f"{name.partition('.')[0]}.txt").write_text(output, encoding="utf-8")
