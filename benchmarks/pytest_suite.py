@@ -21,7 +21,7 @@ SUITES = (("httpx", 1), ("httpx", 20), ("openai", 3))  # the client, and the tur
 WORKERS = ("-pxdist", "-n2")
 # It and cassetter both claim --record-mode, so no pytest starts in an environment that has the two.
 PEER = "pytest-recording==0.15.0"
-# Its fastest setting that notices a changed prompt. By default it reads YAML, which is slower, and ignores bodies.
+# Its fastest setting that notices a changed prompt. By default it reads YAML and ignores bodies.
 PEERS_MARKER = "vcr(serializer='json', match_on=['method', 'uri', 'raw_body'])"
 # Beside the real transport, whose making every contestant pays for.
 NULL = "{{'http://': {library}.MockTransport(lambda request: {library}.Response(200, json={answer}))}}"
@@ -120,12 +120,14 @@ def recorded_suites(root: Path, client: str, turns: int) -> dict[str, Callable[[
             source = SUITE.format(client=asking, marker=marker, tests=TESTS, turns=turns)
             return project(root / f"{name}-{client}-{turns}", source)
 
-        ours, theirs = suite("ours", "softprobe"), suite("theirs", PEERS_MARKER)
+        ours, theirs, usual = suite("ours", "softprobe"), suite("theirs", PEERS_MARKER), suite("usual", "vcr")
         pytest_in(ours, "-psoftprobe", *WORKERS, "--softprobe-mode=record")()
-        pytest_in(theirs, "-precording", *WORKERS, "--record-mode=once")()
+        for peer in (theirs, usual):
+            pytest_in(peer, "-precording", *WORKERS, "--record-mode=once")()
         return {
             "ours": pytest_in(ours, "-psoftprobe", "--softprobe-mode=replay", *WORKERS),
             "theirs": pytest_in(theirs, "-precording", "--record-mode=none", *WORKERS),
+            "usual": pytest_in(usual, "-precording", "--record-mode=none", *WORKERS),
             "floor": pytest_in(suite("floor", "usefixtures('pytestconfig')", null), *WORKERS),
         }
 
@@ -137,6 +139,7 @@ def replays(root: Path, client: str, turns: int) -> Iterator[Row]:
     yield Row(f"{work}, wall time", wall["ours"], "s", "pytest-recording", wall["theirs"], 0.5)
     cpu = side_by_side(contestants, children_seconds, rounds=3)
     yield Row(f"{work}, CPU", cpu["ours"], "s", "pytest-recording", cpu["theirs"], 0.5)
+    yield Row(f"{work}, CPU", cpu["ours"], "s", "the same with its defaults", cpu["usual"], 0.5)
     yield Row("that suite with no plugin, on a null transport", cpu["floor"], "s", "pytest-recording", cpu["theirs"])
     added = [cpu[name] - cpu["floor"] for name in ("ours", "theirs")]
     yield Row("what replay adds to that", added[0], "s", "pytest-recording", added[1])
