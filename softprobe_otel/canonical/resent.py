@@ -17,7 +17,7 @@ from softprobe_otel.tape.format import encode_sorted
 T = TypeVar("T")
 
 LARGE = 16 << 10  # less is worked out afresh
-_REMEMBERED = 4  # an agent and its helpers take turns
+_REMEMBERED = 4  # several agents may take turns
 _MESSAGES = re.compile(rb'"(messages|input|contents)"\s*:\s*(\[)\s*\{')
 _KEPT = b'"%b"' % os.urandom(16).hex().encode()  # holds the place of the resent messages, and is in no real body
 

@@ -87,8 +87,8 @@ def test_a_secret_is_found_where_it_begins_in_the_part_that_was_resent(before, a
 PHRASES = [
     "plain words " * 40,
     "x" * 17_000,
-    "/work/folder",
-    "/work/folder2",
+    "/srv/project",
+    "/srv/project2",
     "/file.py ",
     " API_KEY=Zx81Qw72Er63Ty54Ui45",
     '"password": "hunter22"',
@@ -101,10 +101,10 @@ texts = st.lists(st.sampled_from(PHRASES), max_size=4).map("".join)
 @given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from(["text", "password", "more"]), texts), max_size=8))
 def test_a_turn_has_the_key_that_it_would_have_alone(series):
     def fresh_keys():
-        return Keys(scrubber, Folders({"<cwd>": "/work/folder"}), Fields([]))
+        return Keys(scrubber, Folders({"<cwd>": "/srv/project"}), Fields([]))
 
     scrubber = Scrubber(Secrets(Fields([])))
-    keys, histories = fresh_keys(), [[dict(OPENING)], [{"role": "helper"}, dict(OPENING)]]
+    keys, histories = fresh_keys(), [[dict(OPENING)], [{"role": "critic"}, dict(OPENING)]]
     for agent, field, text in series:
         history = histories[agent]
         if field == "more":
