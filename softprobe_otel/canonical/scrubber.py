@@ -36,18 +36,19 @@ from softprobe_otel.canonical.secret_names import (
     secrecy,
 )
 from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.format import encode_sorted
 from softprobe_otel.tape.spool import Spool
 
-_JSON_FIELD = re.compile(
+_JSON_FIELD = lazy_pattern(
     rb'"(?<=[yYnNtTdDeElL]")(?=\s*:\s*")(?i:%b)\s*:\s*"(?!(?:\w+ )?__secret_\w+?__")((?:[^"\\]++|\\.)++)"'
     % b"|".join(b'(?<=%b")' % ending.encode() for ending in labelled.ENDINGS)
 )
-_URL_PASSWORD = re.compile(rb"://[^\s/:@\"'\\]*:([^\s/\"'\\?#]+)@(?=[\w\[])")
-_URL_USER = re.compile(rb"://(?!__secret_)([\w-]{16,}):?@(?=\w)")
-_URL_PATH = re.compile(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
+_URL_PASSWORD = lazy_pattern(rb"://[^\s/:@\"'\\]*:([^\s/\"'\\?#]+)@(?=[\w\[])")
+_URL_USER = lazy_pattern(rb"://(?!__secret_)([\w-]{16,}):?@(?=\w)")
+_URL_PATH = lazy_pattern(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
 _MARK = MARK.encode()
-_PLACEHOLDER = re.compile(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
+_PLACEHOLDER = lazy_pattern(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
 _LONGEST_NAME = 64
 _BLOB = 64 << 10
 _ENDS_A_KEY = b"-_\\\r\n"

@@ -41,6 +41,11 @@ def open_for_appending(path: str | Path, *, create: bool = True) -> int:
     return os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0) | getattr(os, "O_BINARY", 0), 0o600)
 
 
+def create_private(path: str) -> int:
+    """A descriptor for a new file that only its owner can read. Raises FileExistsError, even for a link."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
+
+
 class _ForOneUse(int):
     """A descriptor that is not kept open."""
 
@@ -90,7 +95,7 @@ def scratch_file(folder: Path, name: str = "") -> Iterator[tuple[IO[bytes], str]
     path = os.path.join(folder, name or SCRATCH_PREFIX + os.urandom(8).hex())
     if name:
         Path(path).unlink(missing_ok=True)
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
+    descriptor = create_private(path)
     try:
         with open(descriptor, "wb") as file:
             yield file, path

@@ -234,14 +234,14 @@ def _records(lines: list[bytes]) -> Iterator[Entry | SetupLine]:
 
 def _other_records(line: bytes) -> list[Entry | SetupLine]:
     try:
-        return [_record(line)]
+        return [read_record(line)]
     except _MALFORMED:
         if not (records := _around_torn_write(line)):
             raise
         return records
 
 
-def _record(line: bytes) -> Entry | SetupLine:
+def read_record(line: bytes) -> Entry | SetupLine:
     return _decode_setup(line) if line.startswith(SETUP_LINE_START) else _decode_entry(line)
 
 
@@ -250,9 +250,9 @@ def _around_torn_write(line: bytes) -> list[Entry | SetupLine]:
     starts = [found.start() for found in _RECORD_START.finditer(line, 1)]
     for start in reversed(starts[-_MOST_TORN:]):
         with contextlib.suppress(*_MALFORMED):
-            if line.startswith(b"{") and _is_whole(record := _record(line[start:])):
+            if line.startswith(b"{") and _is_whole(record := read_record(line[start:])):
                 # What has come to its end is not dropped: it lacks only its line break, or else is damaged.
-                return [_record(line[:start]), record] if _RECORD_END.search(line, 0, start) else [record]
+                return [read_record(line[:start]), record] if _RECORD_END.search(line, 0, start) else [record]
     return []
 
 

@@ -17,7 +17,7 @@ import msgspec
 
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.delta import apply_delta, delta_size, make_delta, resemblance
-from softprobe_otel.tape.files import SCRATCH_PREFIX, append, scratch_file
+from softprobe_otel.tape.files import SCRATCH_PREFIX, append, create_private, scratch_file
 from softprobe_otel.tape.format import INLINE_LIMIT, REF_PREFIX, Pair, Payload, Shape, Size, encode_sorted
 from softprobe_otel.tape.spool import BLOCK, Spool
 
@@ -25,7 +25,6 @@ DELTA_LIMIT = 64 << 20
 _RECENT_COUNT = 32
 _RECENT_BYTES = 32 << 20
 _ATTRIBUTES_FILE = ".gitattributes"
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _OUR_FILE = re.compile(rf"[0-9a-f]{{64}}|{re.escape(SCRATCH_PREFIX)}.*")
 
 
@@ -222,7 +221,7 @@ class FolderStore(PayloadReader):
         self._prepare()
         name = hashlib.sha256(data).hexdigest()
         try:
-            descriptor = os.open(f"{self.folder}{os.sep}{name}", _NEW_FILE, 0o600)
+            descriptor = create_private(f"{self.folder}{os.sep}{name}")
         except FileExistsError:
             with contextlib.suppress(TapeError), self.open(name) as file:
                 if file.read(len(data) + 1) == data:

@@ -75,11 +75,11 @@ class Journal:
         if (kept := self._kept) is not None:
             append(kept, line)
             return
-        if (identity := self._identity) is None:
+        if self._identity is None:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
         descriptor = self._file.take()
         try:
-            if not os.path.samestat(os.fstat(descriptor), identity):
+            if not self.is_in(descriptor):
                 raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
             append(descriptor, line)
         finally:

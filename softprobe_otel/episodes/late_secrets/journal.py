@@ -9,7 +9,7 @@ import contextlib
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import msgspec
 
@@ -22,7 +22,7 @@ from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.files import earlier_path, finished_path, store_path
 from softprobe_otel.tape.format import Entry, Setup, SetupLine, journal_line
-from softprobe_otel.tape.reader import SETUP_LINE_START, read_tape
+from softprobe_otel.tape.reader import read_record, read_tape
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tape.writer import Journal
@@ -127,8 +127,7 @@ def _locked(path: Path) -> Iterator[IO[bytes]]:
 def _lines(file: IO[bytes], offset: int) -> Iterator[Line]:
     for line in file.read().split(b"\n")[:-1]:
         with contextlib.suppress(ValueError, RecursionError):  # a write that a crash has torn
-            kind: Any = SetupLine if line.startswith(SETUP_LINE_START) else Entry
-            yield offset, len(line), msgspec.json.decode(line, type=kind)
+            yield offset, len(line), read_record(line)
         offset += len(line) + 1
 
 
