@@ -15,9 +15,9 @@ import msgspec
 
 from benchmarks.harness import Row, loopback_server, side_by_side
 from benchmarks.http_calls import HEADERS, POSTS, NullTransport, small_posts
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.files import open_for_appending, replace_file
 from softprobe_otel.tape.format import digest_of, encode_sorted
 

@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from softprobe_otel.conversation.messages import Message, ToolCall
     from softprobe_otel.conversation.trajectory import ModelTurn, Trajectory, read_trajectory
-    from softprobe_otel.episodes.api import episode
-    from softprobe_otel.episodes.closure import ClosureReport, save_closure_report
+    from softprobe_otel.diagnostics import MissDiagnostic
     from softprobe_otel.episodes.context import get_episode_context
-    from softprobe_otel.episodes.diagnostic import MissDiagnostic
     from softprobe_otel.episodes.episode import Episode, build_closure_report
     from softprobe_otel.errors import (
         RecordingError,
@@ -26,12 +24,14 @@ if TYPE_CHECKING:
     )
     from softprobe_otel.evaluation.api import evaluate, evaluate_async
     from softprobe_otel.evaluation.results import EvaluationOutcome, EvaluationReceipt, EvaluationResult
+    from softprobe_otel.filesystem.workspaces.seeded import Workspace, create_workspace, reset_environment
     from softprobe_otel.report.comparison import Comparison, compare_tapes
     from softprobe_otel.report.steps import FieldDifference, Step
+    from softprobe_otel.runs.api import episode
+    from softprobe_otel.shared_state.closure import ClosureReport, save_closure_report
     from softprobe_otel.tape.reader import load_tape
     from softprobe_otel.tape.tape import Tape, empty_tape
     from softprobe_otel.tape.writer import save_tape
-    from softprobe_otel.workspace.seeded import Workspace, create_workspace, reset_environment
     from softprobe_otel.wrappers.decorator import tool
     from softprobe_otel.wrappers.functions import (
         wrap_child_process,
@@ -93,12 +93,12 @@ _HOMES = (
     "tape.reader",
     "tape.writer",
     "episodes.context",
-    "episodes.closure",
+    "shared_state.closure",
     "wrappers.decorator",
     "wrappers.functions",
     "episodes.episode",
-    "episodes.api",
-    "workspace.seeded",
+    "runs.api",
+    "filesystem.workspaces.seeded",
     "evaluation.results",
     "evaluation.api",
     "conversation.trajectory",

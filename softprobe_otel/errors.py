@@ -17,7 +17,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.diagnostic import MissDiagnostic
+    from softprobe_otel.diagnostics import MissDiagnostic
 
 
 class SoftprobeError(Exception):

@@ -12,9 +12,10 @@ from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.lazy import lean_imports
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
 from softprobe_otel.errors import RecordingError
-from softprobe_otel.lazy import lean_imports
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
@@ -23,6 +24,7 @@ with lean_imports():
     import wrapt
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
+Function = Callable[..., Any]
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapped, instance, args, kwargs
 
 
@@ -104,6 +106,23 @@ class Instrumentor(BaseInstrumentor):
         handle = wrapt.wrap_object(target, name, wrapping)
         self.on_removal(functools.partial(_unwrap, target, name, handle))
 
+    def wrap_in_place(self, function: Any, name: str, replace: Callable[[Function], Function]) -> None:
+        """Make `function` run `replace(original)`, also for code that bound it before the patch.
+
+        A function whose name is not `name` is a test's stand-in, and is left alone.
+        """
+        from softprobe_otel._util.patch_in_place import patch_for  # only this needs ctypes
+
+        if patch := patch_for(function, name, replace):
+            patch.switch(True)
+            self.on_removal(lambda: patch.switch(False))
+
+    def replace_method(self, kind: type, name: str, replace: Callable[[Function], Function]) -> None:
+        """Set a method to `replace(original)`. For one that is called so often that `wrap` would double its cost."""
+        original, is_inherited = getattr(kind, name), name not in vars(kind)
+        setattr(kind, name, functools.wraps(original)(replace(original)))
+        self.on_removal(lambda: delattr(kind, name) if is_inherited else setattr(kind, name, original))
+
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.callback(undo)
 
@@ -133,7 +152,7 @@ class Instrumentor(BaseInstrumentor):
         wrapt.register_post_import_hook(functools.partial(self._imported, name), name)
 
     def _imported(self, name: str, module: ModuleType) -> None:
-        with self._lock, context.unobserved():
+        with self._lock, unobserved():
             # A library may be known under two names, as when httpx2 stands in for httpx.
             # A test's mock of a whole library is no module, and needs no patch.
             if not self._active or not isinstance(module, ModuleType) or module.__name__ in self._patched:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from softprobe_otel import tracing
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.instrumentor import Instrumentor
 

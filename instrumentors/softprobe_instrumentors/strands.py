@@ -10,13 +10,13 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from softprobe_otel._util.native_types import set_special_method
 from softprobe_otel.episodes import context
 from softprobe_otel.instrumentor import Instrumentor
-from softprobe_otel.native_types import set_special_method
 from softprobe_otel.readings import callers, strands
 from softprobe_otel.readings.recording import Recording
 from softprobe_otel.readings.stored import has_every_task
-from softprobe_otel.readings.strands import Strand
+from softprobe_otel.readings.strands import TaskIdentity
 
 Args = tuple[Any, ...]
 _ATTRIBUTE = "_softprobe_strand"
@@ -138,14 +138,14 @@ def _to_process(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any
 def _generate_jobs(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     batch, jobs = strands.branch("jobs"), wrapped(*args, **kwargs)
 
-    def named(batch: Strand) -> Iterator[Args]:
+    def named(batch: TaskIdentity) -> Iterator[Args]:
         for job, index, function, *rest in jobs:
             yield job, index, functools.partial(_run_job, batch.branch("job"), function), *rest
 
     return jobs if batch is None else named(batch)
 
 
-def _run_job(strand: Strand, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_job(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return strands.run_as(strand, function, *args, **kwargs)
     finally:
@@ -176,6 +176,6 @@ def _take_item(wrapped: Any, queue: Any, args: Args, kwargs: dict[str, Any]) -> 
     frame: Any = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__") in ("queue", "asyncio.queues"):
         frame = frame.f_back
-    if callers.reader(frame, callers.Trust.APPLICATION) and (episode := strands.owning_episode()):
+    if callers.reader(frame, callers.CallerKind.APPLICATION) and (episode := strands.owning_episode()):
         strands.go_on_as(strands.root(episode).branch(f"item {frame.f_code.co_qualname}"))
     return wrapped(*args, **kwargs)

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.context import Carried, errand
+from softprobe_otel.episodes.context import PropagatedContext, owning_replay_id
 from softprobe_otel.instrumentor import Instrumentor
 
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # whose threads serve whoever gives them work
@@ -31,11 +31,11 @@ class ThreadsInstrumentor(Instrumentor):
 
 def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     module = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", None))
-    if module.startswith(_POOLS) or (thread.daemon and errand.get() and _is_known_uploader(module)):
-        carried = Carried.here(as_errand=False)
+    if module.startswith(_POOLS) or (thread.daemon and owning_replay_id.get() and _is_known_uploader(module)):
+        carried = PropagatedContext.here(as_errand=False)
     else:
-        carried = Carried.for_service() if thread.daemon else Carried.here(as_errand=True)
-    if carried == Carried(None) or thread.ident is not None:
+        carried = PropagatedContext.for_service() if thread.daemon else PropagatedContext.here(as_errand=True)
+    if carried == PropagatedContext(None) or thread.ident is not None:
         return wrapped(*args, **kwargs)
     run, had_own = thread.run, "run" in vars(thread)
 
@@ -76,4 +76,4 @@ def _carrying(args: tuple[Any, ...], *, as_errand: bool) -> tuple[Any, ...]:
     """The same arguments, of which the first is a function that will run in another thread."""
     if not args or not callable(args[0]):
         return args  # the library has its own words for this mistake
-    return functools.partial(Carried.here(as_errand=as_errand).run, args[0]), *args[1:]
+    return functools.partial(PropagatedContext.here(as_errand=as_errand).run, args[0]), *args[1:]

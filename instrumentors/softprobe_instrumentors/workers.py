@@ -11,11 +11,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.context import Carried, open_scope, running, unobserved
+from softprobe_otel._util.forks import wait_for_our_imports
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.context import PropagatedContext, open_scope, running
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.ledger import Joined
-from softprobe_otel.forks import wait_for_our_imports
 from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.shared_state.run_state import Joined
 
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
 _POOL_METHODS = {"apply_async": 3, "map_async": 3, "starmap_async": 3}
@@ -62,8 +63,8 @@ class WorkersInstrumentor(Instrumentor):
         loads = reduction.ForkingPickler.loads
 
         def loads_after_leaving(*args: Any, **kwargs: Any) -> Any:
-            if _serves_others() or getattr(sys.modules.get("softprobe_otel.launch.tickets"), "is_on_call", False):
-                _tickets().leave_ended_episodes()
+            if _serves_others() or getattr(sys.modules.get("softprobe_otel.runs.propagation"), "is_on_call", False):
+                _propagation().leave_ended_episodes()
             return loads(*args, **kwargs)
 
         reduction.ForkingPickler.loads = staticmethod(loads_after_leaving)
@@ -87,17 +88,18 @@ def _count_forked_child() -> None:
     for episode in _episodes_here():
         if episode.gate.recorder:
             with unobserved():
-                episode.ledger.post(Joined())
+                episode.run_state.post(Joined())
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_parent=_count_forked_child)
 
 
-def _tickets() -> Any:
-    from softprobe_otel.launch import tickets
+def _propagation() -> Any:
 
-    return tickets
+    from softprobe_otel.runs import propagation
+
+    return propagation
 
 
 def _serves_others() -> bool:
@@ -117,7 +119,7 @@ def _live_as_worker(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[st
 
 def _prepare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A new worker unpickles this before it imports the main module, and so before any of the program."""
-    return wrapped(*args, **kwargs) | {"softprobe_otel": _tickets().Arrival()}
+    return wrapped(*args, **kwargs) | {"softprobe_otel": _propagation().JoinOnUnpickle()}
 
 
 def _start_python(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -125,7 +127,11 @@ def _start_python(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str,
     path, command, *rest = args
     at = command.index("-c") + 1 if "-c" in command else len(command) - 1  # newer releases put sys.argv after the code
     if "from multiprocessing.forkserver import main" in os.fsdecode(command[at]):
-        command = [*command[:at], f"{_tickets().Arrival().for_fork_server()}; {command[at]}", *command[at + 1 :]]
+        command = [
+            *command[:at],
+            f"{_propagation().JoinOnUnpickle().for_fork_server()}; {command[at]}",
+            *command[at + 1 :],
+        ]
     return _unguarded(wrapped, None, (path, command, *rest), kwargs)
 
 
@@ -153,7 +159,7 @@ def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[st
     """What a process sends to workers of its own making is taken to be a job. A launcher's workers have all joined."""
     is_wanted = args and args[0] is not None and any(not episode.holds_process for episode in running)
     if is_wanted and sys.modules["multiprocessing.process"]._children and _is_by_hand() and _is_private(channel):
-        args = (_tickets().Enclosed(args[0]), *args[1:])
+        args = (_propagation().JobWithContext(args[0]), *args[1:])
     return wrapped(*args, **kwargs)
 
 
@@ -175,11 +181,11 @@ def _is_private(channel: Any) -> bool:
 
 
 def _for_thread(function: Any) -> Any:
-    return function and functools.partial(Carried.here(as_errand=True).run, function)
+    return function and functools.partial(PropagatedContext.here(as_errand=True).run, function)
 
 
 def _for_process(function: Any) -> Any:
-    return _tickets().Ticket.here().carrying(function)
+    return _propagation().WorkerContext.here().carrying(function)
 
 
 def _fork(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -188,6 +194,6 @@ def _fork(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def _exec(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if (member := sys.modules.get("softprobe_otel.launch.member")) and len(args) >= 2:
+    if (member := sys.modules.get("softprobe_otel.runs.joined_process")) and len(args) >= 2:
         member.exec_within_run(*args, **kwargs)
     return wrapped(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import socket
@@ -17,8 +18,9 @@ import msgspec
 from softprobe_otel.batch.jobs import Job
 from softprobe_otel.batch.local import POLL_S, Lifeline, perform
 from softprobe_otel.batch.results import Result
-from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.errors import UsageError
+from softprobe_otel.redaction.secret_names import hides_variable
+from softprobe_otel.tape.fields import Fields
 
 _OF_THE_NODE = ("RAY_", "CUDA_", "HOSTNAME", "TMPDIR")
 _CONNECT_S = 10
@@ -81,7 +83,7 @@ def _knock(address: str) -> None:
 def _variables_for(job: Job) -> dict[str, str]:
     """This process's, so that a run means the same on any node. Secret ones travel only if a call may go live."""
     needs_keys = job.options.get("live") or job.options.get("fallback")
-    is_secret = Fields(job.options.get("redact", ())).hides_variable
+    is_secret = functools.partial(hides_variable, Fields(job.options.get("redact", ())))
     return {
         name: value
         for name, value in os.environ.items()

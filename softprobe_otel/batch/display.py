@@ -10,8 +10,8 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from softprobe_otel._util.text import counted, inert
 from softprobe_otel.batch.results import Result
-from softprobe_otel.report.text import counted, inert
 
 _PASSES_LISTED = 40
 _LONGEST_DETAIL = 200

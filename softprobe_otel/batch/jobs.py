@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from softprobe_otel.episodes.options import Options
+from softprobe_otel.config.options import Options
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.finding import tapes_at
 

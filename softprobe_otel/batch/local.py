@@ -17,10 +17,10 @@ from queue import Empty, SimpleQueue
 
 import msgspec
 
+from softprobe_otel.batch.job_supervisor import JOB, RESULT
 from softprobe_otel.batch.jobs import Job
-from softprobe_otel.batch.keeper import JOB, RESULT
 from softprobe_otel.batch.results import Result
-from softprobe_otel.launch.environment import without_run
+from softprobe_otel.bootstrap.environment import without_run
 
 POLL_S = 0.1
 _TAIL = 64 << 10
@@ -78,7 +78,13 @@ def _in_keeper(job: Job, scratch: Path, environment: Mapping[str, str], lifeline
     os.makedirs(os.path.dirname(logs["stdout"]), exist_ok=True)
     with open(logs["stdout"], "wb") as stdout, open(logs["stderr"], "wb") as stderr:
         keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "softprobe_otel.batch.keeper", scratch],  # -P: no module of the project's
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "softprobe_otel.batch.job_supervisor",
+                scratch,
+            ],  # -P: no module of the project's
             stdin=lifeline.held,
             stdout=stdout,
             stderr=stderr,

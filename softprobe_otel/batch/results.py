@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
+from softprobe_otel.diagnostics import MissDiagnostic
 
 Status = Literal["passed", "missed", "failed", "timeout", "error", "interrupted", "skipped"]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import click
 
+from softprobe_otel.config.options import VARIABLE_PREFIX
 from softprobe_otel.demo.world import running_world
-from softprobe_otel.episodes.options import VARIABLE_PREFIX
 
 _TAPE = "demo.tape"
 _KEY = "DEMO_API_KEY"

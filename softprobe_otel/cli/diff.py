@@ -7,9 +7,9 @@ from typing import Any
 import click
 import msgspec
 
+from softprobe_otel._util.text import inert_json
 from softprobe_otel.report.comparison import compare_tapes, no_collections
 from softprobe_otel.report.terminal import comparison_lines
-from softprobe_otel.report.text import inert_json
 
 _STYLES: dict[str, dict[str, Any]] = {
     "title": {"bold": True},

@@ -11,17 +11,17 @@ from typing import IO, Any
 import click
 import msgspec
 
+from softprobe_otel._util.text import counted, inert, short_path
 from softprobe_otel.cli.options import options_from
-from softprobe_otel.episodes.api import episode
-from softprobe_otel.episodes.options import RUN_VARIABLE
+from softprobe_otel.config.options import RUN_VARIABLE
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.evaluation.admission import dollars
 from softprobe_otel.evaluation.api import Fresh, begin
 from softprobe_otel.evaluation.request import Normalised, read_request
 from softprobe_otel.evaluation.results import EvaluationReceipt, EvaluationResult
-from softprobe_otel.launch.member import join
 from softprobe_otel.launch.supervisor import FAILED_REPLAY
-from softprobe_otel.report.text import counted, inert, short_path
+from softprobe_otel.runs.api import episode
+from softprobe_otel.runs.joined_process import join
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 
 

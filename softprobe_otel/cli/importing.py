@@ -7,13 +7,13 @@ from typing import Any
 
 import click
 
+from softprobe_otel._util.text import counted, inert
 from softprobe_otel.cli.options import episode_options, options_from
-from softprobe_otel.episodes.options import Options, declared_options
+from softprobe_otel.config.options import Options, declared_options
 from softprobe_otel.errors import SoftprobeError, TapeError, UsageError
 from softprobe_otel.importing.sources import candidates_in, choose
 from softprobe_otel.importing.vcr.finding import cassettes_below, is_cassette, tape_for
 from softprobe_otel.importing.vcr.playing import tape_from
-from softprobe_otel.report.text import counted, inert
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tape.writer import save_tape
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from softprobe_otel.cli.options import episode_options, options_from
-from softprobe_otel.episodes.options import TAPE_VARIABLE
+from softprobe_otel.config.options import TAPE_VARIABLE
 from softprobe_otel.launch.signals import exit_as
 from softprobe_otel.launch.supervisor import supervise_command
 

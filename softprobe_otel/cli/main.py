@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from softprobe_otel._util.lazy import collector_paused
+from softprobe_otel._util.text import inert
 from softprobe_otel.errors import SoftprobeError
-from softprobe_otel.lazy import collector_paused
-from softprobe_otel.report.text import inert
 
 # command: its module, and its line in the help. Only the one that runs is imported.
 _COMMANDS = {

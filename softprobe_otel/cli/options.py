@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from softprobe_otel.episodes.defaults import combined, project_defaults
-from softprobe_otel.episodes.options import Declared, Options, declared_options, from_environment, from_text
+from softprobe_otel.config.defaults import combined, project_defaults
+from softprobe_otel.config.options import Declared, Options, declared_options, from_environment, from_text
 
 
 def episode_options(without: Collection[str] = ()) -> list[click.Parameter]:

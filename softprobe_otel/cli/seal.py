@@ -5,10 +5,10 @@ from typing import IO
 
 import click
 
+from softprobe_otel._util.text import counted, inert
 from softprobe_otel.editing.answers import Change
 from softprobe_otel.editing.sealing import seal_tape
 from softprobe_otel.errors import UsageError
-from softprobe_otel.report.text import counted, inert
 
 
 @click.command()

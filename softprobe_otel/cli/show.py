@@ -10,12 +10,11 @@ import click
 import msgspec
 from rich.filesize import decimal
 
-from softprobe_otel.episodes.closure import closure_of
+from softprobe_otel._util.text import counted, inert, inert_json
 from softprobe_otel.errors import UsageError
-from softprobe_otel.readings.stored import holds_readings
 from softprobe_otel.report.entries import in_full, outcome_of, response_size
-from softprobe_otel.report.text import counted, inert, inert_json
-from softprobe_otel.tape.format import Entry
+from softprobe_otel.shared_state.closure import closure_of
+from softprobe_otel.tape.format import Entry, holds_readings
 from softprobe_otel.tape.reader import load_tape
 from softprobe_otel.tape.tape import Tape
 

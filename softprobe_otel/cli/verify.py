@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from softprobe_otel._util.text import counted, inert
 from softprobe_otel.errors import SoftprobeError
 from softprobe_otel.report.leaks import find_leaks
-from softprobe_otel.report.text import counted, inert
 from softprobe_otel.tape.finding import tapes_at
 from softprobe_otel.tape.reader import load_tape
 

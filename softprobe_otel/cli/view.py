@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
+from softprobe_otel._util.text import inert
 from softprobe_otel.cli.diff import ignore_option
 from softprobe_otel.conversation.trajectory import read_trajectory
 from softprobe_otel.errors import UsageError
 from softprobe_otel.report.comparison import Comparison, no_collections
 from softprobe_otel.report.page import render_page
-from softprobe_otel.report.text import inert
 from softprobe_otel.tape.files import replace_file
 from softprobe_otel.tape.format import SCHEMA_FAMILY
 

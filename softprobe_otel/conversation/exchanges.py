@@ -8,8 +8,8 @@ from softprobe_otel.conversation.events import documents_in
 from softprobe_otel.conversation.history import Prompt, Prompts
 from softprobe_otel.conversation.replies import Reply, read_reply
 from softprobe_otel.conversation.usage import LARGEST_READ, Usage, requested_model, usage_in
-from softprobe_otel.report.entries import plain_bytes
 from softprobe_otel.tape.format import Entry
+from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape
 
 

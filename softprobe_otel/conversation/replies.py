@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from softprobe_otel.canonical.fields import parse_path
 from softprobe_otel.conversation.events import Document
 from softprobe_otel.conversation.messages import MISSHAPEN, Message, read_message
 from softprobe_otel.errors import UsageError
+from softprobe_otel.tape.fields import parse_path
 
 # Each alternative in the API's own spelling of a message, and why the model stopped.
 Assembled = tuple[list[Any], Any]

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from softprobe_otel.conversation.exchanges import Exchange, read_exchanges
 from softprobe_otel.conversation.messages import Message, ToolCall, read_message
-from softprobe_otel.report.entries import is_background, open_tape
+from softprobe_otel.tape.inspection import is_background, open_tape
 from softprobe_otel.tape.tape import Tape
 
 TapeSource = Tape | str | os.PathLike[str]

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from softprobe_otel.canonical import codings
 from softprobe_otel.errors import UsageError
+from softprobe_otel.filesystem.facts import FileRecord
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.replay import Head, read_head
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import FILE_FACT, INLINE_LIMIT, READINGS, Category, Entry, Response, encode_head
 from softprobe_otel.tape.spool import pack_sizes
 from softprobe_otel.tape.store import FolderStore
-from softprobe_otel.workspace.facts import Fact
 
 _CHECKSUM = re.compile(r"content-md5|(content-|repr-)?digest|x-goog-hash|x-amz-(crc32|checksum-.*)")
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -\xff]*)", re.ASCII)
@@ -79,7 +79,7 @@ def _check_value(entry: Entry, plain: bytes) -> None:
 
 
 def _resize_file(response: Response, size: int) -> None:
-    fact = msgspec.json.decode(response.head, type=Fact)
+    fact = msgspec.json.decode(response.head, type=FileRecord)
     if fact.status and fact.content == "whole":
         fact.status = fact.status._replace(size=size)
         response.head = Raw(encode_head(fact))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.editing.answers import Change, give_answer, plain_body
 from softprobe_otel.errors import RecordingError, UsageError
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.files import finished_path, store_path
 from softprobe_otel.tape.format import Entry, check_of, digest_of, encode_sorted
 from softprobe_otel.tape.reader import read_tape

@@ -1,25 +1,14 @@
 """Where in the user's own code a call was made."""
 
-import functools
 import os
 import sys
-from pathlib import PurePath
 from types import FrameType
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_INSTALLED = {"site-packages", "dist-packages", "softprobe_otel", "softprobe_instrumentors"}
+from softprobe_otel._util.stack import is_library
+
 _GENERATED = ("<string>", "__init__")
 _library_modules: set[str] = set()
 _sites: dict[tuple[str, str, int], str] = {}
-
-
-@functools.cache
-def is_library(filename: str) -> bool:
-    """Whether code is Python's own, an installed package's or ours, and so not the application's."""
-    path = PurePath(filename)
-    if path.parts[-3:-1] == ("softprobe_otel", "demo"):
-        return False
-    return filename.startswith((_STANDARD_LIBRARY, "<frozen ")) or not _INSTALLED.isdisjoint(path.parts)
 
 
 def call_site() -> str:

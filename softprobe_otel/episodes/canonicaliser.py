@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.folders import Folders, current_folders
-from softprobe_otel.canonical.keys import Keys
-from softprobe_otel.canonical.resent import Conversations
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.canonical.secrets import Secrets
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.matching import Key
+from softprobe_otel.episodes.index import Key
+from softprobe_otel.matching.folders import Folders, current_folders
+from softprobe_otel.matching.keys import RequestKeys
+from softprobe_otel.matching.prefix_cache import Conversations
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Entry, Setup
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class Canonicaliser:
             recorder.remember(Setup(later_folders=[folders]) if is_elsewhere else Setup(folders=folders))
         self._recorded_folders = Folders(recorded.folders, *recorded.later_folders)
         ignore = Fields([*recorded.ignore, *options.get("ignore", ())])
-        self.keys = Keys(self.scrubber, Folders(recorded.folders or folders, *recorded.later_folders, folders), ignore)
+        self.keys = RequestKeys(
+            self.scrubber, Folders(recorded.folders or folders, *recorded.later_folders, folders), ignore
+        )
         self._known, clean = self.secrets.literals.replacements, self.keys.name
         self._cleaned = functools.lru_cache(4096)(lambda text, secrets_known: clean(text))
         self.secrets.refresh()

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
+from softprobe_otel._util.unobserved import is_unobserved, unobserved, unobserved_flag
+from softprobe_otel.diagnostics import MissDiagnostic, unsupported
 from softprobe_otel.episodes.call_site import call_site
-from softprobe_otel.episodes.diagnostic import MissDiagnostic, unsupported
 from softprobe_otel.errors import ReplayMissError, UsageError
 
 if TYPE_CHECKING:
@@ -38,9 +39,9 @@ class _Outside:
 
 OUTSIDE: Scope = _Outside()
 scope: ContextVar[Scope | None] = ContextVar("softprobe_scope", default=None)
-_unobserved: ContextVar[bool] = ContextVar("softprobe_unobserved", default=False)
-errand: ContextVar[str | None] = ContextVar("softprobe_errand", default=None)  # the replay this work may not outlive
-is_unobserved = _unobserved.get
+owning_replay_id: ContextVar[str | None] = ContextVar(
+    "softprobe_errand", default=None
+)  # the replay this work may not outlive
 running: list[Episode] = []  # this process's episodes that have a tape, oldest first
 
 
@@ -58,15 +59,15 @@ def current_episode(*, evaluation_tapes: bool = False) -> Episode | None:
     That is so outside any episode, and beneath a call that an outer wrapper already owns.
     An episode that tapes only evaluations is passed over, unless `evaluation_tapes` asks for those too.
     """
-    if _unobserved.get():
+    if is_unobserved():
         return None
     current = scope.get()
     if current is None or not current.is_open:
         current = open_scope()
     if current is None:
         if running:
-            current = _episode_of_stranger()
-        elif (ended := errand.get()) is not None:
+            current = _episode_of_unscoped_work()
+        elif (ended := owning_replay_id.get()) is not None:
             raise _outlived(ended)
     while current is not None and current is not OUTSIDE:
         episode = current.episode
@@ -78,7 +79,7 @@ def current_episode(*, evaluation_tapes: bool = False) -> Episode | None:
 
 def candidate_episodes() -> list[Episode]:
     """Those that a call made here may belong to. There are several only for a thread or task that none started."""
-    if _unobserved.get():
+    if is_unobserved():
         return []
     current = open_scope()
     if current is None:
@@ -94,7 +95,7 @@ def _innermost() -> list[Episode]:
     return episodes
 
 
-def _episode_of_stranger() -> Episode | None:
+def _episode_of_unscoped_work() -> Episode | None:
     """For a thread or task that no episode started."""
     candidates = _innermost()
     if len(candidates) == 1:
@@ -126,7 +127,7 @@ def _refusal(operation: str, detail: str, remedies: list[str]) -> MissDiagnostic
     return unsupported("UNKNOWN", operation, call_site(), detail=detail, remedies=remedies)
 
 
-class Carried(NamedTuple):
+class PropagatedContext(NamedTuple):
     """What work takes along to another thread. Copying the whole context would change what the program sees."""
 
     within: Scope | None
@@ -134,44 +135,32 @@ class Carried(NamedTuple):
     errand_of: str | None = None
 
     @classmethod
-    def here(cls, *, as_errand: bool) -> Carried:
+    def here(cls, *, as_errand: bool) -> PropagatedContext:
         """An errand is one piece of the episode's work."""
         current = open_scope()
         episode = current.episode if as_errand and current is not None and current.episode is current else None
         is_replay = episode is not None and episode.mode == "replay" and not episode.evaluations_only
-        return cls(current, _unobserved.get(), episode.episode_id if episode and is_replay else None)
+        return cls(current, is_unobserved(), episode.episode_id if episode and is_replay else None)
 
     @classmethod
-    def for_service(cls) -> Carried:
+    def for_service(cls) -> PropagatedContext:
         """For a thread that may go on by itself. It is bound as a task that was started here would be."""
-        return cls(open_scope(), _unobserved.get(), errand.get())
+        return cls(open_scope(), is_unobserved(), owning_replay_id.get())
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        tokens = scope.set(self.within), _unobserved.set(self.is_ours), errand.set(self.errand_of)
+        tokens = scope.set(self.within), unobserved_flag.set(self.is_ours), owning_replay_id.set(self.errand_of)
         try:
             return function(*args, **kwargs)
         finally:
             scope.reset(tokens[0])
-            _unobserved.reset(tokens[1])
-            errand.reset(tokens[2])
-
-
-class unobserved:
-    """For our own work: nothing done here is taped, served or refused."""
-
-    __slots__ = ("_token",)
-
-    def __enter__(self) -> None:
-        self._token = _unobserved.set(True)
-
-    def __exit__(self, *_: object) -> None:
-        _unobserved.reset(self._token)
+            unobserved_flag.reset(tokens[1])
+            owning_replay_id.reset(tokens[2])
 
 
 def get_episode_context() -> Episode:
     """The running episode, also from inside a tool. Raises UsageError if there is none."""
     current = open_scope()
-    episode = current.episode if current is not None else _episode_of_stranger() if running else None
+    episode = current.episode if current is not None else _episode_of_unscoped_work() if running else None
     if episode is None:
         raise UsageError("no episode is running here; use `with softprobe_otel.episode(...)`, or a launcher")
     return episode

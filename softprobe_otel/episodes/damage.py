@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from softprobe_otel.tape.format import Entry
 
 
-def unsound(episode: Episode, entry: Entry | None, cause: Exception) -> TapeError:
+def corrupt_entry(episode: Episode, entry: Entry | None, cause: Exception) -> TapeError:
     """Fail the run, whatever the program does with the error that this returns."""
     what = f"entry {entry.sequence} ({entry.operation})" if entry else "an entry"
     problem = f"{what} of {episode.tape.path or 'the tape'} cannot be replayed: {str(cause) or repr(cause)}"
@@ -22,11 +22,11 @@ def unsound(episode: Episode, entry: Entry | None, cause: Exception) -> TapeErro
 
 
 @contextmanager
-def making_sense_of(episode: Episode, entry: Entry | None) -> Iterator[None]:
+def as_tape_error(episode: Episode, entry: Entry | None) -> Iterator[None]:
     """Around code that only interprets the tape, so that whatever goes wrong in it is the tape's fault."""
     try:
         yield
     except ReplayMissError:
         raise
     except Exception as error:
-        raise unsound(episode, entry, error) from None
+        raise corrupt_entry(episode, entry, error) from None

@@ -7,34 +7,42 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from softprobe_otel import tracing
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
-from softprobe_otel.episodes.closure import ClosureReport
 from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.episodes.instrumentation import instrumented
-from softprobe_otel.episodes.ledger import Failed, Ledger, Noted
-from softprobe_otel.episodes.plan import Plan
-from softprobe_otel.episodes.variables import lending, placeholder_variables
+from softprobe_otel.episodes.placeholder_env import placeholder_env, placeholder_variables
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.forks import renew_in_forked_children
+from softprobe_otel.shared_state.closure import ClosureReport
+from softprobe_otel.shared_state.plan import Plan
+from softprobe_otel.shared_state.run_state import Failed, Noted, SharedRunState
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.tape import Tape
 
-if TYPE_CHECKING:
-    from softprobe_otel.workspace.forking import Fork
-
 T = TypeVar("T")
+
+
+class Fork(Protocol):
+    """A point in an episode to go back to. Leaving `with fork:` goes back too."""
+
+    def restore(self) -> None: ...
+
+    def __enter__(self) -> Fork: ...
+
+    def __exit__(self, *_: object) -> None: ...
 
 
 class Episode:
     """The context of a running episode. `tape`, `mode`, `episode_id` and `input` are public."""
 
-    def __init__(self, plan: Plan, tape: Tape, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, tape: Tape, run_state: SharedRunState, make_fork: Callable[[Episode], Fork]) -> None:
+        self._make_fork = make_fork
         self.plan = plan
         self.tape = tape
-        self.ledger = ledger
+        self.run_state = run_state
         self.mode = plan.mode
         self.episode_id = plan.episode_id
         self.input: Any = plan.options.get("input", tape.setup.input if plan.mode == "replay" else None)
@@ -51,7 +59,7 @@ class Episode:
         self._states: dict[object, Any] = {}
         self._handing_on = threading.RLock()
         renew_in_forked_children(self)
-        with context.unobserved():
+        with unobserved():
             self.gate = Gate(self)
             for around in context.running:
                 if around.holds_process and around.gate.recorder and not around.evaluations_only:
@@ -73,20 +81,18 @@ class Episode:
         with contextlib.ExitStack() as stack:
             if self.gate.recorder:
                 stack.callback(self.gate.recorder.close)
-            with context.unobserved():
+            with unobserved():
                 # Under a launcher all are on before the program binds any name, for the episodes that it may begin.
                 switched_on = instrumented(self.plan.instrument, has_tape=self.has_tape or holds_process)
                 for instrumentor in stack.enter_context(switched_on):
                     stack.enter_context(instrumentor.attached_to(self))
             if self.mode == "replay" and not self.evaluations_only:  # whose other calls are live, and need real keys
-                stack.enter_context(lending(placeholder_variables(self.tape.setup)))
+                stack.enter_context(placeholder_env(placeholder_variables(self.tape.setup)))
             if self.mode != "trace" or holds_process:
                 context.running.append(self)
                 stack.callback(context.running.remove, self)
             self.is_open = True
             self._teardown = stack.pop_all()
-        with context.unobserved():
-            tracing.follow(self)
 
     def on_stop(self, callback: Callable[[], object]) -> None:
         self._teardown.callback(callback)
@@ -101,7 +107,7 @@ class Episode:
             self.wind_up()
         finally:
             self.is_open = False
-            with context.unobserved():
+            with unobserved():
                 self._teardown.close()
 
     def state(self, make: Callable[[Episode], T]) -> T:
@@ -112,27 +118,25 @@ class Episode:
 
     def fail(self, cause: str) -> None:
         """Fail the run at its end, without disturbing the program."""
-        self.ledger.post(Failed(self.gate.scrubber.scrub_text(cause)))
+        self.run_state.post(Failed(self.gate.scrubber.scrub_text(cause)))
 
     def note(self, text: str) -> None:
         """Add a line to the summary."""
-        self.ledger.post(Noted(self.gate.scrubber.scrub_text(text)))
+        self.run_state.post(Noted(self.gate.scrubber.scrub_text(text)))
 
     def fork(self) -> Fork:
         """A point to go back to. Raises UnsupportedForkError unless the episode was given a `subject`."""
-        from softprobe_otel.workspace.forking import Fork
-
-        return Fork(self)
+        return self._make_fork(self)
 
     def hand_on(self) -> str:
         """Let other processes join. Returns what they need in RUN_VARIABLE."""
-        with self._handing_on, context.unobserved():
+        with self._handing_on, unobserved():
             if self.mode == "replay" and self.plan.tape is None:
                 from softprobe_otel.tape.writer import save_tape
 
                 save_tape(path := Path(self.plan.folder) / f"shared-{os.getpid()}.tape", self.tape)
                 self.plan.tape = os.fspath(path)
-            self.ledger.share()
+            self.run_state.share()
             self.plan.publish()
         return self.plan.folder
 
@@ -142,5 +146,5 @@ class Episode:
 
 def build_closure_report(episode: Episode) -> ClosureReport:
     """All that the episode has depended on so far, in any of its processes. It also works after the episode."""
-    with context.unobserved():
-        return (episode.final_closure or episode.ledger.closure(episode.plan, episode.tape))()
+    with unobserved():
+        return (episode.final_closure or episode.run_state.closure(episode.plan, episode.tape))()

@@ -8,27 +8,26 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel.episodes import outgoing
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.rules import Rules
+from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
-from softprobe_otel.episodes.matching import Index
+from softprobe_otel.episodes.divergence.edited_files import EditedFiles
+from softprobe_otel.episodes.index import Index
 from softprobe_otel.episodes.misses import before_the_fork, explain
 from softprobe_otel.episodes.reporter import Reporter
-from softprobe_otel.episodes.rules import Rules
-from softprobe_otel.episodes.swapping.edits import Edits
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.errors import ReplayMissError, TapeError
-from softprobe_otel.forks import renew_in_forked_children
-from softprobe_otel.readings.stored import RUNTIME_TYPE
-from softprobe_otel.tape.format import FILE_FACT, READINGS, Category, Entry, Payload, Request, Response
+from softprobe_otel.redaction import outgoing
+from softprobe_otel.tape.format import FILE_FACT, READINGS, READINGS_TYPE, Category, Entry, Payload, Request, Response
 
 if TYPE_CHECKING:
+    from softprobe_otel.episodes.divergence.fork_point import ForkPoint
+    from softprobe_otel.episodes.divergence.out_tape_writer import OutTapeWriter
+    from softprobe_otel.episodes.divergence.write_aware import WriteAwareMatcher
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.recorder import Recorder
-    from softprobe_otel.episodes.swapping.fork_point import ForkPoint
-    from softprobe_otel.episodes.swapping.trajectory import Trajectory
-    from softprobe_otel.episodes.swapping.world import World
 
 Placeholders = Callable[[], Iterable[str]]
 
@@ -48,34 +47,34 @@ class Gate(Reporter):
         if journal := plan.out if self.replaying else plan.tape:  # in mode `trace` too, when payloads are exported
             from softprobe_otel.episodes.recorder import Recorder  # a plain replay need not import the SDK
 
-            self.recorder = Recorder(plan, Path(journal), episode.ledger)
+            self.recorder = Recorder(plan, Path(journal), episode.run_state)
         super().__init__(episode, self.recorder)
         try:
-            self.index = Index(episode.tape.entries if self.replaying else [], self.key_of, episode.ledger)
+            self.index = Index(episode.tape.entries if self.replaying else [], self.key_of, episode.run_state)
         except RecursionError:
             raise TapeError(f"{episode.tape.path or 'the tape'} holds a request that is nested too deeply") from None
-        self.edits = Edits(episode.ledger, self.secrets)
-        self.world: World | None = None
+        self.edits = EditedFiles(episode.run_state, self.secrets)
+        self.world: WriteAwareMatcher | None = None
         self.fork_point: ForkPoint | None = None
-        self._trajectory: Trajectory | None = None
+        self._trajectory: OutTapeWriter | None = None
         self.needs_sites = not self.replaying or bool(self.live or self.fallback or self.recorder)  # of every call
         if self.replaying and self.needs_sites:
             self._prepare_another_route()
         renew_in_forked_children(self)
 
     def _prepare_another_route(self) -> None:
-        from softprobe_otel.episodes.swapping.fork_point import ForkPoint
-        from softprobe_otel.episodes.swapping.trajectory import Trajectory
-        from softprobe_otel.episodes.swapping.world import World
+        from softprobe_otel.episodes.divergence.fork_point import ForkPoint
+        from softprobe_otel.episodes.divergence.out_tape_writer import OutTapeWriter
+        from softprobe_otel.episodes.divergence.write_aware import WriteAwareMatcher
 
         episode = self._episode
         if self.live or self.fallback:
-            self.world = World(episode.tape, self.index, episode.ledger, self.edits.state)
+            self.world = WriteAwareMatcher(episode.tape, self.index, episode.run_state, self.edits.state)
             self.observers.append(self.world)
         if last := episode.plan.options.get("fork_at"):
-            self.fork_point = ForkPoint(last, self.live, episode.tape, self.index, self.keys, episode.ledger)
+            self.fork_point = ForkPoint(last, self.live, episode.tape, self.index, self.keys, episode.run_state)
         if self.recorder:
-            self._trajectory = Trajectory(episode, self.recorder)
+            self._trajectory = OutTapeWriter(episode, self.recorder)
 
     def renew_after_fork(self) -> None:
         self.unfinished = set()  # the parent finishes its own calls
@@ -170,7 +169,7 @@ class Gate(Reporter):
 
     def offered(self, entries: list[Entry], call: Call) -> set[int]:
         """The numbers of those that may answer a call whose request is not yet known in full."""
-        held = self._episode.ledger.held() if entries else set()
+        held = self._episode.run_state.held() if entries else set()
         places = {entry.sequence - 1 for entry in entries}
         if self.fork_point and self.live.cover(call.category, call.operation):
             places = {place for place in places if place < self.fork_point.last}
@@ -184,7 +183,7 @@ class Gate(Reporter):
 
     def claim(self, entry: Entry) -> bool:
         """Take an entry that was offered. It fails if another call was quicker, unless it may be served again."""
-        return self._episode.ledger.claim(entry.sequence - 1) or bool(self.world and self.world.is_read(entry))
+        return self._episode.run_state.claim(entry.sequence - 1) or bool(self.world and self.world.is_read(entry))
 
     def answer_with(self, entry: Entry, call: Call, canonical: bytes | None = None, *, chosen: bool = False) -> Served:
         """`chosen` says that the entry was picked for the writes made so far, with which it may not agree."""
@@ -221,7 +220,7 @@ class Gate(Reporter):
         self.site_of(call)
         allowed = bool(self._episode.plan.options.get("allow_misses"))
         if entry := self.index.take_miss(self.key(call, canonical)):
-            from softprobe_otel.episodes.swapping.trajectory import recorded_miss
+            from softprobe_otel.episodes.divergence.out_tape_writer import recorded_miss
 
             diagnostic, was_allowed = recorded_miss(Served(self._episode, entry))
             if was_allowed and not self.world:  # a run on another route has its own say about misses
@@ -240,7 +239,7 @@ class Gate(Reporter):
     def _explained(self, call: Call, canonical: bytes) -> MissDiagnostic:
         miss, equal = self.unexplained_miss(call, canonical), self.index.recorded(self.key(call, canonical))
         try:
-            return explain(miss, canonical, equal, self._episode.tape, self._episode.ledger.used(), self.keys)
+            return explain(miss, canonical, equal, self._episode.tape, self._episode.run_state.used(), self.keys)
         except (TapeError, ValueError, RecursionError):  # a hand-made entry must not keep the miss from being latched
             return miss
 
@@ -279,4 +278,4 @@ class Gate(Reporter):
 def _is_reading(call: Call, answer: Answer | None) -> bool:
     """What a replay reads from the clock or finds on the disk goes to the `out` tape as a live call's answer does."""
     kind = answer.runtime_type if answer else ""
-    return kind == RUNTIME_TYPE if call.category in READINGS else kind.startswith(FILE_FACT)
+    return kind == READINGS_TYPE if call.category in READINGS else kind.startswith(FILE_FACT)

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.lazy import lean_imports
 from softprobe_otel.errors import UsageError
-from softprobe_otel.lazy import lean_imports
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint

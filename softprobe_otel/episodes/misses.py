@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel.canonical.difference import Difference, differences
-from softprobe_otel.canonical.keys import Keys
-from softprobe_otel.episodes.diagnostic import MissDiagnostic, NearEntry, Reason
-from softprobe_otel.episodes.rules import rule_for
+from softprobe_otel.config.rules import rule_for
+from softprobe_otel.diagnostics import Difference, MissDiagnostic, NearEntry, Reason
+from softprobe_otel.matching.difference import differences
+from softprobe_otel.matching.keys import RequestKeys
 from softprobe_otel.tape.delta import resemblance
 from softprobe_otel.tape.format import Category, Entry
 from softprobe_otel.tape.tape import Tape
@@ -40,7 +40,7 @@ def before_the_fork(miss: MissDiagnostic, due: Entry) -> MissDiagnostic:
 
 
 def explain(
-    miss: MissDiagnostic, canonical: bytes, equal: list[Entry], tape: Tape, used: set[int], keys: Keys
+    miss: MissDiagnostic, canonical: bytes, equal: list[Entry], tape: Tape, used: set[int], keys: RequestKeys
 ) -> MissDiagnostic:
     """Fill in `miss`. `equal` are the entries with its key, all of them used."""
     if equal:
@@ -71,7 +71,9 @@ def _similarly_named(entries: list[Entry], operation: str) -> list[Entry]:
     return [entry for entry in entries if entry.operation in closest]
 
 
-def _nearest(candidates: list[Entry], canonical: bytes, tape: Tape, used: set[int], keys: Keys) -> list[NearEntry]:
+def _nearest(
+    candidates: list[Entry], canonical: bytes, tape: Tape, used: set[int], keys: RequestKeys
+) -> list[NearEntry]:
     candidates = sorted(candidates, key=lambda entry: entry.sequence - 1 in used)[:_MOST_CANDIDATES]
     if not candidates:
         return []

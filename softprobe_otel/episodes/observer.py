@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from softprobe_otel.diagnostics import MissDiagnostic
     from softprobe_otel.episodes.calls import Answer, Call
-    from softprobe_otel.episodes.diagnostic import MissDiagnostic
     from softprobe_otel.episodes.turns import Live, Served
 
 

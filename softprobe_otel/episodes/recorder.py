@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
-from softprobe_otel.canonical import placeholders
-from softprobe_otel.canonical.bodies import is_one_document
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.clock import steady_ns
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.ledger import Ledger
-from softprobe_otel.episodes.plan import Plan
+from softprobe_otel.redaction import placeholders
+from softprobe_otel.redaction.bodies import is_one_document
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.shared_state.plan import Plan
+from softprobe_otel.shared_state.run_state import SharedRunState
 from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import (
     INLINE_LIMIT,
@@ -40,9 +40,9 @@ if TYPE_CHECKING:
 class Recorder:
     scrubber: Scrubber  # set by the gate, which needs a recorder to make one
 
-    def __init__(self, plan: Plan, journal: Path, ledger: Ledger) -> None:
+    def __init__(self, plan: Plan, journal: Path, run_state: SharedRunState) -> None:
         self._plan = plan
-        self._ledger = ledger
+        self._run_state = run_state
         self._path = journal
         self._late: JournalScrubber | None = None
         self._journal = Journal(journal)
@@ -148,14 +148,14 @@ class Recorder:
         label = (issued_as and "".join(letter if letter.isalnum() else "_" for letter in issued_as[:40])) or issued_as
         if label and self._plan.out:  # the tape that is being replayed has numbered its own from 1
             label += f"_{self._plan.trace_id[:6]}"
-        agreed = self._ledger.number(subject[:16].hex().encode(), label)
+        agreed = self._run_state.number(subject[:16].hex().encode(), label)
         return placeholders.placeholder("issued", agreed[1], agreed[0]) if agreed else None
 
     def scrub_earlier(self, value: str, placeholder: str) -> None:
         if self._late is None:
             from softprobe_otel.episodes.late_secrets.journal import JournalScrubber
 
-            self._late = JournalScrubber(self._plan, self._path, self._journal, self._ledger)
+            self._late = JournalScrubber(self._plan, self._path, self._journal, self._run_state)
         if self._late.learnt(value, placeholder):
             self._store = FolderStore(self._store.folder)
 

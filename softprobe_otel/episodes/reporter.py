@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel.episodes import outgoing
+from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.canonicaliser import Canonicaliser
-from softprobe_otel.episodes.closure import Dependency, Provider
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
-from softprobe_otel.episodes.ledger import Missed, Touched
 from softprobe_otel.episodes.misses import RECORD_AGAIN, live_remedy
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.redaction import outgoing
+from softprobe_otel.shared_state.closure import Dependency, Provider
+from softprobe_otel.shared_state.run_state import Missed, UntapedDependency
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
@@ -43,7 +43,7 @@ class Reporter(Canonicaliser):
     def latch(self, diagnostic: MissDiagnostic, *, always_fails: bool = False) -> ReplayMissError:
         """Fail the run, whatever the program does with the error that this returns."""
         error = ReplayMissError(diagnostic)
-        self._episode.ledger.post(Missed(diagnostic, always_fails))
+        self._episode.run_state.post(Missed(diagnostic, always_fails))
         self._episode.raised_misses.append(error)
         for observer in self.observers:
             observer.missed(diagnostic)
@@ -63,7 +63,7 @@ class Reporter(Canonicaliser):
         dependency = Dependency(category, self._name(operation), provider, self._name(site), digest, capabilities)
         if dependency not in self._touched:
             self._touched.add(dependency)
-            self._episode.ledger.post(Touched(dependency))
+            self._episode.run_state.post(UntapedDependency(dependency))
 
     def _note_once(self, text: str) -> None:
         if text not in self._noted:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct, field
 
-from softprobe_otel.clock import steady_ns
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel.diagnostics import Reason
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import Scope, scope
-from softprobe_otel.episodes.diagnostic import Reason
+from softprobe_otel.episodes.damage import as_tape_error
 from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry, live_remedy
 from softprobe_otel.errors import ReplayMissError, TapeError
+from softprobe_otel.serialization.exceptions import load_exception
 from softprobe_otel.tape.format import Entry, Payload
 from softprobe_otel.tape.spool import cut, unpack_sizes
 
@@ -65,6 +67,15 @@ class Served:
         body, sizes = self.response.body, self.response.chunks
         blocks = self.blocks(body) if body and body.payload_ref else (self.read(body),)
         return cut(blocks, unpack_sizes(sizes)) if sizes else filter(None, blocks)
+
+    def error(self, known: Mapping[str, object] | None = None) -> BaseException:
+        """Return the recorded exception. `known` gives classes by their name on the tape.
+
+        One that cannot be rebuilt fails the run.
+        """
+        data = self.read(self.response.error)
+        with as_tape_error(self.episode, self.entry):
+            return load_exception(data, known)
 
     def _damaged(self, error: TapeError) -> NoReturn:
         self.episode.fail(f"the tape changed during the replay, at entry {self.entry.sequence}: {error}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from softprobe_otel.canonical.placeholders import MARK
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Answer, Call, end_for
 from softprobe_otel.episodes.turns import Live, Served
@@ -18,6 +18,7 @@ from softprobe_otel.evaluation import budget, cache
 from softprobe_otel.evaluation.order import Order
 from softprobe_otel.evaluation.request import Normalised, normalise
 from softprobe_otel.evaluation.results import EvaluationResult, decode_result, reused
+from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.tape.format import Category, End, digest_of, encode_sorted
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Fresh:
         run = _run_around(live or context.open_scope()) or next((e for e in context.running if e.holds_process), None)
         self._live = live
         self._head = live.episode.state(Order).head() if live and live.episode.evaluations_only else None
-        with context.unobserved():
+        with unobserved():
             from softprobe_otel.evaluation.attempt import Attempt  # a replay needs no HTTP client
 
             self._attempt = Attempt(
@@ -142,7 +143,7 @@ class Fresh:
     def _running(self) -> Iterator[bool]:
         self._cached = self._cache.get(self._key) if self._cache else None
         try:
-            with self._live or contextlib.nullcontext(), context.unobserved():
+            with self._live or contextlib.nullcontext(), unobserved():
                 yield self._cached is None
         except BaseException as error:
             self._tape("interrupted" if isinstance(error, Exception | SystemExit) else end_for(error))

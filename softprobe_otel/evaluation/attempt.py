@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel.canonical.secret_names import is_distinctive
 from softprobe_otel.conversation.usage import Usage, usage_in
 from softprobe_otel.evaluation import admission, transport
 from softprobe_otel.evaluation.budget import Budget
@@ -28,6 +27,7 @@ from softprobe_otel.evaluation.results import (
     new_invocation_id,
     result_of,
 )
+from softprobe_otel.redaction.secret_names import is_distinctive
 
 _TOKENS_PER_ANSWER = 256
 _FRAMING_TOKENS = 1024  # what a provider adds to a prompt

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from softprobe_otel.forks import Locking
+from softprobe_otel._util.forks import Locking
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode

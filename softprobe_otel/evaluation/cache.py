@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel._util.forks import Locking
 from softprobe_otel.evaluation.endpoints import base_url_of
 from softprobe_otel.evaluation.request import Normalised
 from softprobe_otel.evaluation.results import EvaluationResult, decode_result, reused
-from softprobe_otel.forks import Locking
 from softprobe_otel.tape.format import digest_of
 
 if TYPE_CHECKING:

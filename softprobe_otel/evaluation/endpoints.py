@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from softprobe_otel.canonical.placeholders import MARK
 from softprobe_otel.evaluation.results import Stopped
+from softprobe_otel.redaction.placeholders import MARK
 
 # provider: the variable for its address, the default address, and the variable for its key
 _SETTINGS = {

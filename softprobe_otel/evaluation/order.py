@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from softprobe_otel.canonical.difference import differences
-from softprobe_otel.clock import steady_ns
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel.diagnostics import NearEntry, Reason
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.diagnostic import NearEntry, Reason
-from softprobe_otel.episodes.ledger import Missed
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.matching.difference import differences
+from softprobe_otel.shared_state.run_state import Missed
 from softprobe_otel.tape.format import Entry
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Order:
         return served, self._pauses(call, canonical, sequence, _asker())
 
     def _due(self) -> Entry | None:
-        entries, index = self._episode.tape.entries, self._episode.ledger.first_unused()
+        entries, index = self._episode.tape.entries, self._episode.run_state.first_unused()
         return entries[index] if index < len(entries) else None
 
     def _pauses(self, call: Call, canonical: bytes, sequence: int, asker: object) -> Iterator[float]:
@@ -80,7 +80,7 @@ class Order:
             while (due := self._due()) is not None and due.sequence < sequence:
                 if due is not awaited:
                     awaited, deadline = due, steady_ns() / 1e9 + self._patience_for(due)
-                has_failed = any(isinstance(event, Missed) for event in self._episode.ledger.events())
+                has_failed = any(isinstance(event, Missed) for event in self._episode.run_state.events())
                 if has_failed or steady_ns() / 1e9 > deadline:
                     raise self._miss(call, canonical, due, "out of order")
                 yield _POLL_S

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.errors import UsageError
 
 Kind = Literal[

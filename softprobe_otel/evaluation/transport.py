@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 import msgspec
 
-from softprobe_otel.clock import wall_ns
+from softprobe_otel._util.clock import wall_ns
 from softprobe_otel.evaluation.endpoints import Endpoint, is_loopback
 from softprobe_otel.evaluation.providers.base import Post, not_a_reply
 from softprobe_otel.evaluation.results import Stopped

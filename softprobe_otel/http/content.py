@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.canonical.bodies import Search, rewrite_body
-from softprobe_otel.canonical.edits import Literals
-from softprobe_otel.canonical.resent import parse_json
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.canonical.secret_names import Secrecy, is_subject, secrecy
 from softprobe_otel.episodes.gate import Gate
+from softprobe_otel.matching.prefix_cache import parse_json
+from softprobe_otel.redaction.bodies import Search, rewrite_body
+from softprobe_otel.redaction.replacements import Literals
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.redaction.secret_names import Secrecy, is_subject, secrecy
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.spool import Spool
 
 PARSED_LIMIT = 32 << 20  # a larger body is matched by its digest, and never held in memory

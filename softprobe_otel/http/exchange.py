@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from softprobe_otel.canonical.placeholders import PLACEHOLDER
-from softprobe_otel.episodes import context, outgoing
+from softprobe_otel._util.unobserved import is_unobserved
+from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.gate import Gate
@@ -17,6 +17,8 @@ from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
 from softprobe_otel.http.request import EditableRequest, Headers, HttpRequest, describe
 from softprobe_otel.http.telemetry import is_telemetry
+from softprobe_otel.redaction import outgoing
+from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.spool import Spool
 
@@ -30,14 +32,14 @@ _TAPED_COOKIE = b"__secret_issued_"
 def episode_for(translate: Callable[[T], HttpRequest], given: T) -> Episode | None:
     """`current_episode()`, except that a shared uploader's thread need not belong to one of several episodes."""
     running = context.running
-    if len(running) > 1 and context.open_scope() is None and not context.is_unobserved():
+    if len(running) > 1 and context.open_scope() is None and not is_unobserved():
         request = translate(given)
         for episode in list(running):
             if episode.gate.replaying and _muted_call(episode.gate, request):
                 return episode
     current = context.current_episode()
     # A tool that a rule lets run for real makes requests of its own, with the keys that the replay has lent.
-    if current is None and isinstance(live := context.open_scope(), Live) and not context.is_unobserved():
+    if current is None and isinstance(live := context.open_scope(), Live) and not is_unobserved():
         gate = live.episode.gate
         if gate.replaying and live.call.category is not Category.HTTP_CLIENT:
             gate.refuse(live.call, _placeholders_in_head(translate(given)))
@@ -66,7 +68,7 @@ def open_upload(episode: Episode, request: HttpRequest) -> Exchange | None:
     # An attempt that failed before the body was read left it for the retry, and so must its replay.
     failed = gate.index.recorded(gate.key(call, canonical))
     if failed and not gate.is_live(call):
-        used, name = episode.ledger.used(), gate.keys.matched_name
+        used, name = episode.run_state.used(), gate.keys.matched_name
         unused = (entry for entry in episode.tape.entries if entry.sequence - 1 not in used)
         due = next((entry for entry in unused if name(entry.operation) == name(call.operation)), None)
         if any(entry is due for entry in failed) and (served := gate.serve(call, canonical)):

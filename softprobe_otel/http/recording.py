@@ -7,7 +7,6 @@ import sys
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any
 
-from softprobe_otel.canonical import codings
 from softprobe_otel.episodes.calls import Answer, end_for
 from softprobe_otel.episodes.context import scope
 from softprobe_otel.episodes.turns import Live
@@ -15,9 +14,10 @@ from softprobe_otel.http.failures import Kind
 from softprobe_otel.http.framing import Unchunker, is_bodiless
 from softprobe_otel.http.request import Headers, HttpRequest, describe, header_name
 from softprobe_otel.http.response_headers import layout_of, taped_lines
+from softprobe_otel.serialization.exceptions import dump_exception
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import End
 from softprobe_otel.tape.spool import Spool, pack_sizes
-from softprobe_otel.wrappers.exceptions import dump_exception
 
 _NO_MORE: Any = object()
 

@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.clock import steady_ns
-from softprobe_otel.episodes.damage import unsound
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel.episodes.damage import corrupt_entry
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.http.failures import BEFORE_RESPONSE, Kind
 from softprobe_otel.http.request import HttpRequest
 from softprobe_otel.http.telemetry import empty_success
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Pair, Shape, Size
 from softprobe_otel.tape.store import size_of
-from softprobe_otel.wrappers.exceptions import recorded_error
 
 Translate = Callable[[Kind, str], BaseException | None]
 
@@ -68,7 +67,7 @@ class HttpReplay:
         try:
             self.head = read_head(response.head) if self._stand_in is None else _success(self._stand_in)
         except ValueError as error:
-            raise unsound(served.episode, served.entry, error) from None
+            raise corrupt_entry(served.episode, served.entry, error) from None
         if self.head.status == 101:
             raise served.miss("the connection became a WebSocket, which is not taped", "unsupported")
         self.complete = response.end == "complete" and self.head.failure is None
@@ -83,7 +82,7 @@ class HttpReplay:
         try:
             self.headers = list(map(_name_and_value, lines))
         except ValueError as error:
-            raise unsound(served.episode, served.entry, error) from None
+            raise corrupt_entry(served.episode, served.entry, error) from None
 
     def _with_true_length(self, line: str, size: int) -> str:
         name, _, value = line.partition(": ")
@@ -125,5 +124,5 @@ class HttpReplay:
         if failure is None:
             return self.served.miss()
         if failure.client == client or failure.kind == "other":
-            return recorded_error(self.served, known)
+            return self.served.error(known)
         return translate(failure.kind, failure.message)

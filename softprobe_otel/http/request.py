@@ -11,14 +11,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from softprobe_otel.canonical.secret_names import Secrecy, is_opaque, secrecy
-from softprobe_otel.canonical.secrets import Secrets
+from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.gate import Gate
-from softprobe_otel.http import volatile
 from softprobe_otel.http.content import describe_content, parameters
-from softprobe_otel.http.models import Needs, fields_of_model_call, is_model_call
-from softprobe_otel.http.ports import DEFAULT_PORTS
+from softprobe_otel.matching import volatile
+from softprobe_otel.matching.model_calls import Needs, fields_of_model_call, is_model_call
+from softprobe_otel.redaction.secret_names import Secrecy, is_opaque, secrecy
+from softprobe_otel.redaction.secrets import Secrets
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.spool import Spool
 

@@ -4,9 +4,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from softprobe_otel.canonical.secret_names import Secrecy, secrecy
-from softprobe_otel.canonical.secrets import Secrets
 from softprobe_otel.http.request import Headers
+from softprobe_otel.redaction.secret_names import Secrecy, secrecy
+from softprobe_otel.redaction.secrets import Secrets
 
 _COOKIE = re.compile(r'([^=;]*)=("?)([^;"]*)')
 

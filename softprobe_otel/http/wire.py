@@ -7,8 +7,8 @@ import io
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+from softprobe_otel.diagnostics import unsupported
 from softprobe_otel.episodes.call_site import call_site
-from softprobe_otel.episodes.diagnostic import unsupported
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.http.failures import Kind, kind_of
 from softprobe_otel.http.framing import is_bodiless

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from softprobe_otel._util.text import counted
 from softprobe_otel.errors import TapeError
 from softprobe_otel.importing.collector_files import ExportedSpan, read_spans
 from softprobe_otel.importing.sources import Candidate
-from softprobe_otel.report.text import counted
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.parcel import piece_content, unpack

@@ -6,9 +6,9 @@ Once a tape is named, any failure here ends the process. Going on would run the 
 import os
 import sys
 
-from softprobe_otel.launch.ancestry import run_above
-from softprobe_otel.launch.environment import BOOTSTRAP, CHORE, PREFIX, RUN, for_members
-from softprobe_otel.launch.roles import OTEL_LAUNCHER, invocation, program_name, role
+from softprobe_otel.bootstrap.ancestry import run_above
+from softprobe_otel.bootstrap.environment import BOOTSTRAP, CHORE, PREFIX, RUN, for_members
+from softprobe_otel.bootstrap.roles import OTEL_LAUNCHER, invocation, program_name, role
 
 _BEGINS_RUN = ("TAPE", "EVALUATION_TAPE", "EVALUATION_CACHE", "EXPORT_PAYLOADS")
 
@@ -46,7 +46,7 @@ def _dropped_run() -> str | None:
 
 def begin_run(own_role: str) -> None:
     """Returns only in the process that goes on, beneath a new supervisor."""
-    from softprobe_otel.lazy import collector_paused
+    from softprobe_otel._util.lazy import collector_paused
 
     with collector_paused(all_will_last=True):
         from softprobe_otel.launch.supervisor import supervise_this_process
@@ -59,14 +59,14 @@ def begin_run(own_role: str) -> None:
 def take_part(folder: str, own_role: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != BOOTSTRAP]
     if own_role == "program":
-        from softprobe_otel.lazy import collector_paused
+        from softprobe_otel._util.lazy import collector_paused
 
         with collector_paused(all_will_last=True):
-            from softprobe_otel.launch.member import join
+            from softprobe_otel.runs.joined_process import join
 
             join(folder)
     else:
-        from softprobe_otel.launch.runners import stand_aside
+        from softprobe_otel.bootstrap.runners import stand_aside
 
         stand_aside(own_role, folder)
 

@@ -8,10 +8,10 @@ import runpy
 import sys
 import types
 
+from softprobe_otel.bootstrap.environment import RUN
+from softprobe_otel.bootstrap.roles import role_of
 from softprobe_otel.errors import UsageError
 from softprobe_otel.launch.boot import abort, begin_run, take_part
-from softprobe_otel.launch.environment import RUN
-from softprobe_otel.launch.roles import role_of
 
 _kept_alive: list[types.ModuleType] = []
 

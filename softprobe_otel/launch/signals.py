@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
@@ -91,15 +90,6 @@ class Relay:
         if self._program is not None and os.name == "posix":
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self._program, number)
-
-
-def start_deaf_thread(work: Callable[[], object]) -> None:
-    """Every signal must go to the main thread, or its wait for the program would not be interrupted."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # which the thread inherits
-    try:
-        _thread.start_new_thread(work, ())
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def exit_as(status: int) -> NoReturn:

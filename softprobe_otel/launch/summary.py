@@ -3,9 +3,9 @@
 from collections import Counter
 from pathlib import Path
 
-from softprobe_otel.episodes.closure import Dependency
-from softprobe_otel.episodes.run import Outcome
-from softprobe_otel.report.text import counted, inert, short_path
+from softprobe_otel._util.text import counted, inert, short_path
+from softprobe_otel.episodes.outcome import Outcome
+from softprobe_otel.shared_state.closure import Dependency
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 
 _LISTED = 5

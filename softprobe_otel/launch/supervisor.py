@@ -9,18 +9,20 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from softprobe_otel.episodes.defaults import combined, project_defaults
-from softprobe_otel.episodes.ledger import Failed, Joined, Orderly
-from softprobe_otel.episodes.options import RUN_VARIABLE, TAPE_VARIABLE, Options, from_environment
-from softprobe_otel.episodes.run import Outcome, Run
+from softprobe_otel.bootstrap import ancestry
+from softprobe_otel.bootstrap.environment import for_members
+from softprobe_otel.config.defaults import combined, project_defaults
+from softprobe_otel.config.options import RUN_VARIABLE, TAPE_VARIABLE, Options, from_environment
+from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import RecordingError, UsageError
-from softprobe_otel.launch import ancestry, confinement
-from softprobe_otel.launch.deputy import Deputy
-from softprobe_otel.launch.environment import for_members
+from softprobe_otel.guard.linux import landlock_policy
+from softprobe_otel.guard.linux.seccomp_supervisor import SeccompSupervisor
+from softprobe_otel.guard.linux.write_broker import WriteBroker
+from softprobe_otel.launch.cleanup_watchdog import CleanupWatchdog
 from softprobe_otel.launch.signals import Relay, exit_as
 from softprobe_otel.launch.summary import summarise
-from softprobe_otel.launch.undertaker import Undertaker
-from softprobe_otel.launch.warden import Warden
+from softprobe_otel.runs.run import Run
+from softprobe_otel.shared_state.run_state import CleanExit, Failed, Joined
 
 BAD_USAGE, FAILED_REPLAY = 2, 3
 
@@ -31,7 +33,7 @@ def supervise_command(tape: str | None, options: Options, command: Sequence[str]
     """Run a command in a new run. Returns the status to exit with: negative for a signal."""
     _refuse_unreachable_python(command)
     run, relay, undertaker, deputy = _begin(tape, options)
-    warden = Warden(run, command)
+    warden = SeccompSupervisor(run, command)
     try:
         program = warden.start(command, os.environ | for_members(run.plan.folder))
     except OSError as error:
@@ -54,7 +56,7 @@ def supervise_this_process(*, joins: bool) -> None:
     if not hasattr(os, "fork"):
         exit_as(supervise_command(tape, options, [sys.executable, *sys.orig_argv[1:]]))
     run, relay, undertaker, deputy = _begin(tape, options)
-    warden = Warden(run)
+    warden = SeccompSupervisor(run)
     sys.stdout.flush()
     if program := relay.fork():
         warden.begin()
@@ -64,7 +66,7 @@ def supervise_this_process(*, joins: bool) -> None:
     deputy.let_go()
     os.environ.update(for_members(run.plan.folder))
     if joins:
-        from softprobe_otel.launch.member import join
+        from softprobe_otel.runs.joined_process import join
 
         join(run.plan.folder, run.tape)
 
@@ -82,29 +84,29 @@ def _refuse_unreachable_python(command: Sequence[str]) -> None:
                 return
 
 
-def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, Undertaker, Deputy]:
+def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, CleanupWatchdog, WriteBroker]:
     if os.environ.get(RUN_VARIABLE):
         raise UsageError("this command is already inside a softprobe-otel run; use one launcher, not two")
     run = Run(tape, options)
     try:
-        run.ledger.share()
+        run.run_state.share()
         run.plan.publish()
     except OSError as error:
         run.abandon()
         raise RecordingError(f"the temporary folder {run.plan.folder} cannot be written: {error.strerror}") from None
     relay = Relay()
     copies = [os.path.dirname(run.plan.workspace["root"])] if run.plan.workspace else []
-    undertaker = Undertaker([run.plan.folder, *copies])
+    undertaker = CleanupWatchdog([run.plan.folder, *copies])
     ancestry.announce(run.plan.folder)
-    return run, relay, undertaker, Deputy(run.plan.folder if confinement.is_possible(run) else None)
+    return run, relay, undertaker, WriteBroker(run.plan.folder if landlock_policy.is_possible(run) else None)
 
 
 def _supervise(
     run: Run,
     relay: Relay,
-    undertaker: Undertaker,
-    deputy: Deputy,
-    warden: Warden,
+    undertaker: CleanupWatchdog,
+    deputy: WriteBroker,
+    warden: SeccompSupervisor,
     program: int,
     wait: Callable[[], int],
     report: Report | None = None,
@@ -123,8 +125,8 @@ def _supervise(
 def _judge(run: Run, relay: Relay, status: int, report: Report | None) -> int:
     strangers = Path(run.plan.folder, "strangers")
     for problem in strangers.read_text(encoding="utf-8").splitlines() if strangers.exists() else ():
-        run.ledger.post(Failed(problem))
-    events = run.ledger.events()
+        run.run_state.post(Failed(problem))
+    events = run.run_state.events()
     if Joined() not in events:
         run.abandon()
         causes = [event.cause for event in events if isinstance(event, Failed)]
@@ -140,7 +142,7 @@ def _judge(run: Run, relay: Relay, status: int, report: Report | None) -> int:
         return BAD_USAGE
     stopped_by = relay.received & {signal.SIGINT, signal.SIGTERM}
     asked_to_stop = any(status in (-number, 128 + number) for number in stopped_by)
-    succeeded = status == 0 or (asked_to_stop and Orderly() in events)
+    succeeded = status == 0 or (asked_to_stop and CleanExit() in events)
     outcome = run.finish(succeeded=succeeded, error_type=f"signal {-status}" if status < 0 else f"exit {status}")
     print(summarise(outcome, run.tape.path, status), file=sys.stderr)
     if report:

@@ -40,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     """A conftest.py may already import the program, and so build its clients."""
     folders = early_config.stash[_FOLDERS] = [] if _launchers_episode() else tape_folders(early_config)
     if folders and early_config.known_args_namespace.softprobe_mode != "record":
-        from softprobe_otel.lazy import collector_paused
+        from softprobe_otel._util.lazy import collector_paused
 
         with collector_paused():
             from softprobe_otel.pytest_plugin.keys import Keys
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
         _summary(config).add("orphaned", *orphaned_tapes(session, collected, folders))
     if any(map(is_marked, items)) and not _launchers_episode() and not config.pluginmanager.has_plugin(_RUNNER):
-        from softprobe_otel.lazy import collector_paused
+        from softprobe_otel._util.lazy import collector_paused
 
         with collector_paused():
             from softprobe_otel.pytest_plugin.runner import Runner

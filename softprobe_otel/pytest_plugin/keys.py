@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from softprobe_otel.episodes.instrumentation import instrumented
-from softprobe_otel.episodes.variables import lending, placeholder_variables, placeholders_withdrawn
+from softprobe_otel.episodes.placeholder_env import placeholder_env, placeholder_variables, placeholders_withdrawn
 from softprobe_otel.pytest_plugin.layout import FIXTURE, folder_of, tapes_in
 from softprobe_otel.tape.reader import peek_setup
 
@@ -23,7 +23,7 @@ def on_loan(variables: dict[str, str]) -> Iterator[None]:
         with placeholders_withdrawn():
             return setdefault(key, value)
 
-    with instrumented(["dotenv"]), lending(variables), pytest.MonkeyPatch.context() as patch:
+    with instrumented(["dotenv"]), placeholder_env(variables), pytest.MonkeyPatch.context() as patch:
         patch.setitem(vars(os.environ), "setdefault", setdefault_over_placeholder)
         yield
 

@@ -14,7 +14,6 @@ import pytest
 MARKER = FIXTURE = "softprobe"
 TAPES = "tapes"
 SUFFIX = ".tape"
-_LONGEST_NAME = 100
 
 
 def is_marked(item: pytest.Item) -> bool:
@@ -26,23 +25,14 @@ def folder_of(module: Path) -> Path:
 
 
 def tape_of(item: pytest.Item) -> Path:
+    from softprobe_otel._util.file_names import file_name  # a suite with no marked test imports nothing more
+
     for marker in item.iter_markers(MARKER):
         named = marker.args[0] if marker.args else marker.kwargs.get("tape")
         if isinstance(named, str | os.PathLike):
             return Path(os.path.normpath(item.path.parent / named))
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
     return folder_of(item.path) / (file_name(classes, item.name) + SUFFIX)
-
-
-def file_name(classes: list[str], test: str) -> str:
-    """It depends on this test alone, and is distinct even where the file system ignores case."""
-    name = ".".join([*classes, test])
-    safe = re.sub(r"[^A-Za-z0-9_.\[\]-]+", "_", name)[:_LONGEST_NAME]
-    if safe == name and test == test.lower():
-        return name
-    import hashlib
-
-    return f"{safe}+{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:10]}"
 
 
 def tapes_in(folder: str) -> list[Path]:

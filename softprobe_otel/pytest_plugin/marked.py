@@ -7,15 +7,15 @@ import re
 
 import pytest
 
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
+from softprobe_otel._util.text import counted, inert, short_path
+from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.ledger import Missed
-from softprobe_otel.episodes.owned import OwnedEpisode
-from softprobe_otel.episodes.run import Outcome
+from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.pytest_plugin.settings import Settings
 from softprobe_otel.pytest_plugin.summary import Summary
-from softprobe_otel.report.text import counted, inert, short_path
+from softprobe_otel.runs.owned import OwnedEpisode
+from softprobe_otel.shared_state.run_state import Missed
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 from softprobe_otel.tape.format import READINGS
 
@@ -50,7 +50,7 @@ class MarkedTest:
         if self._owned is None or not self.settings.replays:
             return ""
         allowed = self.settings.options.get("allow_misses")
-        missed = [event for event in self._owned.episode.ledger.events() if isinstance(event, Missed)]
+        missed = [event for event in self._owned.episode.run_state.events() if isinstance(event, Missed)]
         misses = [event.diagnostic for event in missed if event.always_fails or not allowed]
         new, self._misses_told = misses[self._misses_told :], len(misses)
         if not new:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from softprobe_otel._util.text import short_path
 from softprobe_otel.pytest_plugin.layout import TAPES, folder_of, is_marked, tape_of, tapes_in
-from softprobe_otel.report.text import short_path
 
 
 def orphaned_tapes(session: pytest.Session, collected: list[pytest.Item], folders: list[str]) -> list[str]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import pytest
 
-from softprobe_otel.episodes.context import running, unobserved
+from softprobe_otel._util.lazy import collector_paused
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.context import running
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.errors import SoftprobeError
-from softprobe_otel.lazy import collector_paused
 from softprobe_otel.pytest_plugin.held_report import HeldReport
 from softprobe_otel.pytest_plugin.layout import FIXTURE, is_marked
 from softprobe_otel.pytest_plugin.marked import MarkedTest

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from softprobe_otel.episodes.defaults import anchored, combined, project_defaults
+from softprobe_otel._util.text import short_path
+from softprobe_otel.config.defaults import anchored, combined, project_defaults
+from softprobe_otel.config.options import Options, checked, from_environment
 from softprobe_otel.episodes.instrumentation import instrumentor_names
-from softprobe_otel.episodes.options import Options, checked, from_environment
 from softprobe_otel.errors import TapeError, UsageError
 from softprobe_otel.pytest_plugin.layout import MARKER, tape_of
-from softprobe_otel.report.text import short_path
 
 
 class Settings(NamedTuple):

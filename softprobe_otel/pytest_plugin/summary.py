@@ -1,6 +1,6 @@
 """The plugin's section of pytest's summary."""
 
-from softprobe_otel.report.text import inert
+from softprobe_otel._util.text import inert
 
 _HEADINGS = {
     "recorded": "tapes recorded",

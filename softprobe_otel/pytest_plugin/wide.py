@@ -8,15 +8,15 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from softprobe_otel.episodes.options import Options
-from softprobe_otel.episodes.owned import OwnedEpisode
-from softprobe_otel.episodes.rules import Rules
-from softprobe_otel.episodes.run import Outcome
-from softprobe_otel.episodes.swapping.effects import only_handles_files
+from softprobe_otel.config.options import Options
+from softprobe_otel.config.rules import Rules
+from softprobe_otel.episodes.divergence.effects import only_handles_files
+from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.pytest_plugin.keys import on_loan
 from softprobe_otel.pytest_plugin.marked import described
 from softprobe_otel.pytest_plugin.settings import Settings
 from softprobe_otel.pytest_plugin.summary import Summary
+from softprobe_otel.runs.owned import OwnedEpisode
 from softprobe_otel.tape.tape import empty_tape
 
 _WHOLE_HOST = re.compile(r"^(?:https?://|http:)(?=[^/]+$)")

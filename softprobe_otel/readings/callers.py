@@ -12,12 +12,12 @@ from enum import IntEnum
 from types import FrameType
 from typing import Any
 
-from softprobe_otel.episodes.call_site import is_library
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.launch.roles import invocation
+from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.bootstrap.roles import invocation
 
 
-class Trust(IntEnum):
+class CallerKind(IntEnum):
     """A source names the lowest of these whose readings of it are taped."""
 
     HELPER = -1  # reads on behalf of whoever called it
@@ -37,7 +37,7 @@ def _packages(names: str) -> Callable[[str], bool]:
 _is_helper = _packages("""
     random uuid tempfile _strptime email gzip zipfile tarfile dataclasses functools contextlib copy unittest.mock
     pydantic pydantic_settings attr attrs msgspec wrapt jinja2 arrow pendulum dateutil pytz humanize shortuuid
-    django.utils.timezone uuid_utils langchain_core.utils.uuid softprobe_instrumentors softprobe_otel.workspace
+    django.utils.timezone uuid_utils langchain_core.utils.uuid softprobe_instrumentors softprobe_otel.filesystem
 """)
 _is_bookkeeper = _packages("""
     softprobe_otel opentelemetry logfire sentry_sdk ddtrace posthog langsmith langfuse genai_prices
@@ -54,38 +54,38 @@ _is_framework = _packages("""
 """)
 _RETRYING = ("._base_client", "openai._retry")  # the generated SDKs: jitter and idempotency keys
 
-_known: dict[str, Trust] = {}
+_known: dict[str, CallerKind] = {}
 bookkeepers: set[str] = set()  # files whose readings are never taped, for a quick way out
 
 
-def _trust_in(module: dict[str, Any]) -> Trust:
+def _trust_in(module: dict[str, Any]) -> CallerKind:
     """`module` is a frame's globals."""
     file = module.get("__file__")
     if not file:  # a notebook, `python -c`, or what pytest-xdist has sent to its worker
-        return Trust.BOOKKEEPER if module.get("__name__") == "__channelexec__" else Trust.APPLICATION
+        return CallerKind.BOOKKEEPER if module.get("__name__") == "__channelexec__" else CallerKind.APPLICATION
     trust = _known.get(file)
     if trust is None:
         trust = _known[file] = _judge(str(module.get("__name__")), str(file))
-        if trust is Trust.BOOKKEEPER:
+        if trust is CallerKind.BOOKKEEPER:
             bookkeepers.add(file)
     return trust
 
 
-def _judge(name: str, file: str) -> Trust:
+def _judge(name: str, file: str) -> CallerKind:
     if not is_library(file):
-        return Trust.APPLICATION
+        return CallerKind.APPLICATION
     package = name.partition(".")[0]
     if _is_helper(name):
-        return Trust.HELPER
+        return CallerKind.HELPER
     if name == "__main__":
         package = name = _installed_program()
     if package in sys.stdlib_module_names or _is_bookkeeper(name) or name.endswith(_RETRYING):
-        return Trust.BOOKKEEPER
+        return CallerKind.BOOKKEEPER
     if package == _installed_program():
-        return Trust.APPLICATION
+        return CallerKind.APPLICATION
     if _is_tracer(name):
-        return Trust.TRACER
-    return Trust.FRAMEWORK if _is_framework(name) else Trust.LIBRARY
+        return CallerKind.TRACER
+    return CallerKind.FRAMEWORK if _is_framework(name) else CallerKind.LIBRARY
 
 
 def _installed_program() -> str:
@@ -110,7 +110,7 @@ def caller() -> FrameType | None:
     return sys._getframe(1).f_back
 
 
-def reader(frame: FrameType | None, needed: Trust) -> FrameType | None:
+def reader(frame: FrameType | None, needed: CallerKind) -> FrameType | None:
     """The frame that a reading made in `frame` belongs to, or None if it is not to be taped."""
     first = frame
     while frame is not None:
@@ -123,14 +123,14 @@ def reader(frame: FrameType | None, needed: Trust) -> FrameType | None:
         if trust >= 0 or (frame is first and frame.f_globals["__name__"].startswith("softprobe_")):
             return None
         # Such as a model's default, which is data whichever library builds the model.
-        frame, needed = frame.f_back, min(needed, Trust.LIBRARY)
+        frame, needed = frame.f_back, min(needed, CallerKind.LIBRARY)
     return None
 
 
 def is_library_starting_up(frame: FrameType) -> bool:
     """Whether a library reads this while it is being imported. A replay may import it at another time, or never."""
     outer: FrameType | None = frame
-    while outer is not None and _trust_in(outer.f_globals) is not Trust.APPLICATION:
+    while outer is not None and _trust_in(outer.f_globals) is not CallerKind.APPLICATION:
         if outer.f_code.co_name == "_call_with_frames_removed":  # importlib's, around the module's body
             return True
         outer = outer.f_back

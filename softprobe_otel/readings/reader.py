@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.closure import Provider
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.readings.sources import Source
+from softprobe_otel.shared_state.closure import Provider
 
 
 class Reader(NamedTuple):

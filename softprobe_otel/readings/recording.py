@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel.clock import steady_ns
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live
-from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.stored import EVERY_TASK, RUNTIME_TYPE, Stretch, has_every_task
-from softprobe_otel.tape.format import READINGS
+from softprobe_otel.readings.stored import EVERY_TASK, ValueRun, has_every_task
+from softprobe_otel.tape.format import READINGS, READINGS_TYPE
 
 _MOST_HELD = 50_000
 
@@ -51,11 +51,11 @@ class Recording(Observer):
                 self._writers -= 1
 
     def _write(self, sequences: list[RecordedSequence]) -> None:
-        entries: dict[Any, tuple[Reader, int, list[Stretch]]] = {}
+        entries: dict[Any, tuple[Reader, int, list[ValueRun]]] = {}
         for sequence in sequences:
             reader, since = sequence.reader, sequence.since_ns
             if values := sequence.hand_over():
-                stretch = Stretch(
+                stretch = ValueRun(
                     function=reader.function,
                     strand=reader.strand,
                     process=os.getpid(),
@@ -68,7 +68,7 @@ class Recording(Observer):
             call = reader.call()
             live = gate.begin(call, gate.canonicalise(call))
             live.started_ns = since
-            live.finish(Answer(RUNTIME_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming))
+            live.finish(Answer(READINGS_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming))
 
 
 class RecordedSequence:

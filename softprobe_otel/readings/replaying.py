@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.errors import TapeError
-from softprobe_otel.forks import Locking
 from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.stored import Stretch, body_of, holds_readings, joined
+from softprobe_otel.readings.stored import ValueRun, body_of, joined
+from softprobe_otel.tape import codings
+from softprobe_otel.tape.format import holds_readings
 
 
 class Replaying(Locking):
@@ -23,7 +24,7 @@ class Replaying(Locking):
         super().__init__()
         self._episode = episode
         self._indexes: dict[tuple[str, str], list[int]] = {}
-        self._unclaimed: dict[tuple[str, str], dict[object, deque[tuple[int, Stretch]]]] = {}
+        self._unclaimed: dict[tuple[str, str], dict[object, deque[tuple[int, ValueRun]]]] = {}
         self._seeds: dict[str, set[str]] = {}
         self._claimed: set[bytes] = set()
         for index, entry in enumerate(episode.tape.entries):
@@ -62,15 +63,15 @@ class Replaying(Locking):
             self._seeds[operation] = found
         return self._seeds[operation]
 
-    def _line_up(self, indexes: list[int], reader: Reader) -> dict[object, deque[tuple[int, Stretch]]]:
+    def _line_up(self, indexes: list[int], reader: Reader) -> dict[object, deque[tuple[int, ValueRun]]]:
         episode = self._episode
         bodies = []
         for index in indexes:
-            episode.ledger.claim(index)  # other processes may take other sequences of the same entry
+            episode.run_state.claim(index)  # other processes may take other sequences of the same entry
             served = episode.gate.answer_with(episode.tape.entries[index], reader.call())
             blocks = served.blocks(served.response.body)
             bodies.append(b"".join(codings.decode_leniently(blocks, served.response.coding)))
-        queues: dict[object, deque[tuple[int, Stretch]]] = {}
+        queues: dict[object, deque[tuple[int, ValueRun]]] = {}
         for number, stretch in enumerate(joined(bodies)):
             for likeness in _likenesses(stretch.function, stretch.strand):
                 queues.setdefault(likeness, deque()).append((number, stretch))
@@ -81,7 +82,7 @@ class Replaying(Locking):
         if subject in self._claimed:
             return False
         self._claimed.add(subject)
-        first = self._episode.ledger.number(subject, process := str(os.getpid()))
+        first = self._episode.run_state.number(subject, process := str(os.getpid()))
         return first is not None and first[1] == process
 
 

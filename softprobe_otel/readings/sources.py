@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from softprobe_otel.readings.callers import Trust
+from softprobe_otel.readings.callers import CallerKind
 from softprobe_otel.readings.zone import local_zone
 from softprobe_otel.tape.format import Category
 
@@ -20,7 +20,7 @@ _SHORT = 100_000_000
 
 class Source(Struct, eq=False):
     operation: str
-    needs: Trust
+    needs: CallerKind
 
     category: ClassVar[Category] = Category.RANDOM
 

@@ -6,20 +6,19 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.tape.format import INLINE_LIMIT, READINGS, Entry, Shape, check_of
+from softprobe_otel.tape import codings
+from softprobe_otel.tape.format import INLINE_LIMIT, READINGS, Entry, Shape, check_of, holds_readings
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
 
-RUNTIME_TYPE = "readings"
 # In each head. A tape without it has a strand only for the tasks that a loop's `create_task` made.
 EVERY_TASK = "every_task"
 
 
-class Stretch(Shape, kw_only=True):
+class ValueRun(Shape, kw_only=True):
     """Consecutive readings of one function in one strand."""
 
     function: str
@@ -28,11 +27,7 @@ class Stretch(Shape, kw_only=True):
     values: str
 
 
-_decode = msgspec.json.Decoder(list[Stretch]).decode
-
-
-def holds_readings(entry: Entry) -> bool:
-    return entry.category in READINGS and entry.response.runtime_type == RUNTIME_TYPE
+_decode = msgspec.json.Decoder(list[ValueRun]).decode
 
 
 def has_every_task(episode: Episode) -> bool:
@@ -40,7 +35,7 @@ def has_every_task(episode: Episode) -> bool:
     return all(EVERY_TASK in entry.response.facts() for entry in entries if holds_readings(entry))
 
 
-def joined(bodies: list[bytes]) -> list[Stretch]:
+def joined(bodies: list[bytes]) -> list[ValueRun]:
     """One stretch for each sequence, with processes numbered from 0. Raises ValueError."""
     pieces: dict[tuple[str, str, int], list[str]] = {}
     processes: dict[int, int] = {}
@@ -49,7 +44,7 @@ def joined(bodies: list[bytes]) -> list[Stretch]:
             process = processes.setdefault(stretch.process, len(processes))
             pieces.setdefault((stretch.function, stretch.strand, process), []).append(stretch.values)
     return [
-        Stretch(function=function, strand=strand, process=process, values=" ".join(values))
+        ValueRun(function=function, strand=strand, process=process, values=" ".join(values))
         for (function, strand, process), values in pieces.items()
     ]
 

@@ -19,7 +19,7 @@ from softprobe_otel.episodes.episode import Episode
 _LOOPS = ("asyncio.events", "asyncio.runners", "uvloop")  # the last frame before a callback's
 
 
-class Strand:
+class TaskIdentity:
     __slots__ = ("_started", "name", "run", "sequences")
 
     def __init__(self, run: str, name: str = "") -> None:
@@ -28,22 +28,22 @@ class Strand:
         self.sequences: dict[Any, Any] = {}
         self._started: dict[str, itertools.count[int]] = {}
 
-    def branch(self, label: str) -> Strand:
+    def branch(self, label: str) -> TaskIdentity:
         number = next(self._started.setdefault(label, itertools.count()))
         name = hashlib.blake2s(f"{self.name} {label} {number}".encode(errors="replace"), digest_size=6).hexdigest()
-        return Strand(self.run, name)
+        return TaskIdentity(self.run, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Strand, (self.run, self.name)
+        return TaskIdentity, (self.run, self.name)
 
 
 class _OfThread(threading.local):
-    strand: Strand | None = None
+    strand: TaskIdentity | None = None
 
 
 # Not a context variable: libraries run their work in contexts that they copied elsewhere.
 _thread = _OfThread()
-of_task: weakref.WeakKeyDictionary[Any, Strand] = weakref.WeakKeyDictionary()
+of_task: weakref.WeakKeyDictionary[Any, TaskIdentity] = weakref.WeakKeyDictionary()
 
 
 def owning_episode() -> Episode | None:
@@ -53,12 +53,12 @@ def owning_episode() -> Episode | None:
     return context.current_episode()
 
 
-def root(episode: Episode) -> Strand:
+def root(episode: Episode) -> TaskIdentity:
     return episode.state(_new_root)
 
 
-def _new_root(episode: Episode) -> Strand:
-    return Strand(episode.plan.folder_path)
+def _new_root(episode: Episode) -> TaskIdentity:
+    return TaskIdentity(episode.plan.folder_path)
 
 
 def _task() -> Any:
@@ -78,26 +78,26 @@ def _task_called_back_about(kind: type) -> Any:
     return next((task for task in arguments if issubclass(type(task), kind) and task in of_task), None)
 
 
-def current(episode: Episode) -> Strand:
+def current(episode: Episode) -> TaskIdentity:
     task = _task()
     strand = (task is not None and of_task.get(task)) or _thread.strand
     return strand if strand is not None and strand.run == episode.plan.folder_path else root(episode)
 
 
-def branch(label: str) -> Strand | None:
+def branch(label: str) -> TaskIdentity | None:
     """For work that is being started here. What a live call starts is not counted, since a replay will not start it."""
     episode = owning_episode()
     return None if episode is None else current(episode).branch(label)
 
 
-def go_on_as(strand: Strand) -> None:
+def go_on_as(strand: TaskIdentity) -> None:
     if (task := _task()) is None:
         _thread.strand = strand
     else:
         of_task[task] = strand
 
 
-def run_as(strand: Strand, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_as(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     outer, _thread.strand = _thread.strand, strand
     try:
         return function(*args, **kwargs)

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.clock import wall_ns
+from softprobe_otel._util.clock import wall_ns
 
 _NAME = re.compile(r"[A-Za-z][\w+-]*(/[\w+-]+){0,2}", re.ASCII)
 _borrowed: list[str] = []

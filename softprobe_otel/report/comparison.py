@@ -11,13 +11,13 @@ from typing import Any, get_args
 import msgspec
 from msgspec import UNSET
 
-from softprobe_otel.canonical.fields import IGNORE_KINDS, Fields
+from softprobe_otel._util.text import around_difference
 from softprobe_otel.conversation.trajectory import TapeSource, Trajectory, read_trajectory
 from softprobe_otel.report.alignment import Alignment, raced
-from softprobe_otel.report.excerpts import around_difference
 from softprobe_otel.report.file_changes import shown_path
 from softprobe_otel.report.steps import FieldDifference, Judge, Step, StepKind, compared
 from softprobe_otel.report.substance import Side
+from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
 from softprobe_otel.tape.format import Entry
 
 SCHEMA = "softprobe.tape-diff/v1"

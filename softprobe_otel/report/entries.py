@@ -4,74 +4,14 @@ from __future__ import annotations
 
 import base64
 import codecs
-import os
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.readings.stored import holds_readings
 from softprobe_otel.tape.format import FILE_FACT, Entry, Payload
-from softprobe_otel.tape.reader import read_tape
-from softprobe_otel.tape.store import FolderStore, size_of
+from softprobe_otel.tape.inspection import SHOWN_LIMIT, plain_bytes
+from softprobe_otel.tape.store import size_of
 from softprobe_otel.tape.tape import Tape
-
-SHOWN_LIMIT = 8 << 20
-_FILE_CHECKS = frozenset(FILE_FACT + kind for kind in ("file", "dir", "link", "other", "missing"))
-_LISTING = FILE_FACT + "listing"
-_SMALL_FILE, _KEPT_BYTES = 64 << 10, 256 << 20
-
-
-class _KeepingStore(FolderStore):
-    """A report checks every payload and then reads it. A small one is fetched from the disk only once."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self._kept: dict[str, bytes] = {}
-        self._room = _KEPT_BYTES
-
-    def file_blocks(self, name: str) -> Iterator[bytes]:
-        if name in self._kept:
-            yield self._kept[name]
-            return
-        for number, block in enumerate(super().file_blocks(name)):
-            if not number and len(block) < min(_SMALL_FILE, self._room):
-                self._kept[name] = block
-                self._room -= len(block)
-            yield block
-
-
-def open_tape(path: str | os.PathLike[str]) -> Tape:
-    """`load_tape`, for one who will read all of it."""
-    tape = read_tape(Path(path))
-    if isinstance(tape.store, FolderStore):
-        tape.store = _KeepingStore(tape.store.folder)
-    tape.payload_names(verify=True)
-    return tape
-
-
-def is_background(entry: Entry) -> bool:
-    """Readings and checks on whether a file is there. Their number varies with timing and with libraries' caches."""
-    kind, body = entry.response.runtime_type, entry.response.body
-    if kind == _LISTING and body and body.text:  # it may tell nothing but the order that the disk happened to give
-        return '"appeared":' not in body.text and '"gone":' not in body.text
-    return holds_readings(entry) or kind in _FILE_CHECKS
-
-
-def plain_bytes(tape: Tape, payload: Payload | None, coding: str = "", limit: int = SHOWN_LIMIT) -> bytes:
-    """Decompressed. A payload that is longer than `limit` is cut off one byte after it."""
-    if payload is None:
-        return b""
-    if not coding and payload.size <= limit:
-        return tape.store.read(payload)
-    data = bytearray()
-    for block in codings.decode_leniently(tape.store.blocks(payload), coding):
-        data += block
-        if len(data) > limit:
-            break
-    return bytes(data[: limit + 1])
 
 
 def outcome_of(entry: Entry) -> str:

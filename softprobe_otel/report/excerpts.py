@@ -1,22 +1,10 @@
 """Where two long texts differ."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from softprobe_otel._util.text import counted
 from softprobe_otel.report.subsequences import common_subsequence
-from softprobe_otel.report.text import counted
-from softprobe_otel.tape.delta import common_prefix
-
-
-def around_difference(texts: Sequence[str], width: int) -> list[str]:
-    """Each text, cut down to `width` characters around the place where they part."""
-    if max(map(len, texts)) <= width:
-        return list(texts)
-    start = 0
-    if len(texts) > 1:
-        one, other = (text.encode("utf-32-le", "surrogatepass") for text in texts)
-        start = max(common_prefix(one, other) // 4 - width // 4, 0)
-    return ["…" * bool(start) + text[start : start + width] + "…" * (len(text) > start + width) for text in texts]
 
 
 def line_changes(before: str, after: str, context: int) -> Iterator[str]:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.report.entries import plain_bytes
+from softprobe_otel.filesystem.edited_since import MADE
+from softprobe_otel.filesystem.episode_files import CHANGES
+from softprobe_otel.filesystem.facts import AccessKind
 from softprobe_otel.tape.format import FILE_FACT, Entry, Payload
+from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.workspace.edits import MADE
-from softprobe_otel.workspace.facts import Need
-from softprobe_otel.workspace.surroundings import CHANGES
 
 FILE_PREFIX = "file:"  # starts the name of an attachment that holds a changed file
 _BOOKKEEPING = re.compile(r"(^|[/\\])(\.git|\.hg|\.svn|__pycache__|\.(pytest|mypy|ruff)_cache)([/\\]|$)")
@@ -62,8 +62,8 @@ def own_writes(tape: Tape) -> dict[str, str]:
             found.setdefault(shown_path(path), "written" if digest and digest != "removed" else "removed")
         if entry.response.runtime_type.startswith(FILE_FACT) and not entry.request.stored:
             request = msgspec.json.decode(entry.request.canonical)
-            if isinstance(request, dict) and request.get("to") in (Need.PLACE, Need.SIZE):
-                how = {"missing": "made", "file": "appended to" if request["to"] == Need.SIZE else "changed"}
+            if isinstance(request, dict) and request.get("to") in (AccessKind.PLACE, AccessKind.SIZE):
+                how = {"missing": "made", "file": "appended to" if request["to"] == AccessKind.SIZE else "changed"}
                 if action := how.get(str(entry.response.facts().get("kind"))):
                     found.setdefault(shown_path(str(request.get("path"))), action)
     return found

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.placeholders import VARIABLE_PLACEHOLDER
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.canonical.secrets import Secrets
 from softprobe_otel.http.response_headers import without_credentials
+from softprobe_otel.redaction.placeholders import VARIABLE_PLACEHOLDER
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Entry, Payload, encode_sorted
 from softprobe_otel.tape.spool import Spool
 from softprobe_otel.tape.tape import Tape

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
-from softprobe_otel.canonical.difference import differences
 from softprobe_otel.conversation.history import Prompt, Settings
 from softprobe_otel.conversation.messages import without_ids
+from softprobe_otel.matching.difference import differences
 from softprobe_otel.report.subsequences import common_subsequence
 from softprobe_otel.report.substance import Side
 from softprobe_otel.tape.format import MISSED, Entry, encode_sorted

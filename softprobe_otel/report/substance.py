@@ -10,18 +10,18 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.canonical.edits import apply_edits, without_overlaps
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.folders import Folders
-from softprobe_otel.canonical.resent import parse_json
 from softprobe_otel.conversation.exchanges import Exchange
 from softprobe_otel.conversation.messages import Message, without_ids
 from softprobe_otel.conversation.trajectory import Trajectory
-from softprobe_otel.report.entries import SHOWN_LIMIT, plain_bytes
+from softprobe_otel.filesystem.episode_files import CHANGES, WORKSPACE
+from softprobe_otel.matching.folders import Folders
+from softprobe_otel.matching.prefix_cache import parse_json
+from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
 from softprobe_otel.report.file_changes import FILE_PREFIX, changes_by
+from softprobe_otel.tape import codings
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import FILE_FACT, Category, Entry, Payload, digest_of, encode_sorted
-from softprobe_otel.workspace.surroundings import CHANGES, WORKSPACE
+from softprobe_otel.tape.inspection import SHOWN_LIMIT, plain_bytes
 
 _HEADERS = ("content-type", "location")  # servers fill the others with dates, ids and counters
 _HEAD_FACTS = ("returncode", "kind", "target", "digest", "errno", "problem")

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from softprobe_otel._util.text import around_difference, counted, duration, inert
 from softprobe_otel.conversation.trajectory import Totals
 from softprobe_otel.report.comparison import Comparison
-from softprobe_otel.report.excerpts import around_difference, line_changes
+from softprobe_otel.report.excerpts import line_changes
 from softprobe_otel.report.labels import label_of
 from softprobe_otel.report.steps import FieldDifference, Step
-from softprobe_otel.report.text import counted, duration, inert
 
 Line = tuple[str, str]  # what it tells of, which decides its colour, and its text
 

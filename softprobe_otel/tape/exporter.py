@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from softprobe_otel.lazy import lean_imports
+from softprobe_otel._util.lazy import lean_imports
 from softprobe_otel.tape.format import Entry
 from softprobe_otel.tape.writer import Journal
 

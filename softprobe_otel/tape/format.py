@@ -32,6 +32,7 @@ encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 encode_head = msgspec.json.Encoder(order="sorted").encode  # a struct's fields too, as a reformatted tape is respelled
 
 FILE_FACT = "fs."  # starts the runtime_type of what the files instrumentor found on the disk
+READINGS_TYPE = "readings"  # the runtime_type of an entry that holds clock readings or random draws
 MISSED = "ReplayMissError"  # the runtime_type of a call that a replay had no answer for, on its `out` tape
 
 
@@ -192,3 +193,7 @@ def sealed_content(setup: Setup, entries: Sequence[Entry]) -> bytes:
 
 def sealed_trailer(count: int, digest: str) -> bytes:
     return b'],"count":%d,"digest":%b}\n' % (count, encode_sorted(digest))
+
+
+def holds_readings(entry: Entry) -> bool:
+    return entry.category in READINGS and entry.response.runtime_type == READINGS_TYPE

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.canonical.fields import Fields
 from softprobe_otel.errors import TapeError
+from softprobe_otel.tape import codings
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import READINGS, Category, Entry, Setup, encode_sorted
 from softprobe_otel.tape.store import size_of
 

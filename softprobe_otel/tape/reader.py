@@ -13,8 +13,8 @@ from typing import IO
 import msgspec
 from msgspec import Raw
 
+from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.errors import TapeError
-from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.tape.files import partial_path, store_path
 from softprobe_otel.tape.format import (
     LARGEST_FILE,

@@ -12,7 +12,7 @@ from softprobe_otel.tracing.credentials import export_is_configured
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.episodes.plan import Plan
+    from softprobe_otel.shared_state.plan import Plan
     from softprobe_otel.tracing.episode_span import EpisodeSpan
 
 __all__ = ["flush"]

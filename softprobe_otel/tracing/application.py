@@ -12,10 +12,10 @@ from opentelemetry.trace import NonRecordingSpan, Span, Status, StatusCode, Trac
 
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.parcel import PIECE_BYTES, Parcel
+from softprobe_otel.tracing.parcel import PIECE_BYTES, TapeArchive
 from softprobe_otel.tracing.sender import BATCH_BYTES, Sender, flush_all
 from softprobe_otel.tracing.settings import Settings
-from softprobe_otel.tracing.spans import Draft, ids
+from softprobe_otel.tracing.spans import PendingSpan, ids
 
 _SMALLEST_PIECE = 768
 
@@ -47,18 +47,18 @@ class Application:
         kinds = [kind.__name__ for exporter in exporters for kind in type(exporter).__mro__]
         return all(exporter is not None for exporter in exporters) and "OTLPSpanExporter" not in kinds
 
-    def end(self, draft: Draft, span: Span) -> None:
+    def end(self, draft: PendingSpan, span: Span) -> None:
         span.update_name(draft.name)
         span.set_attributes(draft.attributes)
         if draft.error is not None:
             span.set_status(Status(StatusCode.ERROR, draft.error or None))
         span.end(draft.end_ns)
 
-    def send_tape(self, tape: Tape, episode: Draft) -> None:
+    def send_tape(self, tape: Tape, episode: PendingSpan) -> None:
         """The provider batches by count, so it is flushed before the pieces in it outgrow a receiver's limit."""
         longest = getattr(getattr(self.provider, "_span_limits", None), "max_span_attribute_length", None)
         fitting = PIECE_BYTES if longest is None else min(max(longest // 4 * 3, _SMALLEST_PIECE), PIECE_BYTES)
-        parcel = Parcel(tape, episode, fitting)
+        parcel = TapeArchive(tape, episode, fitting)
         if parcel.size <= fitting and self._unflushed + parcel.size < BATCH_BYTES // 4:
             self._unflushed += parcel.size
             self._hand_over([piece for piece, _ in parcel.pieces()])
@@ -66,12 +66,12 @@ class Application:
             self._sender.add_parcel(parcel)
             self._sender.wake()
 
-    def _hand_over(self, pieces: Sequence[Draft]) -> None:
+    def _hand_over(self, pieces: Sequence[PendingSpan]) -> None:
         for piece in pieces:
             parent = piece.parent and set_span_in_context(NonRecordingSpan(piece.parent))
             self.end(piece, self.tracer.start_span(piece.name, parent, start_time=piece.start_ns))
 
-    def _hand_over_and_flush(self, pieces: Sequence[Draft]) -> None:
+    def _hand_over_and_flush(self, pieces: Sequence[PendingSpan]) -> None:
         self._hand_over(pieces)
         if hasattr(self.provider, "force_flush"):
             self.provider.force_flush()

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Any
 from opentelemetry.metrics import NoOpMeterProvider
 from opentelemetry.trace import NoOpTracer, ProxyTracer
 
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.instrumentor import Instrumentor
 from softprobe_otel.tracing import application_provider
 
 if TYPE_CHECKING:
-    from softprobe_otel.tracing.follower import Follower
-    from softprobe_otel.tracing.spans import Draft
+    from softprobe_otel.tracing.follower import SpanObserver
+    from softprobe_otel.tracing.spans import PendingSpan
 
 _OFFICIAL = "opentelemetry.instrumentation.httpx"
 
@@ -30,7 +30,7 @@ current_hop: ContextVar[Hop | None] = ContextVar("softprobe_hop", default=None)
 
 
 class ClientSpans(Instrumentor):
-    follower_here: Callable[[], Follower | None]
+    follower_here: Callable[[], SpanObserver | None]
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         return {"httpx": self._patch, "httpx2": self._patch}
@@ -67,10 +67,10 @@ def _has_client_spans(method: Any) -> bool:
 class Hop:
     """One request. To httpx it is the transport, and to the official instrumentation it is the span."""
 
-    def __init__(self, follower: Follower, transport: Any, library: str) -> None:
+    def __init__(self, follower: SpanObserver, transport: Any, library: str) -> None:
         self.follower = follower
         self.transport = transport
-        self.draft: Draft | None = None
+        self.draft: PendingSpan | None = None
         self.reported: dict[str, Any] = {}
         self.status = 0
         self.error_type = ""

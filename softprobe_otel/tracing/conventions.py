@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import msgspec
 from opentelemetry.trace import SpanKind
 
+from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.http.ports import DEFAULT_PORTS
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.spans import Draft
+from softprobe_otel.tracing.spans import PendingSpan
 from softprobe_otel.tracing.withheld import may_hold_secret
 
 HTTP_MARKS = ("http.request.method", "http.method")
@@ -87,7 +87,7 @@ def is_wrapper(call: Call) -> bool:
     return "args" in call.request
 
 
-def describe_answer(draft: Draft, category: Category, answer: Answer) -> None:
+def describe_answer(draft: PendingSpan, category: Category, answer: Answer) -> None:
     """Add how a call ended."""
     head = answer.head or {}
     if answer.error is not None:
@@ -108,7 +108,7 @@ def describe_answer(draft: Draft, category: Category, answer: Answer) -> None:
         _describe_mcp_answer(draft, answer)
 
 
-def _describe_mcp_answer(draft: Draft, answer: Answer) -> None:
+def _describe_mcp_answer(draft: PendingSpan, answer: Answer) -> None:
     body = answer.body if isinstance(answer.body, bytes) else b""
     content = msgspec.json.decode(body) if answer.runtime_type == "error" and body else {}
     if code := content.get("code"):
@@ -119,7 +119,7 @@ def _describe_mcp_answer(draft: Draft, answer: Answer) -> None:
         draft.fail("tool_error")
 
 
-def describe_status(draft: Draft, status: int) -> None:
+def describe_status(draft: PendingSpan, status: int) -> None:
     draft.attributes["http.response.status_code"] = status
     if isinstance(status, int) and status >= 400:
         draft.fail(str(status))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel.canonical.secret_names import Secrecy, secrecy
+from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
+from softprobe_otel.redaction.secret_names import Secrecy, secrecy
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tracing import genai, names
 from softprobe_otel.tracing.conventions import convention_for, describe_answer, describe_status, is_wrapper
-from softprobe_otel.tracing.spans import Draft
+from softprobe_otel.tracing.spans import PendingSpan
 from softprobe_otel.tracing.withheld import mask_generated_words
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Describer:
         self._scrub = episode.gate.scrubber.scrub_text
         self._identity = {names.EPISODE_ID: self._scrub(episode.episode_id), names.EPISODE_MODE: episode.mode}
 
-    def live(self, draft: Draft, live: Live, answer: Answer | None) -> None:
+    def live(self, draft: PendingSpan, live: Live, answer: Answer | None) -> None:
         gate, call = self._gate, live.call
         provider = "live" if gate.replaying or gate.recorder is None else "recorded"
         self._call(draft, call, gate.keys.digest(live.canonical), provider)
@@ -36,7 +36,7 @@ class Describer:
             if call.model_call:
                 draft.attributes |= self._scrubbed(genai.about_answer(answer))
 
-    def served(self, draft: Draft, call: Call, served: Served) -> None:
+    def served(self, draft: PendingSpan, call: Call, served: Served) -> None:
         response = served.response
         self._gate.site_of(call)
         self._call(draft, call, served.entry.request.canonical_digest, "recorded")
@@ -44,12 +44,12 @@ class Describer:
         answer = Answer(response.runtime_type, body.encode(), served.head(), error=error, end=response.end)
         describe_answer(draft, call.category, answer)
 
-    def miss(self, draft: Draft, diagnostic: MissDiagnostic) -> None:
+    def miss(self, draft: PendingSpan, diagnostic: MissDiagnostic) -> None:
         self._dependency(draft, diagnostic, diagnostic.canonical_request_digest, "unsupported")
         draft.attributes[names.MISS_REASON] = diagnostic.reason
         draft.fail("ReplayMissError", f"replay miss: {diagnostic.reason}")
 
-    def inner_request(self, draft: Draft, method: str, url: str) -> None:
+    def inner_request(self, draft: PendingSpan, method: str, url: str) -> None:
         """It belongs to the call above it, so no gate has read its credentials."""
         self._gate.secrets.refresh()
         operation = self._gate.keys.name(f"{method} {url}")
@@ -58,7 +58,7 @@ class Describer:
         draft.attributes |= {**convention.attributes, **self._identity}
         mask_generated_words(draft, operation)
 
-    def hop(self, draft: Draft, hop: Hop) -> None:
+    def hop(self, draft: PendingSpan, hop: Hop) -> None:
         """Not all that the official instrumentation reports is taken: it leaves keys in the URL."""
         if hop.status:
             describe_status(draft, hop.status)
@@ -70,7 +70,7 @@ class Describer:
                 shown = secrecy(name) is Secrecy.NONE and not self._gate.secrets.redact.has_header(name)
                 draft.attributes[key] = [self._scrub(value) if shown else "[REDACTED]" for value in values]
 
-    def _dependency(self, draft: Draft, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
+    def _dependency(self, draft: PendingSpan, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
         convention = convention_for(call.category, call.operation)
         draft.name = convention.name
         draft.attributes = {
@@ -83,7 +83,7 @@ class Describer:
             **convention.attributes,
         }
 
-    def _call(self, draft: Draft, call: Call, digest: str, provider: str) -> None:
+    def _call(self, draft: PendingSpan, call: Call, digest: str, provider: str) -> None:
         self._dependency(draft, call, digest, provider)
         if is_wrapper(call):
             draft.attributes[names.OPERATION] = call.operation

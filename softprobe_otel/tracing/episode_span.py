@@ -10,19 +10,19 @@ from opentelemetry import context as otel_context
 from opentelemetry.trace import SpanKind, get_current_span, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.scrubber import Scrubber
-from softprobe_otel.canonical.secrets import Secrets
-from softprobe_otel.clock import wall_ns
+from softprobe_otel._util.clock import wall_ns
 from softprobe_otel.errors import TapeError
+from softprobe_otel.redaction.scrubber import Scrubber
+from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.pipeline import Pipeline, current_pipeline
 from softprobe_otel.tracing.sender import flush_all
 from softprobe_otel.tracing.settings import logger, never_raising
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.plan import Plan
-    from softprobe_otel.episodes.run import Outcome
+    from softprobe_otel.episodes.outcome import Outcome
+    from softprobe_otel.shared_state.plan import Plan
     from softprobe_otel.tape.tape import Tape
 
 _W3C = TraceContextTextMapPropagator()

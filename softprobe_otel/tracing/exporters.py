@@ -18,10 +18,10 @@ from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, Sp
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status, StatusCode
 
-from softprobe_otel.forks import renew_in_forked_children
+from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.settings import Destination, Settings
-from softprobe_otel.tracing.spans import Draft
+from softprobe_otel.tracing.spans import PendingSpan
 
 _MODULES = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
@@ -81,7 +81,7 @@ class Exporter:
     def renew_after_fork(self) -> None:
         self._inherited, self._exporter = self._exporter, None  # its connections are the parent's, to use and to close
 
-    def __call__(self, batch: Sequence[Draft]) -> None:
+    def __call__(self, batch: Sequence[PendingSpan]) -> None:
         _complaints.listening = True
         try:
             self._exporter = self._exporter or self._open()
@@ -94,7 +94,7 @@ class Exporter:
             cause = repr(error)
         raise DeliveryError(self._settings.without_credentials(cause))
 
-    def _export(self, exporter: Any, batch: Sequence[Draft]) -> bool:
+    def _export(self, exporter: Any, batch: Sequence[PendingSpan]) -> bool:
         # The HTTP exporter's client takes bytes. It is private, so without it the exporter does the encoding.
         send = self._encoding and getattr(getattr(exporter, "_client", None), "export", None)
         if send:
@@ -119,11 +119,11 @@ class Exporter:
         request.headers["Authorization"] = f"Bearer {self._destination.key}"
         return request
 
-    def _shortened(self, draft: Draft) -> dict[str, Any]:
+    def _shortened(self, draft: PendingSpan) -> dict[str, Any]:
         longest = None if draft.name == names.PIECE_SPAN else self._longest
         return {key: value[:longest] if type(value) is str else value for key, value in draft.attributes.items()}
 
-    def _readable(self, draft: Draft, attributes: dict[str, Any] | None) -> ReadableSpan:
+    def _readable(self, draft: PendingSpan, attributes: dict[str, Any] | None) -> ReadableSpan:
         return ReadableSpan(
             name=draft.name[:_LONGEST_VALUE],
             context=draft.span.get_span_context(),

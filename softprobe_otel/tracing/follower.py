@@ -12,14 +12,14 @@ from opentelemetry import context as otel_context
 from opentelemetry.instrumentation.utils import is_instrumentation_enabled
 from opentelemetry.trace import SpanKind, get_current_span, set_span_in_context
 
-from softprobe_otel.clock import wall_ns
+from softprobe_otel._util.clock import wall_ns
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.diagnostic import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.forks import renew_in_forked_children
 from softprobe_otel.tape.format import READINGS, Category
 from softprobe_otel.tracing import names
 from softprobe_otel.tracing.client_spans import Hop, current_hop
@@ -30,18 +30,18 @@ from softprobe_otel.tracing.inner_requests import AllClientSpans
 from softprobe_otel.tracing.pipeline import Pipeline, current_pipeline
 from softprobe_otel.tracing.sender import flush_all
 from softprobe_otel.tracing.settings import never_raising
-from softprobe_otel.tracing.spans import Draft
-from softprobe_otel.tracing.withheld import Withheld
+from softprobe_otel.tracing.spans import PendingSpan
+from softprobe_otel.tracing.withheld import DelayedSpans
 
 _MOST_FILE_SPANS = 200
 
-_followers: dict[Episode, Follower] = {}
+_followers: dict[Episode, SpanObserver] = {}
 _lock = threading.Lock()
 _spoken_for: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def _follower_here() -> Follower | None:
-    here = context.Carried.here(as_errand=False)
+def _follower_here() -> SpanObserver | None:
+    here = context.PropagatedContext.here(as_errand=False)
     if here.is_ours:
         return None
     if here.within is not None:
@@ -58,7 +58,7 @@ def attach(episode: Episode) -> None:
     with _lock:
         follower = _followers.get(episode)
         if follower is None:
-            follower = _followers[episode] = Follower(episode, pipeline)
+            follower = _followers[episode] = SpanObserver(episode, pipeline)
             episode.gate.observers.append(follower)
             episode.on_stop(follower._detach)
         follower._use(pipeline)
@@ -67,12 +67,12 @@ def attach(episode: Episode) -> None:
             AllClientSpans().instrument(skip_dep_check=True)
 
 
-class Follower(Observer):
+class SpanObserver(Observer):
     def __init__(self, episode: Episode, pipeline: Pipeline) -> None:
         self._episode = episode
-        self._open: dict[Live, tuple[Draft, Hop | None]] = {}
+        self._open: dict[Live, tuple[PendingSpan, Hop | None]] = {}
         self._files = itertools.count()
-        self._withheld = Withheld(episode, lambda draft: self._pipeline.end(draft))  # noqa: PLW0108 - it may change
+        self._withheld = DelayedSpans(episode, lambda draft: self._pipeline.end(draft))  # noqa: PLW0108 - it may change
         self._describe = Describer(episode)
         # The owner has made the episode's span, unless only this process has somewhere to send one.
         self._own_span = None if episode.plan.trace_context else EpisodeSpan(episode.plan, pipeline)
@@ -153,7 +153,7 @@ class Follower(Observer):
         has_span = get_current_span(current).get_span_context().is_valid
         return current if has_span else set_span_in_context(self._root, current)
 
-    def _start(self, category: str, operation: str, *, wrapper: bool = False) -> tuple[Draft, Hop | None]:
+    def _start(self, category: str, operation: str, *, wrapper: bool = False) -> tuple[PendingSpan, Hop | None]:
         hop = current_hop.get()
         if hop is not None and hop.draft and hop.under_way and not hop.claimed and category == Category.HTTP_CLIENT:
             hop.claimed = True
@@ -165,10 +165,10 @@ class Follower(Observer):
         name = category.lower() if convention.may_hold_secret else convention.name
         return self._pipeline.start(name, kind, self._beneath(), wall_ns()), None
 
-    def start_client_span(self) -> Draft:
+    def start_client_span(self) -> PendingSpan:
         return self._pipeline.start("HTTP", SpanKind.CLIENT, self._beneath(), wall_ns())
 
-    def _end(self, draft: Draft, hop: Hop | None, *, from_tape: bool = False) -> None:
+    def _end(self, draft: PendingSpan, hop: Hop | None, *, from_tape: bool = False) -> None:
         if hop is not None and hop.under_way:  # the official instrumentation has yet to report
             hop.then = functools.partial(self._end, draft, hop, from_tape=from_tape)
             return
@@ -193,12 +193,12 @@ class Follower(Observer):
             self.end_inner_request(draft, request.method, f"{url.scheme}://{url.netloc.decode()}{url.path}")
 
     @never_raising
-    def start_inner_request(self) -> Draft | None:
+    def start_inner_request(self) -> PendingSpan | None:
         wanted = is_instrumentation_enabled() and not _has_client_span(HTTP_MARKS)
         return self.start_client_span() if wanted else None
 
     @never_raising
-    def end_inner_request(self, draft: Draft, method: str, url: str) -> None:
+    def end_inner_request(self, draft: PendingSpan, method: str, url: str) -> None:
         self._describe.inner_request(draft, method, url)
         draft.end_ns = wall_ns()
         self._pipeline.end(draft)

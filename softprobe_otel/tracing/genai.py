@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from softprobe_otel.canonical import codings
 from softprobe_otel.conversation.events import documents_in
 from softprobe_otel.conversation.usage import LARGEST_READ, requested_model, usage_in
 from softprobe_otel.episodes.calls import Answer, Call
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.spool import Spool
 

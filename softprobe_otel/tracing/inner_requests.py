@@ -14,7 +14,7 @@ from softprobe_otel.tracing.client_spans import ClientSpans
 from softprobe_otel.tracing.conventions import describe_status, is_wrapper
 
 if TYPE_CHECKING:
-    from softprobe_otel.tracing.spans import Draft
+    from softprobe_otel.tracing.spans import PendingSpan
 
 
 class AllClientSpans(ClientSpans):
@@ -54,7 +54,7 @@ class AllClientSpans(ClientSpans):
             return _answered(draft, await wrapped(*args, **kwargs))
 
     @contextlib.contextmanager
-    def _span(self, method: str, url: str) -> Iterator[Draft | None]:
+    def _span(self, method: str, url: str) -> Iterator[PendingSpan | None]:
         follower = self.follower_here()
         draft = follower.start_inner_request() if follower else None
         if follower is None or draft is None:
@@ -74,7 +74,7 @@ def _beneath_wrapper() -> bool:
     return isinstance(scope, Live) and (scope.call.category is not Category.HTTP_CLIENT or is_wrapper(scope.call))
 
 
-def _answered(draft: Draft | None, response: Any) -> Any:
+def _answered(draft: PendingSpan | None, response: Any) -> Any:
     if draft is not None:
         describe_status(draft, response.status)
     return response

@@ -25,7 +25,7 @@ from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import names
 
 if TYPE_CHECKING:
-    from softprobe_otel.tracing.spans import Draft
+    from softprobe_otel.tracing.spans import PendingSpan
 
 PIECE_BYTES = 192 << 10  # 256 KiB in base64
 _IN_MEMORY = 128 << 10
@@ -33,10 +33,10 @@ _HEADING = re.compile(rb"(tape|[0-9a-f]{64}) (\d{15})\n")
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")  # which some backends' databases refuse
 
 
-class Parcel:
+class TapeArchive:
     """A copy of a tape that outlives its run. A large one waits in a file that has no name."""
 
-    def __init__(self, tape: Tape, episode: Draft, piece_bytes: int = PIECE_BYTES) -> None:
+    def __init__(self, tape: Tape, episode: PendingSpan, piece_bytes: int = PIECE_BYTES) -> None:
         self._episode = episode
         self._piece_bytes = piece_bytes
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 - closed once it is sent
@@ -58,7 +58,7 @@ class Parcel:
         self._file.write(_heading(name, size))
         self._file.seek(0, 2)
 
-    def pieces(self) -> Iterator[tuple[Draft, int]]:
+    def pieces(self) -> Iterator[tuple[PendingSpan, int]]:
         """Each piece's span, and about how much that weighs. They can be had once."""
         offset = 0
         with self._file:

@@ -11,15 +11,15 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import DEFAULT_ON
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFlags, get_current_span
 
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import application_provider
 from softprobe_otel.tracing.application import Application
 from softprobe_otel.tracing.exporters import Exporter
-from softprobe_otel.tracing.parcel import Parcel
+from softprobe_otel.tracing.parcel import TapeArchive
 from softprobe_otel.tracing.sender import Sender
 from softprobe_otel.tracing.settings import Settings, current_variables
-from softprobe_otel.tracing.spans import Draft, ids
+from softprobe_otel.tracing.spans import PendingSpan, ids
 
 _SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
 _pipelines: dict[object, Pipeline] = {}
@@ -55,13 +55,13 @@ class Pipeline:
                 if destination.key or application is None or (standard and destination.protocol != "console")
             ]
 
-    def start(self, name: str, kind: SpanKind, beneath: Context, start_ns: int) -> Draft:
+    def start(self, name: str, kind: SpanKind, beneath: Context, start_ns: int) -> PendingSpan:
         """`name` is shown to samplers and processors at once, so it must hold nothing that the program chose."""
         parent = get_current_span(beneath).get_span_context()
         if self.application:
             with unobserved():
                 span = self.application.tracer.start_span(name, beneath, kind, start_time=start_ns)
-            draft = Draft(span, parent if parent.is_valid else None, name, kind, start_ns)
+            draft = PendingSpan(span, parent if parent.is_valid else None, name, kind, start_ns)
             draft.sampled = span.is_recording()
             return draft
         trace_id = parent.trace_id if parent.is_valid else ids.generate_trace_id()
@@ -72,9 +72,9 @@ class Pipeline:
             sampled = sampler.should_sample(beneath, trace_id, name, kind).decision.is_sampled()  # type: ignore[no-untyped-call]
         flags = _SAMPLED if sampled else _UNSAMPLED
         context = SpanContext(trace_id, ids.generate_span_id(), False, flags, parent.trace_state)
-        return Draft(NonRecordingSpan(context), parent if parent.is_valid else None, name, kind, start_ns)
+        return PendingSpan(NonRecordingSpan(context), parent if parent.is_valid else None, name, kind, start_ns)
 
-    def end(self, draft: Draft) -> None:
+    def end(self, draft: PendingSpan) -> None:
         if not draft.sampled:
             return
         draft.attributes.update(self.settings.span_attributes)
@@ -84,11 +84,11 @@ class Pipeline:
         for sender in self.senders:
             sender.add(draft)
 
-    def send_tape(self, tape: Tape, episode: Draft) -> None:
+    def send_tape(self, tape: Tape, episode: PendingSpan) -> None:
         if self.application:
             self.application.send_tape(tape, episode)
         for sender in self.senders:
-            sender.add_parcel(Parcel(tape, episode))
+            sender.add_parcel(TapeArchive(tape, episode))
 
 
 def _resource_of(provider: Any) -> Resource | None:

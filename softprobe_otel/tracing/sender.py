@@ -15,12 +15,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from softprobe_otel.clock import steady_ns
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.forks import renew_in_forked_children
-from softprobe_otel.tracing.parcel import Parcel
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.tracing.parcel import TapeArchive
 from softprobe_otel.tracing.settings import Settings, logger
-from softprobe_otel.tracing.spans import Draft
+from softprobe_otel.tracing.spans import PendingSpan
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ _senders: list[Sender] = []
 class Sender:
     """Nothing here blocks the program or raises in it. What does not fit in the queue is dropped, with a warning."""
 
-    def __init__(self, name: str, deliver: Callable[[Sequence[Draft]], None], settings: Settings) -> None:
+    def __init__(self, name: str, deliver: Callable[[Sequence[PendingSpan]], None], settings: Settings) -> None:
         self._name = name
         self._deliver = deliver
         self._delay = settings.seconds("OTEL_BSP_SCHEDULE_DELAY", 1)
@@ -53,8 +53,8 @@ class Sender:
         _senders.append(self)
 
     def renew_after_fork(self) -> None:
-        self._spans: deque[Draft] = deque()
-        self._parcels: deque[Parcel] = deque()
+        self._spans: deque[PendingSpan] = deque()
+        self._parcels: deque[TapeArchive] = deque()
         self._awaited: deque[threading.Event] = deque()
         self._wake = threading.Event()
         self._unstarted = [True]
@@ -75,7 +75,7 @@ class Sender:
             if multiprocessing := sys.modules.get("multiprocessing.util"):  # its children skip atexit
                 multiprocessing.Finalize(None, _flush_at_exit, (os.getpid(),), exitpriority=-100)
 
-    def add(self, draft: Draft) -> None:
+    def add(self, draft: PendingSpan) -> None:
         if self._unstarted:
             self.start()
         if len(self._spans) >= self._capacity:
@@ -85,7 +85,7 @@ class Sender:
         if len(self._spans) == self._batch_spans:
             self._wake.set()
 
-    def add_parcel(self, parcel: Parcel) -> None:
+    def add_parcel(self, parcel: TapeArchive) -> None:
         self.start()
         waiting = self._parcels.copy()
         if len(waiting) < _WAITING_PARCELS and sum(other.size for other in waiting) < _WAITING_BYTES:
@@ -120,13 +120,13 @@ class Sender:
                 for done in awaited:
                     done.set()
 
-    def _waiting(self) -> Iterator[tuple[Draft, int]]:
+    def _waiting(self) -> Iterator[tuple[PendingSpan, int]]:
         yield from ((draft, 0) for draft in _drained(self._spans))
         for parcel in _drained(self._parcels):
             yield from parcel.pieces()
 
-    def _batches(self, waiting: Iterable[tuple[Draft, int]]) -> Iterator[list[Draft]]:
-        batch, size = list[Draft](), 0
+    def _batches(self, waiting: Iterable[tuple[PendingSpan, int]]) -> Iterator[list[PendingSpan]]:
+        batch, size = list[PendingSpan](), 0
         for draft, weight in waiting:
             batch.append(draft)
             size += weight
@@ -136,7 +136,7 @@ class Sender:
         if batch:
             yield batch
 
-    def _send(self, batch: list[Draft]) -> None:
+    def _send(self, batch: list[PendingSpan]) -> None:
         try:
             self._deliver(batch)
         except Exception as error:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Literal, ParamSpec, TypeVar
 from urllib.parse import unquote
 
-from softprobe_otel.tracing.credentials import OTLP_ENDPOINTS, exporter_header_values, is_exporter_variable
+from softprobe_otel.redaction.exporter_variables import exporter_header_values, is_exporter_variable
+from softprobe_otel.tracing.credentials import OTLP_ENDPOINTS
 
 P = ParamSpec("P")
 T = TypeVar("T")

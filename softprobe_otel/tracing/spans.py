@@ -10,7 +10,7 @@ from opentelemetry import context as otel_context
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, set_span_in_context
 
-from softprobe_otel.forks import renew_in_forked_children
+from softprobe_otel._util.forks import renew_in_forked_children
 
 if TYPE_CHECKING:
     from contextvars import Token
@@ -38,7 +38,7 @@ class _Ids(IdGenerator):
 ids = _Ids()
 
 
-class Draft:
+class PendingSpan:
     """Its name and attributes stay here until it ends, so that they can be scrubbed once more before anyone sees them.
 
     `span` is the application's, when that has a provider. Otherwise it only carries the ids.
@@ -61,11 +61,11 @@ class Draft:
         self.attributes["error.type"] = error_type
         self.error = description
 
-    def child(self, name: str) -> Draft:
+    def child(self, name: str) -> PendingSpan:
         """A span with no duration, at this one's end."""
         own = self.span.get_span_context()
         context = SpanContext(own.trace_id, ids.generate_span_id(), False, own.trace_flags, own.trace_state)
-        return Draft(NonRecordingSpan(context), own, name, SpanKind.INTERNAL, self.end_ns)
+        return PendingSpan(NonRecordingSpan(context), own, name, SpanKind.INTERNAL, self.end_ns)
 
     def __enter__(self) -> None:
         self._token: Token[Context] = otel_context.attach(set_span_in_context(self.span))

@@ -14,16 +14,16 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from softprobe_otel.canonical.edits import apply_edits
-from softprobe_otel.canonical.placeholders import PLACEHOLDER
-from softprobe_otel.canonical.secret_names import is_distinctive
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.late_secrets.traces import Traced
-from softprobe_otel.episodes.ledger import Joined, LateSecret
-from softprobe_otel.forks import renew_in_forked_children
+from softprobe_otel.episodes.late_secrets.digests import DigestMatcher
+from softprobe_otel.redaction.placeholders import PLACEHOLDER
+from softprobe_otel.redaction.replacements import apply_edits
+from softprobe_otel.redaction.secret_names import is_distinctive
+from softprobe_otel.shared_state.run_state import Joined, LateSecret
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.spans import Draft
+from softprobe_otel.tracing.spans import PendingSpan
 
 _LONGEST_WAIT_S = 30
 _MOST_WAITING = 1000
@@ -38,25 +38,25 @@ def may_hold_secret(operation: str) -> bool:
     return any(map(is_distinctive, re.split(r"[/\s]", _ORIGIN.sub("", operation))))
 
 
-def mask_generated_words(draft: Draft, operation: str) -> None:
+def mask_generated_words(draft: PendingSpan, operation: str) -> None:
     """Put * for the words of `operation` that look like a token or a password, wherever the span repeats them."""
     for word in _WORD.findall(PLACEHOLDER.sub(" ", _ORIGIN.sub("", operation))):
         if _GENERATED.search(word) or _CHOSEN.match(word):
             _edit(draft, lambda text, word=word: text.replace(word, "*"))  # type: ignore[misc]
 
 
-def _edit(draft: Draft, edit: Callable[[str], str]) -> None:
+def _edit(draft: PendingSpan, edit: Callable[[str], str]) -> None:
     draft.name = edit(draft.name)
     for key, value in draft.attributes.items():
         if type(value) is str and key not in (names.DIGEST, names.EPISODE_ID):
             draft.attributes[key] = edit(value)
 
 
-class Withheld:
-    def __init__(self, episode: Episode, send: Callable[[Draft], None]) -> None:
+class DelayedSpans:
+    def __init__(self, episode: Episode, send: Callable[[PendingSpan], None]) -> None:
         self._episode = episode
         self._send = send
-        self._waiting: deque[Draft] = deque()
+        self._waiting: deque[PendingSpan] = deque()
         self._timer: threading.Timer | None = None
         self._forked = self._closed = False
         renew_in_forked_children(self)
@@ -64,7 +64,7 @@ class Withheld:
     def renew_after_fork(self) -> None:
         self._waiting, self._timer, self._forked = deque(), None, True
 
-    def add(self, draft: Draft) -> None:
+    def add(self, draft: PendingSpan) -> None:
         self._waiting.append(draft)
         if self._closed or len(self._waiting) >= _MOST_WAITING:
             self._release()
@@ -79,17 +79,17 @@ class Withheld:
         self._closed = True
         if self._waiting:
             episode = self._episode
-            alone = not self._forked and episode.ledger.events().count(Joined()) <= 1
+            alone = not self._forked and episode.run_state.events().count(Joined()) <= 1
             self._release(all_is_known=alone and episode.gate.recorder is not None)
 
     def _scrubber(self) -> Callable[[str], str]:
-        """For what this process knows, and what the others have told the ledger."""
+        """For what this process knows, and what the others have shared."""
         known, late = self._episode.gate.secrets.scrub_text, []
         with contextlib.suppress(OSError), unobserved():  # the run may be over
-            late = [event for event in self._episode.ledger.events() if isinstance(event, LateSecret)]
+            late = [event for event in self._episode.run_state.events() if isinstance(event, LateSecret)]
         if not late:
             return known
-        find = Traced(late).find
+        find = DigestMatcher(late).find
 
         def scrub(text: str) -> str:
             data = known(text).encode(errors="surrogatepass")

@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from softprobe_otel.wrappers.classes import class_name, state_of
-from softprobe_otel.wrappers.values import UNKEYABLE, key_of
+from softprobe_otel.serialization.classes import class_name, state_of
+from softprobe_otel.serialization.values import UNKEYABLE, key_of
 
 _Parameter = inspect.Parameter
 _IDENTIFYING = (str, int, enum.Enum, uuid.UUID, pathlib.PurePath)

@@ -10,9 +10,9 @@ from typing import Any, Protocol, TypeVar, cast
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.errors import UsageError
+from softprobe_otel.serialization.values import key_of
 from softprobe_otel.tape.format import Category
 from softprobe_otel.wrappers.invoke import invoke
-from softprobe_otel.wrappers.values import key_of
 
 T = TypeVar("T")
 Args = Sequence[Any] | Mapping[str, Any]

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Literal, Protocol
 
-from softprobe_otel.wrappers.values import key_of
+from softprobe_otel.serialization.values import key_of
 
 Shape = Literal["value", "awaitable", "generator", "async_generator"]
 

@@ -12,10 +12,10 @@ from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import UntapeableValueError
+from softprobe_otel.serialization.values import REMEDY, UNKEYABLE
 from softprobe_otel.wrappers.generators import Shape, async_generator_over, generator_over
 from softprobe_otel.wrappers.recording import Recording
 from softprobe_otel.wrappers.replaying import Replaying
-from softprobe_otel.wrappers.values import REMEDY, UNKEYABLE
 
 _NEVER_LAZY = frozenset({dict, list, str, int, float, bool, bytes, tuple, type(None)})
 

@@ -9,10 +9,10 @@ import msgspec
 
 from softprobe_otel.episodes.calls import Answer, end_for
 from softprobe_otel.episodes.turns import Live
+from softprobe_otel.serialization.exceptions import dump_exception
+from softprobe_otel.serialization.values import REMEDY, Encoder, UnsupportedError
 from softprobe_otel.tape.format import End
-from softprobe_otel.wrappers.exceptions import dump_exception
 from softprobe_otel.wrappers.generators import Delegate, Shape, given_to
-from softprobe_otel.wrappers.values import REMEDY, Encoder, UnsupportedError
 
 _encode = Encoder().encode
 _encode_json = msgspec.json.Encoder().encode

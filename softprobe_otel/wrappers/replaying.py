@@ -10,10 +10,10 @@ import msgspec
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import UntapeableValueError
+from softprobe_otel.serialization.exceptions import load_exception
+from softprobe_otel.serialization.values import Decoder, UnsupportedError
 from softprobe_otel.tape.format import encode_sorted
-from softprobe_otel.wrappers.exceptions import load_exception
 from softprobe_otel.wrappers.generators import Shape, async_generator_over, generator_over, given_to
-from softprobe_otel.wrappers.values import Decoder, UnsupportedError
 
 _STEPPED = ("generator", "async_generator")
 _parse = msgspec.json.Decoder().decode

@@ -7,8 +7,8 @@ import pytest
 
 import softprobe_otel as sp
 from softprobe_otel.cli.main import main
+from softprobe_otel.config.options import declared_options
 from softprobe_otel.episodes.instrumentation import ENTRY_POINT_GROUP
-from softprobe_otel.episodes.options import declared_options
 from softprobe_otel.tape import format as shapes
 from support.manual import FENCED, PAGES, ROOT, text_of
 

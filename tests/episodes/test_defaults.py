@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.episodes.defaults import project_defaults
+from softprobe_otel.config.defaults import project_defaults
 from support.programs import BIN, CLI, run
 
 TABLE = "[tool.softprobe-otel]\n"

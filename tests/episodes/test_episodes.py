@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.episodes.options import declared_options, from_text
-from softprobe_otel.episodes.rules import Rules
+from softprobe_otel.config.options import declared_options, from_text
+from softprobe_otel.config.rules import Rules
 from softprobe_otel.tape.format import Category
 from support.world import token
 

@@ -30,7 +30,7 @@ import requests
 import time_machine
 
 import softprobe_otel as sp
-from softprobe_otel import clock
+from softprobe_otel._util import clock
 from support.closure import providers
 from support.programs import run, tape_bytes
 

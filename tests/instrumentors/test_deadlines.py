@@ -6,7 +6,7 @@ import time
 import pytest
 
 import softprobe_otel as sp
-from softprobe_instrumentors.clock import timekeeper
+from softprobe_instrumentors.clock import sequences
 
 HOUR = 3600
 
@@ -36,7 +36,9 @@ async def time_left(now):
 def test_a_deadline_is_as_far_off_on_a_machine_with_another_uptime(days, now, tape, monkeypatch):
     with sp.episode(tape):
         assert asyncio.run(time_left(now)) == [6, 6, 6]
-    recorded, shift = timekeeper.Timekeeper.recorded, days * 24 * HOUR * 10**9
-    monkeypatch.setattr(timekeeper.Timekeeper, "recorded", lambda *args: [value + shift for value in recorded(*args)])
+    recorded, shift = sequences.ClockSequences.recorded, days * 24 * HOUR * 10**9
+    monkeypatch.setattr(
+        sequences.ClockSequences, "recorded", lambda *args: [value + shift for value in recorded(*args)]
+    )
     with sp.episode(tape):
         assert asyncio.run(time_left(now)) == [6, 6, 6]

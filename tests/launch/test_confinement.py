@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.launch import landlock
+from softprobe_otel.guard.linux import landlock
 from support.disks import fill, state_of
 from support.programs import CLI, run
 

@@ -12,10 +12,10 @@ NEVER = (
     "aiohttp anyio asyncio brotli email.message google grpc http httpx multiprocessing packaging psutil rich sqlite3 "
     "ssl tomllib yaml zstandard opentelemetry.instrumentation._semconv opentelemetry.sdk opentelemetry.trace "
     "softprobe_otel.conversation softprobe_otel.evaluation softprobe_otel.http.exchange "
-    "softprobe_otel.tracing.pipeline softprobe_otel.workspace.view softprobe_instrumentors.subprocess.start"
+    "softprobe_otel.tracing.pipeline softprobe_otel.filesystem.view softprobe_instrumentors.subprocess.start"
 )
 NOT_ON_REPLAY = "filelock softprobe_otel.episodes.recorder"
-NOT_IN_A_SUPERVISOR = "wrapt importlib.metadata softprobe_otel.episodes.gate softprobe_otel.canonical.scrubber"
+NOT_IN_A_SUPERVISOR = "wrapt importlib.metadata softprobe_otel.episodes.gate softprobe_otel.redaction.scrubber"
 # Writes the modules of the command's own process, however that ends.
 SPYING_CLI = """
 import os, sys

@@ -14,7 +14,7 @@ import grpc
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.launch import seccomp
+from softprobe_otel.guard.linux import seccomp
 from support.programs import CLI, run
 
 pytestmark = pytest.mark.skipif(not seccomp.is_offered(), reason="needs seccomp's user notification")

@@ -6,7 +6,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softprobe_otel.pytest_plugin.layout import file_name
+from softprobe_otel._util.file_names import file_name
 
 MARKED = "pytestmark = pytest.mark.softprobe\n"
 

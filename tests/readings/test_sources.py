@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from softprobe_otel.readings.callers import Trust
+from softprobe_otel.readings.callers import CallerKind
 from softprobe_otel.readings.sources import Clock, Names, Numbers
 from softprobe_otel.readings.zone import Zone
 
-CLOCK, NUMBERS = Clock("clock", Trust.LIBRARY, "any"), Numbers("numbers", Trust.LIBRARY)
+CLOCK, NUMBERS = Clock("clock", CallerKind.LIBRARY, "any"), Numbers("numbers", CallerKind.LIBRARY)
 
 
 @pytest.mark.parametrize(("source", "value"), [(CLOCK, st.integers()), (NUMBERS, st.integers(min_value=0))])
@@ -18,7 +18,7 @@ def test_stretches_join_and_read_back(source, value, data):
 
 
 def test_a_name_of_another_form_is_not_served():
-    names = Names("names", Trust.LIBRARY, "[a-z]{8}")
+    names = Names("names", CallerKind.LIBRARY, "[a-z]{8}")
     assert names.parse(["abcdefgh", "../../ab", "abcdefgh/x"]) == ["abcdefgh", None, None]
 
 

@@ -3,8 +3,8 @@
 from urllib.parse import quote
 
 import softprobe_otel as sp
-from softprobe_otel.canonical import codings
 from softprobe_otel.report.leaks import find_leaks
+from softprobe_otel.tape import codings
 from support.programs import tape_bytes
 
 

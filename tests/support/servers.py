@@ -12,7 +12,7 @@ import h2.config
 import h2.connection
 import h2.events
 
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.unobserved import unobserved
 from support.clients import authority
 from support.world import Exchange, World
 

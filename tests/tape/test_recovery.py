@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.episodes.run import Run
+from softprobe_otel.runs.run import Run
 
 
 def calls(count, size=5000):

@@ -19,8 +19,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import softprobe_otel as sp
+from softprobe_otel.serialization.values import Decoder, Encoder
 from softprobe_otel.tape.format import Payload
-from softprobe_otel.wrappers.values import Decoder, Encoder
 
 constructed = []
 T = typing.TypeVar("T")

@@ -11,7 +11,7 @@ class AiohttpInstrumentor(Instrumentor):
         return {"aiohttp": self._patch}
 
     def _patch(self, aiohttp: Any) -> None:
-        from softprobe_instrumentors.aiohttp import seam
+        from softprobe_instrumentors.aiohttp import patches
 
         if not hasattr(aiohttp.Payload, "write_with_length"):
             raise AttributeError("aiohttp 3.12 or later is needed")
@@ -22,9 +22,9 @@ class AiohttpInstrumentor(Instrumentor):
         require(aiohttp.StreamReader, "_timer", "_waiter")
         require(aiohttp.client_proto.ResponseHandler, "_parser", "_payload")
         require(aiohttp.http.StreamWriter, "_protocol")
-        self.wrap(aiohttp.BaseConnector, "connect", seam.connect)
-        self.wrap(aiohttp.ClientRequest, "send", seam.send)
-        self.wrap(aiohttp.ClientRequest, "write_bytes", seam.write_bytes)
+        self.wrap(aiohttp.BaseConnector, "connect", patches.connect)
+        self.wrap(aiohttp.ClientRequest, "send", patches.send)
+        self.wrap(aiohttp.ClientRequest, "write_bytes", patches.write_bytes)
         for name in ("_write", "_writelines"):
-            self.wrap(aiohttp.http.StreamWriter, name, seam.write)
-        self.wrap(aiohttp.ClientResponse, "start", seam.start)
+            self.wrap(aiohttp.http.StreamWriter, name, patches.write)
+        self.wrap(aiohttp.ClientResponse, "start", patches.start)

@@ -11,15 +11,15 @@ from softprobe_instrumentors.clock import deadlines
 from softprobe_instrumentors.clock.cookies import JARS, JarTime
 from softprobe_instrumentors.clock.diversions import Diversions
 from softprobe_instrumentors.clock.functions import keepers
-from softprobe_instrumentors.clock.timekeeper import Timekeeper
-from softprobe_otel.clock import is_travelling
+from softprobe_instrumentors.clock.sequences import ClockSequences
+from softprobe_otel._util.clock import is_travelling
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.readings.divert import DivertingInstrumentor
+from softprobe_otel.instrumentor import Instrumentor
 
 _diversions = functools.cache(Diversions)
 
 
-class ClockInstrumentor(DivertingInstrumentor):
+class ClockInstrumentor(Instrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         return {
             "time": self._patch,
@@ -33,7 +33,7 @@ class ClockInstrumentor(DivertingInstrumentor):
         if not episode.has_tape:
             yield
             return
-        keeper = Timekeeper(episode)
+        keeper = ClockSequences(episode)
         with keepers.including(keeper), keeper.recorded_zone():
             yield
 
@@ -43,7 +43,7 @@ class ClockInstrumentor(DivertingInstrumentor):
         self.on_removal(lambda: diversions.switch(wall=False, others=False))
 
     def _patch_asyncio(self, asyncio: Any) -> None:
-        self.divert(asyncio.timeout_at, "timeout_at", deadlines.timeout_at)
+        self.wrap_in_place(asyncio.timeout_at, "timeout_at", deadlines.timeout_at)
         self.replace_method(asyncio.Timeout, "reschedule", deadlines.method)
         self.replace_method(asyncio.BaseEventLoop, "call_at", deadlines.method)
 

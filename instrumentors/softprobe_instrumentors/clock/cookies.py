@@ -7,8 +7,8 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import keepers
-from softprobe_instrumentors.clock.timekeeper import Timekeeper
-from softprobe_otel.clock import is_travelling, real_time
+from softprobe_instrumentors.clock.sequences import ClockSequences
+from softprobe_otel._util.clock import is_travelling, real_time
 
 JARS = ("http.cookiejar", "aiohttp.cookiejar")
 
@@ -24,4 +24,4 @@ class JarTime:
             return time.time()  # the user's own test has set the clock
         keeper = keepers.here()
         now: float = real_time.time()
-        return now + (keeper.progress.lead() if isinstance(keeper, Timekeeper) and keeper.replays else 0)
+        return now + (keeper.progress.lead() if isinstance(keeper, ClockSequences) and keeper.replays else 0)

@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import keepers
-from softprobe_instrumentors.clock.timekeeper import DEADLINE
-from softprobe_otel.readings.divert import Function
+from softprobe_instrumentors.clock.sequences import DEADLINE
+from softprobe_otel._util.patch_in_place import Function
 
 
 def timeout_at(original: Function) -> Function:

@@ -10,8 +10,8 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import METHODS, WALL_FUNCTIONS, genuine, other_functions
-from softprobe_otel.native_types import Unlocked
-from softprobe_otel.readings.divert import Diversion, divert
+from softprobe_otel._util.native_types import Unlocked
+from softprobe_otel._util.patch_in_place import InPlacePatch, patch_in_place
 
 
 class Diversions:
@@ -19,8 +19,8 @@ class Diversions:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._wall: list[Diversion] = []
-        self._others: list[Diversion] = []
+        self._wall: list[InPlacePatch] = []
+        self._others: list[InPlacePatch] = []
         self._wall_is_on = False
         date, moment = genuine(datetime.date, "date"), genuine(datetime.datetime, "datetime")
         kinds = _with_subclasses(date)
@@ -30,9 +30,9 @@ class Diversions:
         for function in {id(f): f for f in found if type(f) is BuiltinFunctionType}.values():
             name = function.__name__
             if function.__self__ is time and name in others:
-                self._others.append(divert(function, others[name]))
+                self._others.append(patch_in_place(function, others[name]))
             elif function.__self__ is time and name in WALL_FUNCTIONS:
-                self._wall.append(divert(function, WALL_FUNCTIONS[name]))
+                self._wall.append(patch_in_place(function, WALL_FUNCTIONS[name]))
             elif name in METHODS and any(function.__self__ is kind for kind in kinds):
                 self.add_method(function)
         for kind, name in ((moment, "now"), (moment, "utcnow"), (date, "today")):
@@ -40,7 +40,7 @@ class Diversions:
 
     def add_method(self, method: Any) -> None:
         with self._lock:
-            self._wall.append(diversion := divert(method, METHODS[method.__name__]))
+            self._wall.append(diversion := patch_in_place(method, METHODS[method.__name__]))
             diversion.switch(self._wall_is_on)
 
     def switch(self, *, wall: bool, others: bool) -> None:

@@ -10,10 +10,10 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from softprobe_otel.clock import real_time
-from softprobe_otel.readings.callers import Trust, bookkeepers, caller
-from softprobe_otel.readings.divert import Function
-from softprobe_otel.readings.keeper import Keepers
+from softprobe_otel._util.clock import real_time
+from softprobe_otel._util.patch_in_place import Function
+from softprobe_otel.readings.callers import CallerKind, bookkeepers, caller
+from softprobe_otel.readings.sequence_store import Keepers
 from softprobe_otel.readings.sources import WALL, Clock
 
 keepers = Keepers()
@@ -26,10 +26,10 @@ _UTCNOW_IS_DEPRECATED = (
 )
 
 # A library takes a date to show or send it, and a number of seconds to time something of its own.
-_TIME = Clock("time.time", Trust.FRAMEWORK, WALL, _FLOAT_TICKS)
-_TIME_NS = Clock("time.time_ns", Trust.FRAMEWORK, WALL)
-_CALENDAR = Clock("time.localtime", Trust.LIBRARY, WALL, 1)
-_NOW = Clock("datetime.now", Trust.LIBRARY, WALL, 10**6)
+_TIME = Clock("time.time", CallerKind.FRAMEWORK, WALL, _FLOAT_TICKS)
+_TIME_NS = Clock("time.time_ns", CallerKind.FRAMEWORK, WALL)
+_CALENDAR = Clock("time.localtime", CallerKind.LIBRARY, WALL, 1)
+_NOW = Clock("datetime.now", CallerKind.LIBRARY, WALL, 10**6)
 
 
 def _time(original: Function) -> Function:
@@ -63,7 +63,7 @@ def _clock_gettime(as_float: bool, original: Function) -> Function:
         real = real_time.clock_gettime_ns(number)
         if number not in clocks:
             timeline = {time.CLOCK_REALTIME: WALL, time.CLOCK_MONOTONIC: "monotonic"}.get(number, str(number))
-            clocks[number] = Clock(f"time.clock_gettime({number})", Trust.APPLICATION, timeline)
+            clocks[number] = Clock(f"time.clock_gettime({number})", CallerKind.APPLICATION, timeline)
         value = _read(clocks[number], caller(), real)
         return value // 10**9 + value % 10**9 * 1e-9 if as_float else value
 
@@ -139,6 +139,8 @@ def other_functions() -> dict[str, _Replace]:
     for name in ("perf_counter", "monotonic", "process_time", "thread_time"):
         if real_ns := getattr(real_time, f"{name}_ns", None):
             # Frameworks report durations by the first, and set timers by the others.
-            clock = Clock(f"time.{name}", Trust.FRAMEWORK if name == "perf_counter" else Trust.APPLICATION, name)
+            clock = Clock(
+                f"time.{name}", CallerKind.FRAMEWORK if name == "perf_counter" else CallerKind.APPLICATION, name
+            )
             functions[name], functions[f"{name}_ns"] = partial(_seconds, clock, real_ns), partial(_nanoseconds, clock)
     return functions

@@ -9,18 +9,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route, shared
+from softprobe_otel.filesystem.facts import AccessKind, kind_of, status_or_none
+from softprobe_otel.filesystem.places import normal
 from softprobe_otel.instrumentor import Wrapper
-from softprobe_otel.workspace.facts import Need, kind_of, status_or_none
-from softprobe_otel.workspace.places import normal
 
 if TYPE_CHECKING:
-    from softprobe_otel.workspace.view import Spot, View
+    from softprobe_otel.filesystem.view import ResolvedPath, View
 
 Make = Callable[[Any], Any]  # makes the call on the given real path, or with None on the program's own
-Handler = Callable[["View", "Spot", Make], Any]
+Handler = Callable[["View", "ResolvedPath", Make], Any]
 
 
-def on_path(need: Need, handle: Handler | None = None, *, follows: bool = True, writes: bool = False) -> Wrapper:
+def on_path(need: AccessKind, handle: Handler | None = None, *, follows: bool = True, writes: bool = False) -> Wrapper:
     """For a function whose first argument is `path`."""
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -36,8 +36,8 @@ def on_path(need: Need, handle: Handler | None = None, *, follows: bool = True, 
                 if shared.in_shadow
                 else wrapped(*args, **kwargs)
             )
-        wanted = Need.KIND if need is Need.STATUS and to.kind_only else need
-        if wanted is Need.KIND and not writes and normal(to.path) in to.around.ancestry:
+        wanted = AccessKind.KIND if need is AccessKind.STATUS and to.kind_only else need
+        if wanted is AccessKind.KIND and not writes and normal(to.path) in to.around.ancestry:
             return wrapped(to.path, *args[1:], **kwargs)
 
         def make(real: Any) -> Any:
@@ -51,8 +51,8 @@ def on_path(need: Need, handle: Handler | None = None, *, follows: bool = True, 
     return wrapper
 
 
-def _then(update: Callable[[View, Spot], None]) -> Handler:
-    def handle(view: View, spot: Spot, make: Make) -> Any:
+def _then(update: Callable[[View, ResolvedPath], None]) -> Handler:
+    def handle(view: View, spot: ResolvedPath, make: Make) -> Any:
         result = make(view.path_to_use(spot))
         update(view, spot)
         return result
@@ -60,33 +60,33 @@ def _then(update: Callable[[View, Spot], None]) -> Handler:
     return handle
 
 
-def _stat(view: View, spot: Spot, make: Make) -> Any:
+def _stat(view: View, spot: ResolvedPath, make: Make) -> Any:
     return view.status_as_recorded(spot, make(view.path_to_use(spot)))
 
 
-def _access(view: View, spot: Spot, make: Make) -> Any:
+def _access(view: View, spot: ResolvedPath, make: Make) -> Any:
     if not (allowed := make(view.path_to_use(spot))) and spot.was not in (None, "missing"):
         view.refused(spot, errno.EACCES)
     return allowed
 
 
-def _readlink(view: View, spot: Spot, make: Make) -> Any:
+def _readlink(view: View, spot: ResolvedPath, make: Make) -> Any:
     target = make(view.path_to_use(spot))
     return view.model.nodes[spot.name].target if spot.zone == "modelled" and spot.was == "link" else target
 
 
-def _made_node(view: View, spot: Spot) -> None:
+def _made_node(view: View, spot: ResolvedPath) -> None:
     view.made(spot, kind_of(status_or_none(spot.real)))
 
 
-def _truncated(view: View, spot: Spot) -> None:
+def _truncated(view: View, spot: ResolvedPath) -> None:
     descriptor = os.open(spot.real, os.O_WRONLY)
     view.opened(spot, 0, descriptor)
     os.close(descriptor)
 
 
-_access_wrapper = on_path(Need.STATUS, _access)
-_readlink_wrapper = on_path(Need.KIND, _readlink, follows=False)
+_access_wrapper = on_path(AccessKind.STATUS, _access)
+_readlink_wrapper = on_path(AccessKind.KIND, _readlink, follows=False)
 
 
 def access(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -115,7 +115,7 @@ def symlink(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         return wrapped(target, outside_shadow(link, kwargs.get("dir_fd")), *rest, **kwargs)
     operation = Operation(to)
     with operation.running(os.fspath(target), to.given) as view:
-        spot = operation.spot = to.reach(view, Need.PLACE, follow=False, writes=True)
+        spot = operation.spot = to.reach(view, AccessKind.PLACE, follow=False, writes=True)
         wrapped(view.link_target(spot, os.fsdecode(target)), view.path_to_use(spot) or link, *rest, **kwargs)
         view.made(spot, "link", os.fsdecode(target))
     return None
@@ -134,9 +134,11 @@ def _moving(*, linked: bool) -> Wrapper:
             return wrapped(*plain, **kwargs)
         operation = Operation(*filter(None, routes))
         with operation.running(*map(os.fspath, paths)) as view:
-            target = _reach(view, routes[1], plain[1], Need.PLACE)
+            target = _reach(view, routes[1], plain[1], AccessKind.PLACE)
             # A file that leaves the shadow tree takes its content along. A link to a seed's file is a way to write it.
-            source = _reach(view, routes[0], plain[0], Need.KIND if target.zone == "modelled" else Need.CONTENT)
+            source = _reach(
+                view, routes[0], plain[0], AccessKind.KIND if target.zone == "modelled" else AccessKind.CONTENT
+            )
             if linked and target.zone == "workspace" != source.zone:
                 view.around.protect_seeds(os.path.realpath(source.ask.path), from_inside=True)
             operation.spot = source if routes[0] else target
@@ -151,11 +153,11 @@ def _moving(*, linked: bool) -> Wrapper:
     return move
 
 
-def _reach(view: View, to: Route | None, path: Any, need: Need) -> Spot:
-    from softprobe_otel.workspace.view import Ask, Spot
+def _reach(view: View, to: Route | None, path: Any, need: AccessKind) -> ResolvedPath:
+    from softprobe_otel.filesystem.view import PathRequest, ResolvedPath
 
     if to is None:
-        return Spot(Ask(real := os.path.abspath(os.fsdecode(path)), need), "real", real)
+        return ResolvedPath(PathRequest(real := os.path.abspath(os.fsdecode(path)), need), "real", real)
     return to.reach(view, need, follow=False, writes=True)
 
 
@@ -175,24 +177,24 @@ def _move_across(wrapped: Any, reals: list[Any], kwargs: dict[str, Any], *, link
         shutil.move(source, target)
 
 
-_altering = on_path(Need.KIND, _then(lambda view, spot: view.altered(spot)), writes=True)
+_altering = on_path(AccessKind.KIND, _then(lambda view, spot: view.altered(spot)), writes=True)
 _removed = _then(lambda view, spot: view.removed(spot))
 
 WRAPPERS: dict[str, Wrapper] = {
-    "stat": on_path(Need.STATUS, _stat),
-    "lstat": on_path(Need.STATUS, _stat, follows=False),
+    "stat": on_path(AccessKind.STATUS, _stat),
+    "lstat": on_path(AccessKind.STATUS, _stat, follows=False),
     "access": access,
     "readlink": readlink,
-    "mkdir": on_path(Need.PLACE, _then(lambda view, spot: view.made(spot, "dir")), follows=False, writes=True),
-    "mkfifo": on_path(Need.PLACE, _then(_made_node), follows=False, writes=True),
-    "mknod": on_path(Need.PLACE, _then(_made_node), follows=False, writes=True),
-    "truncate": on_path(Need.CONTENT, _then(_truncated), writes=True),
-    "lchown": on_path(Need.KIND, _then(lambda view, spot: view.altered(spot)), follows=False, writes=True),
+    "mkdir": on_path(AccessKind.PLACE, _then(lambda view, spot: view.made(spot, "dir")), follows=False, writes=True),
+    "mkfifo": on_path(AccessKind.PLACE, _then(_made_node), follows=False, writes=True),
+    "mknod": on_path(AccessKind.PLACE, _then(_made_node), follows=False, writes=True),
+    "truncate": on_path(AccessKind.CONTENT, _then(_truncated), writes=True),
+    "lchown": on_path(AccessKind.KIND, _then(lambda view, spot: view.altered(spot)), follows=False, writes=True),
     "symlink": symlink,
     "link": _moving(linked=True),
     **dict.fromkeys(("rename", "replace"), _moving(linked=False)),
-    **dict.fromkeys(("unlink", "remove"), on_path(Need.KIND, _removed, follows=False, writes=True)),
-    "rmdir": on_path(Need.LISTING, _removed, follows=False, writes=True),
+    **dict.fromkeys(("unlink", "remove"), on_path(AccessKind.KIND, _removed, follows=False, writes=True)),
+    "rmdir": on_path(AccessKind.LISTING, _removed, follows=False, writes=True),
     **dict.fromkeys(("chmod", "chown", "utime", "chflags", "setxattr", "removexattr"), _altering),
-    **dict.fromkeys(("statvfs", "pathconf", "getxattr", "listxattr"), on_path(Need.KIND)),
+    **dict.fromkeys(("statvfs", "pathconf", "getxattr", "listxattr"), on_path(AccessKind.KIND)),
 }

@@ -9,13 +9,13 @@ from importlib.util import spec_from_file_location
 from typing import Any
 
 from softprobe_instrumentors.files.routing import authored
-from softprobe_otel.workspace.surroundings import surroundings_of
+from softprobe_otel.filesystem.episode_files import files_of_episode
 
 Arguments = tuple[Any, ...]
 
 
 def find_spec(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    if not args or not any(around.has_authored for around in list(surroundings_of.values())):
+    if not args or not any(around.has_authored for around in list(files_of_episode.values())):
         return wrapped(*args, **kwargs)
     name, entries = args[0], list((args[1] if args[1:] else kwargs.get("path")) or sys.path)
     folders = []

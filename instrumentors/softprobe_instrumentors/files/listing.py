@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route
+from softprobe_otel.filesystem.facts import AccessKind, Kind, list_kinds
 from softprobe_otel.instrumentor import Wrapper
-from softprobe_otel.workspace.facts import Kind, Need, list_kinds
 
 _REAL_ENTRY = os.DirEntry
 
@@ -91,7 +91,7 @@ class ScandirIterator:
 def _listed(to: Route) -> dict[str, Kind]:
     operation = Operation(to)
     with operation.running() as view:
-        spot = operation.spot = to.reach(view, Need.LISTING)
+        spot = operation.spot = to.reach(view, AccessKind.LISTING)
         return view.as_listed(spot, list_kinds(view.path_to_use(spot) or to.path))
 
 

@@ -20,25 +20,25 @@ from softprobe_instrumentors.files.routing import (
     shared,
     was_not_taped,
 )
+from softprobe_otel.filesystem.facts import AccessKind
+from softprobe_otel.guard.linux import write_broker
 from softprobe_otel.instrumentor import Wrapper
-from softprobe_otel.launch import deputy
-from softprobe_otel.workspace.facts import Need
 
-_real_open = deputy.backed(sys.modules[os.name].open)
+_real_open = write_broker.with_broker_fallback(sys.modules[os.name].open)
 _real_fstat = os.fstat  # a test may mock it
 _is_routed = contextvars.ContextVar("is_routed", default=False)
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NOT_THE_CONTENT = getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_PATH", 0)  # O_TMPFILE includes the first
 
 
-def _need(flags: int) -> Need:
+def _need(flags: int) -> AccessKind:
     if flags & _NOT_THE_CONTENT:
-        return Need.KIND
+        return AccessKind.KIND
     if flags & os.O_CREAT and flags & (os.O_TRUNC | os.O_EXCL):
-        return Need.PLACE
+        return AccessKind.PLACE
     if flags & os.O_APPEND and flags & os.O_WRONLY:
-        return Need.SIZE
-    return Need.KIND if flags & os.O_TRUNC else Need.CONTENT
+        return AccessKind.SIZE
+    return AccessKind.KIND if flags & os.O_TRUNC else AccessKind.CONTENT
 
 
 def _open(to: Route, flags: int, open_at: Callable[[Any], int]) -> int:
@@ -46,7 +46,7 @@ def _open(to: Route, flags: int, open_at: Callable[[Any], int]) -> int:
     writes = bool(flags & (_WRITING | os.O_CREAT)) and not flags & _NOT_THE_CONTENT
     follow = not flags & getattr(os, "O_NOFOLLOW", 0) and not (flags & os.O_CREAT and flags & os.O_EXCL)
     need = _need(flags)
-    if need is Need.KIND and not writes and to.path in to.around.ancestry and flags & _WRITING:
+    if need is AccessKind.KIND and not writes and to.path in to.around.ancestry and flags & _WRITING:
         return open_at(None)  # a file with no name
     operation = Operation(to)
     with operation.running() as view:
@@ -100,7 +100,7 @@ def _opening(opener_at: int) -> Wrapper:
             kwargs["opener"] = lambda _, flags: _open(to, flags, lambda real: _real_open(real or path, flags, 0o666))
         elif shared.in_shadow and (outside := outside_shadow(path)) is not path:
             kwargs["opener"] = lambda _, flags: _real_open(outside, flags, 0o666)
-        elif deputy.run_folder is not None and mode not in ("r", "rb", "rt"):
+        elif write_broker.run_folder is not None and mode not in ("r", "rb", "rt"):
             kwargs["opener"] = lambda name, flags: _real_open(name, flags, 0o666)
         return wrapped(*args[:opener_at], *args[opener_at + 1 :], **kwargs)
 
@@ -138,11 +138,11 @@ def connect(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     if to is not None:
         writes = mode != "ro"
         with Operation(to).running() as view:
-            spot = to.reach(view, Need.CONTENT, writes=writes, creates=mode == "rwc")
+            spot = to.reach(view, AccessKind.CONTENT, writes=writes, creates=mode == "rwc")
             real = view.path_to_use(spot) or path
             if spot.was != "missing" and spot.name not in view.databases:  # committed rows may be in the log
                 to.path += "-wal"
-                to.reach(view, Need.CONTENT, writes=writes, creates=True)
+                to.reach(view, AccessKind.CONTENT, writes=writes, creates=True)
     if real != path:
         database = real if query is None else f"file:{quote(real, errors='surrogateescape')}?{query}"
     kwargs.pop("database", None)
@@ -179,7 +179,7 @@ def dbm_open(suffixes: tuple[str, ...]) -> Wrapper:
         with Operation(to).running() as view:
             for suffix in suffixes:
                 to.path = base + suffix
-                spots.append(to.reach(view, Need.CONTENT, writes=writes, creates=writes))
+                spots.append(to.reach(view, AccessKind.CONTENT, writes=writes, creates=writes))
             real = view.path_to_use(spots[0])
             database = wrapped(real.removesuffix(suffixes[0]) if real else args[0], *args[1:], **kwargs)
             for spot in spots if writes else ():

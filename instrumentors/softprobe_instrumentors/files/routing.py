@@ -8,17 +8,18 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.unobserved import is_unobserved, unobserved
 from softprobe_otel.episodes import context
-from softprobe_otel.episodes.call_site import is_library
 from softprobe_otel.episodes.turns import Live
-from softprobe_otel.workspace.facts import Kind, Need
-from softprobe_otel.workspace.passing import Asker, passing_folders, who_asks
-from softprobe_otel.workspace.paths import visible_path
-from softprobe_otel.workspace.places import is_within, normal
-from softprobe_otel.workspace.surroundings import Surroundings, all_workspaces, surroundings_of
+from softprobe_otel.filesystem.episode_files import EpisodeFiles, all_workspaces, files_of_episode
+from softprobe_otel.filesystem.facts import AccessKind, Kind
+from softprobe_otel.filesystem.passthrough import CallerKind, passing_folders, who_asks
+from softprobe_otel.filesystem.paths import visible_path
+from softprobe_otel.filesystem.places import is_within, normal
 
 if TYPE_CHECKING:
-    from softprobe_otel.workspace.view import Spot, View
+    from softprobe_otel.filesystem.view import ResolvedPath, View
 
 real_getcwd = sys.modules[os.name].getcwd
 
@@ -35,7 +36,7 @@ shared = _Shared()
 
 def refresh() -> None:
     shared.passing = passing_folders()
-    shared.kept = tuple(folder for around in surroundings_of.values() for folder in around.kept)
+    shared.kept = tuple(folder for around in files_of_episode.values() for folder in around.kept)
 
 
 class Route:
@@ -44,29 +45,29 @@ class Route:
     __slots__ = ("around", "beneath", "by_library", "given", "kind_only", "path")
 
     def __init__(
-        self, around: Surroundings, given: Any, path: str, beneath: Live | None, asker: Asker, kind_only: bool
+        self, around: EpisodeFiles, given: Any, path: str, beneath: Live | None, asker: CallerKind, kind_only: bool
     ):
         self.around = around
         self.given = given
         self.path = path
         self.beneath = beneath
-        self.by_library = asker is Asker.LIBRARY
+        self.by_library = asker is CallerKind.LIBRARY
         self.kind_only = kind_only
 
     def reach(
-        self, view: View, need: Need, *, follow: bool = True, writes: bool = False, creates: bool = False
-    ) -> Spot:
-        from softprobe_otel.workspace.view import Ask
+        self, view: View, need: AccessKind, *, follow: bool = True, writes: bool = False, creates: bool = False
+    ) -> ResolvedPath:
+        from softprobe_otel.filesystem.view import PathRequest
 
         return view.reach(
-            Ask(
+            PathRequest(
                 self.path,
                 need,
                 follow or self.path.endswith(os.sep),
                 writes,
                 self.by_library,
                 self.beneath,
-                creates or need is Need.PLACE,
+                creates or need is AccessKind.PLACE,
             )
         )
 
@@ -84,7 +85,7 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
         path, dir_fd = "", path
     elif not path or (path.startswith(shared.passing) and not path.startswith(shared.kept) and ".." not in path):
         return None
-    if not surroundings_of or context.is_unobserved() or "\0" in path:
+    if not files_of_episode or is_unobserved() or "\0" in path:
         return None
     scope = context.open_scope()
     beneath = scope if isinstance(scope, Live) else None
@@ -93,17 +94,17 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if (absolute := _absolute(path, dir_fd)) is None:
         return None
     plain = normal(absolute)
-    around = surroundings_of.get(scope.episode) if scope is not None else None
-    candidates = [around] if around is not None else list(surroundings_of.values())
+    around = files_of_episode.get(scope.episode) if scope is not None else None
+    candidates = [around] if around is not None else list(files_of_episode.values())
     if all(one.passes(plain) for one in candidates):
         return None
     if around is None and len(candidates) > 1 and reads and _is_credential(plain):
         return None  # no episode would tape it, so it need not be told whose it is
     asker, kind_only = who_asks(sys._getframe(1))
-    if asker is Asker.TOOLING or (asker is Asker.MACHINERY and not (reads and authored(plain))):
+    if asker is CallerKind.TOOLING or (asker is CallerKind.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:
-        around = surroundings_of.get(context.current_episode())  # type: ignore[arg-type]
+        around = files_of_episode.get(context.current_episode())  # type: ignore[arg-type]
     if around is None or (not around.episode.has_tape and not all_workspaces):
         return None
     if around.episode.plan.under_pytest and _is_log_of_tests(plain, around):
@@ -113,11 +114,11 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
 
 def authored(given: Any, kind: Kind = "file") -> str | None:
     """The real path of what the program has written in this replay, for Python's own machinery to find."""
-    if not any(around.has_authored for around in list(surroundings_of.values())) or context.is_unobserved():
+    if not any(around.has_authored for around in list(files_of_episode.values())) or is_unobserved():
         return None
     scope = context.open_scope()
     episode = scope.episode if scope is not None else context.running[0] if len(context.running) == 1 else None
-    around = surroundings_of.get(episode)  # type: ignore[arg-type]
+    around = files_of_episode.get(episode)  # type: ignore[arg-type]
     path = _absolute(os.fspath(given), None) if isinstance(given, str | os.PathLike) else None
     return around.authored(normal(path), kind) if around and isinstance(path, str) else None
 
@@ -129,20 +130,20 @@ def was_not_taped() -> bool:
     return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)
 
 
-def _is_log_of_tests(path: str, around: Surroundings) -> bool:
+def _is_log_of_tests(path: str, around: EpisodeFiles) -> bool:
     """A test's log is read after the run, so it goes to the real disk. One in tmp_path is for the test to read."""
     frame: Any = sys._getframe()
     while frame is not None and is_library(frame.f_code.co_filename):
         if frame.f_globals.get("__name__") in ("logging", "logging.handlers"):
             is_temporary = any(is_within(path, folder) for folder in around.episode.plan.more_folders.values())
-            with context.unobserved():
+            with unobserved():
                 return not is_temporary and not around.workspace_at(path) and os.path.isdir(os.path.dirname(path))
         frame = frame.f_back
     return False
 
 
 def _is_credential(path: str) -> bool:
-    from softprobe_otel.workspace.secret_files import is_credential
+    from softprobe_otel.filesystem.secret_files import is_credential
 
     return is_credential(path)
 
@@ -179,7 +180,7 @@ class Operation:
 
     def __init__(self, *routes: Route) -> None:
         self._routes = routes
-        self.spot: Spot | None = None  # to which a refusal belongs
+        self.spot: ResolvedPath | None = None  # to which a refusal belongs
 
     @contextlib.contextmanager
     def running(self, *names: Any) -> Iterator[View]:
@@ -198,7 +199,7 @@ class Operation:
 def starts_process(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Beneath a wrapped call, a child's writes can only be found by a survey."""
     scope = context.open_scope()
-    if isinstance(scope, Live) and not context.is_unobserved() and (around := surroundings_of.get(scope.episode)):
+    if isinstance(scope, Live) and not is_unobserved() and (around := files_of_episode.get(scope.episode)):
         folder = kwargs.get("cwd")
         around.starts_process(scope, os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else None)
     return wrapped(*args, **kwargs)

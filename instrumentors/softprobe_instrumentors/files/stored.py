@@ -16,18 +16,19 @@ from typing import Any
 
 from softprobe_instrumentors.files.patching import wrappers_of
 from softprobe_instrumentors.files.routing import was_not_taped
-from softprobe_otel.readings.divert import Diversion, Function, divert
+from softprobe_otel._util.patch_in_place import Function, InPlacePatch, patch_in_place
 
 # These hold the built-ins in order to reach the real disk.
 _PAST_THE_PATCHES = (
-    *("softprobe_instrumentors.files", "softprobe_otel.workspace", "softprobe_otel.launch"),
+    *("softprobe_instrumentors.files", "softprobe_otel.filesystem", "softprobe_otel.launch"),
+    *("softprobe_otel.guard", "softprobe_otel.bootstrap", "softprobe_otel.runs"),
     *("importlib._bootstrap", "_frozen_importlib", "zipimport"),
 )
 _CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace", "mkdir", "symlink"})
 _CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
 
 _lock = threading.Lock()
-_diversions: dict[int, Diversion] = {}
+_diversions: dict[int, InPlacePatch] = {}
 _users: list[None] = []
 
 
@@ -49,7 +50,7 @@ def reached() -> Iterator[None]:
 def _switch(on: bool) -> None:
     for key, wrapped in list(wrappers_of.items()):
         if key not in _diversions and type(wrapped.__wrapped__) is BuiltinFunctionType:
-            _diversions[key] = divert(wrapped.__wrapped__, functools.partial(_through_patch, key))
+            _diversions[key] = patch_in_place(wrapped.__wrapped__, functools.partial(_through_patch, key))
     for diversion in _diversions.values():
         diversion.switch(on)
     for name in _CAPABILITIES:  # a built-in's hash changes with it

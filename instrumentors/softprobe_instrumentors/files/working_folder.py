@@ -17,13 +17,14 @@ from softprobe_instrumentors.files.routing import (
     shared,
     starts_process,
 )
-from softprobe_otel import audit
-from softprobe_otel.episodes.context import open_scope, unobserved
+from softprobe_otel._util import audit
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.context import open_scope
 from softprobe_otel.episodes.turns import Live
-from softprobe_otel.workspace.facts import Need
-from softprobe_otel.workspace.paths import visible_path
-from softprobe_otel.workspace.places import ancestors, is_within, normal
-from softprobe_otel.workspace.surroundings import Surroundings, surroundings_of
+from softprobe_otel.filesystem.episode_files import EpisodeFiles, files_of_episode
+from softprobe_otel.filesystem.facts import AccessKind
+from softprobe_otel.filesystem.paths import visible_path
+from softprobe_otel.filesystem.places import ancestors, is_within, normal
 
 _real_chdir = sys.modules[os.name].chdir
 _CWD_AT = 9  # among Popen's positional arguments
@@ -42,7 +43,7 @@ def chdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     path = args[0] if args else kwargs.get("path")
     if len(args) + len(kwargs) != 1 or path is None:
         return wrapped(*args, **kwargs)
-    if isinstance(live := open_scope(), Live) and (around := surroundings_of.get(live.episode)):
+    if isinstance(live := open_scope(), Live) and (around := files_of_episode.get(live.episode)):
         with contextlib.suppress(OSError):
             around.moved_from.setdefault(live, os.getcwd())
     if (to := route(path, reads=True)) is None:
@@ -53,7 +54,7 @@ def chdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         return wrapped(to.path)
     operation = Operation(to)
     with operation.running() as view:
-        spot = operation.spot = to.reach(view, Need.KIND)
+        spot = operation.spot = to.reach(view, AccessKind.KIND)
         real = view.path_to_use(spot)
         if real is not None and spot.zone == "modelled":
             here = normal(to.path)
@@ -70,7 +71,7 @@ def fchdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return wrapped(*args, **kwargs)
 
 
-def _stays_in_shadow(around: Surroundings) -> bool:
+def _stays_in_shadow(around: EpisodeFiles) -> bool:
     """Then what native code does to a relative path happens in the shadow tree too.
 
     The working folder is the whole process's, so only its one episode may do this. And a `live file:` rule must reach
@@ -96,7 +97,7 @@ def _import_from_real_disk(entry: str) -> Any:
     raise ImportError
 
 
-def _enter_shadow(around: Surroundings) -> None:
+def _enter_shadow(around: EpisodeFiles) -> None:
     if (start := real_getcwd()) == around.here["<cwd>"] and not around.passes(start):
         with unobserved():
             os.makedirs(folder := around.shadow_of_start(), exist_ok=True)
@@ -140,7 +141,7 @@ def popen(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 @contextlib.contextmanager
-def entered(around: Surroundings) -> Iterator[None]:
+def entered(around: EpisodeFiles) -> Iterator[None]:
     episode, plan = around.episode, around.episode.plan
     start, around.enter = real_getcwd(), _enter
     if around.visible_path(start) != start:  # a worker or a live command of a replay that was there

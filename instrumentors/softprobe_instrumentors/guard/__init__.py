@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from softprobe_instrumentors.guard import clients, native, postgres, processes, sockets
+from softprobe_instrumentors.guard.kernel_allowlist import known_to_warden
 from softprobe_instrumentors.guard.verdict import guarded
-from softprobe_instrumentors.guard.warden import known_to_warden
-from softprobe_otel import audit
+from softprobe_otel._util import audit
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.instrumentor import Instrumentor
 

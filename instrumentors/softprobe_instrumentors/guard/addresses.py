@@ -8,11 +8,12 @@ import sys
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import guarded, guarding_episode, judge
-from softprobe_otel.episodes.addresses import Address, covers, hosts_in, internet_address, names_in, numbers_of
-from softprobe_otel.episodes.context import candidate_episodes, open_scope, unobserved
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.rules import Rules
+from softprobe_otel.episodes.context import candidate_episodes, open_scope
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.rules import Rules
-from softprobe_otel.launch import vouching
+from softprobe_otel.guard.addresses import Address, covers, hosts_in, internet_address, names_in, numbers_of
+from softprobe_otel.guard.linux import allowlist_client
 
 
 def learn_name(name: Any, numbers: list[Any]) -> None:
@@ -39,23 +40,23 @@ def check_lookup(address: Address, library: str = "socket", *, is_reverse: bool 
         return
     if not address.is_this_machine and (episode := guarding_episode()):
         judge(episode, "SOCKET", str(address), f"socket:{address}", library, lambda rules: covers(rules, address))
-    vouching.vouch_once("name", address.host)
+    allowlist_client.vouch_once("name", address.host)
 
 
 def check_connection(address: Address, library: str = "socket") -> None:
     """A socket of Python's is vouched for by itself. Another library's is known only by where it goes."""
     _judge_connection(address, library)
-    if vouching.is_heard and library != "socket":
-        vouching.vouch_once("rule", f"socket:{address}")
-    elif vouching.is_heard and address.port and not address.is_number:
-        vouching.vouch_once("name", address.host)
+    if allowlist_client.filter_active and library != "socket":
+        allowlist_client.vouch_once("rule", f"socket:{address}")
+    elif allowlist_client.filter_active and address.port and not address.is_number:
+        allowlist_client.vouch_once("name", address.host)
 
 
 def check_service(service: str, library: str) -> None:
     """With no address known, any `socket:` rule may be meant for it. A warden can tell whether one is."""
     if episode := guarding_episode():
         gate = episode.gate
-        if not (vouching.is_heard and any(map(hosts_in, (gate.live, gate.fallback, gate.mute)))):
+        if not (allowlist_client.filter_active and any(map(hosts_in, (gate.live, gate.fallback, gate.mute)))):
             judge(
                 episode,
                 "SOCKET",

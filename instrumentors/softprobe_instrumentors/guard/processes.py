@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode, is_called_from, judge
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.refusals import command_line
-from softprobe_otel.launch import vouching
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.guard.linux import allowlist_client
+from softprobe_otel.guard.refusals import command_line
 from softprobe_otel.tape.format import Category
 
 _KIND = Category.CHILD_PROCESS
@@ -16,13 +16,13 @@ _KIND = Category.CHILD_PROCESS
 def check_process(command: Any, library: str) -> None:
     """`command` is a line for the shell, or a list of words."""
     episode = None if is_called_from("platform.") else guarding_episode()  # model SDKs run `uname -p` that way
-    if episode is None and not vouching.is_heard:
+    if episode is None and not allowlist_client.filter_active:
         return
     line = command_line(command)
     if episode is not None:
         program = os.path.basename(line.partition(" ")[0])
         judge(episode, _KIND.value, line, f"process:{program}", library, lambda rules: rules.cover(_KIND, line))
-    vouching.vouch_once("command", line)
+    allowlist_client.vouch_once("command", line)
 
 
 def _exec(path: Any, argv: Any, *_: Any) -> None:

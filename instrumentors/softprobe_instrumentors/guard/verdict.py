@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from softprobe_otel.episodes.call_site import call_site, is_library
-from softprobe_otel.episodes.closure import Provider
-from softprobe_otel.episodes.context import current_episode, running, unobserved
+from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.rules import Rules
+from softprobe_otel.episodes.call_site import call_site
+from softprobe_otel.episodes.context import current_episode, running
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.refusals import refusal
-from softprobe_otel.episodes.rules import Rules
+from softprobe_otel.guard.refusals import refusal
 from softprobe_otel.instrumentor import Wrapper
+from softprobe_otel.shared_state.closure import Provider
 
 Wrap = Callable[[Any, str, Wrapper], None]
 Patcher = Callable[[Wrap, Any], None]

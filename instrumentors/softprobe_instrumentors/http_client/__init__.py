@@ -21,11 +21,11 @@ class HttpClientInstrumentor(Instrumentor):
         return contextlib.nullcontext()
 
     def _patch(self, module: Any) -> None:
-        from softprobe_instrumentors.http_client import seam
+        from softprobe_instrumentors.http_client import patches
 
         connection = module.HTTPConnection
         for name in ("endheaders", "send", "getresponse", "close"):
-            self.wrap(connection, name, getattr(seam, name))
+            self.wrap(connection, name, getattr(patches, name))
         covered: set[type] = set()
 
         def cover(kind: type) -> None:
@@ -34,7 +34,7 @@ class HttpClientInstrumentor(Instrumentor):
                 if base not in covered:
                     covered.add(base)
                     if "connect" in vars(base):
-                        self.wrap(base, "connect", seam.connect)
+                        self.wrap(base, "connect", patches.connect)
 
         def made(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             if type(instance) not in covered:

@@ -14,7 +14,7 @@ class HttpxInstrumentor(Instrumentor):
         return {self.core: self._patch}
 
     def _patch(self, core: Any) -> None:
-        from softprobe_instrumentors.httpx.seam import Seam
+        from softprobe_instrumentors.httpx.patches import Seam
 
         seam = Seam(core)
         self._wrap_pool(core.ConnectionPool, "handle_request", seam.handle)

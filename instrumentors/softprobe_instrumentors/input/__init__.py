@@ -10,28 +10,29 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_instrumentors.input.stream import watched
+from softprobe_otel._util.patch_in_place import Function
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
-from softprobe_otel.readings.divert import DivertingInstrumentor, Function
+from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape.format import Category
-from softprobe_otel.wrappers.exceptions import dump_exception, recorded_error
 
 _DEBUGGERS = frozenset({"bdb", "pdb", "code"})
 
 
-class InputInstrumentor(DivertingInstrumentor):
+class InputInstrumentor(Instrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         return {"builtins": self._patch_python, "getpass": self._patch}
 
     def _patch_python(self, builtins: Any) -> None:
-        self.divert(builtins.input, "input", _input)
+        self.wrap_in_place(builtins.input, "input", _input)
         self._undo.enter_context(watched())
 
     def _patch(self, getpass: Any) -> None:
         for name in ("unix_getpass", "win_getpass", "fallback_getpass"):
-            self.divert(getattr(getpass, name), name, _getpass)
+            self.wrap_in_place(getattr(getpass, name), name, _getpass)
 
 
 def _input(original: Function) -> Function:
@@ -77,7 +78,7 @@ def _turn(
         if turn.response.runtime_type == "KeyboardInterrupt":
             raise KeyboardInterrupt  # at a prompt, this is the person's answer
         if turn.response.error:
-            raise recorded_error(turn)
+            raise turn.error()
         return answer
     try:
         with turn:
@@ -100,6 +101,6 @@ def _echo_hidden(stream: Any, prompt: str, _: str) -> None:
 
 
 def _hide_if_asked_for(episode: Episode, prompt: str, answer: str) -> str:
-    from softprobe_otel.canonical.prompts import is_secret_answer
+    from softprobe_otel.redaction.prompts import is_secret_answer
 
     return episode.gate.secrets.typed(answer) if is_secret_answer(prompt, answer) else answer

@@ -10,17 +10,17 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.lazy import lazy_pattern
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.diagnostics import unsupported
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.episodes.diagnostic import unsupported
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.plan import stdin_identity
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.forks import renew_in_forked_children
-from softprobe_otel.lazy import lazy_pattern
 from softprobe_otel.readings.strands import owning_episode
+from softprobe_otel.shared_state.plan import stdin_identity
 from softprobe_otel.tape.format import Category
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"
@@ -164,7 +164,7 @@ class _Input(Observer):
         places = gate.index.places(gate.key(*self._call()))
         if not places:
             return None
-        entries = [episode.tape.entries[place] for place in places if episode.ledger.claim(place)]
+        entries = [episode.tape.entries[place] for place in places if episode.run_state.claim(place)]
         self._is_whole = all(entry.response.runtime_type != _WITHHELD for entry in entries)
         served = (Served(episode, entry) for entry in entries)
         data = b"".join(one.read(one.response.body) for one in served)

@@ -25,12 +25,12 @@ class McpInstrumentor(Instrumentor):
         return {"mcp.client.session": self._patch} | dict.fromkeys(_TRANSPORTS, _note_transport)
 
     def _patch(self, session: Any) -> None:
-        from softprobe_instrumentors.mcp import early, seams
+        from softprobe_instrumentors.mcp import early, patches
 
         # Libraries bind the transports' names early, and mcp.Client calls one as it is made, which may be before the
         # episode. Whatever was bound or called when, it still has to be entered.
-        self.wrap(contextlib._AsyncGeneratorContextManager, "__aenter__", functools.partial(seams.enter, _transports))
-        request = functools.partial(seams.request, early.EarlyTransports(_transports))
+        self.wrap(contextlib._AsyncGeneratorContextManager, "__aenter__", functools.partial(patches.enter, _transports))
+        request = functools.partial(patches.request, early.EarlyTransports(_transports))
         if hasattr(session, "JSONRPCDispatcher"):
             sender, method = session.JSONRPCDispatcher, "send_raw_request"
         else:

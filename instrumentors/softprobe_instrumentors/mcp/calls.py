@@ -10,7 +10,7 @@ from msgspec import Struct
 from softprobe_instrumentors.mcp.servers import Server
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http import volatile
+from softprobe_otel.matching import volatile
 from softprobe_otel.tape.format import Category
 
 Id = int | str

@@ -33,12 +33,11 @@ from softprobe_instrumentors.mcp.repeats import Repeats
 from softprobe_instrumentors.mcp.replaying import Player
 from softprobe_instrumentors.mcp.servers import Server
 from softprobe_instrumentors.mcp.session import Session
-from softprobe_otel.episodes import outgoing
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.wrappers.exceptions import recorded_error
+from softprobe_otel.redaction import outgoing
 
 awaited: ContextVar[list[Any] | None] = ContextVar("softprobe_mcp_awaited", default=None)  # takes the id that is sent
 
@@ -131,7 +130,7 @@ class Connection:
         is_live = gate.is_live(call)
         if served := None if is_live else gate.serve(call, gate.canonicalise(call)):
             if served.response.error:
-                raise recorded_error(served)
+                raise served.error()
             if tell := self._transport.arguments.pop("on_session_created", None):
                 tell(served.head().get("session"))
         async with self._running():

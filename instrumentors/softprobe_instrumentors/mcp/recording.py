@@ -16,9 +16,9 @@ from softprobe_instrumentors.mcp.session import Session
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live
+from softprobe_otel.serialization.classes import class_name
+from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape.format import End
-from softprobe_otel.wrappers.classes import class_name
-from softprobe_otel.wrappers.exceptions import dump_exception
 
 
 def _occurrences(_: Episode) -> Counter[str]:

@@ -12,7 +12,7 @@ from collections import defaultdict, deque
 
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.matching import Key
+from softprobe_otel.episodes.index import Key
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.tape.format import Category, Entry
 
@@ -54,12 +54,12 @@ class Repeats:
             self._unused[key, connection, start] = deque(entries[start:end])
         unused = self._unused[key, connection, start]
         while unused:
-            if self._episode.ledger.claim((entry := unused.popleft()).sequence - 1):
+            if self._episode.run_state.claim((entry := unused.popleft()).sequence - 1):
                 return gate.answer_with(entry, call)
         return self._again(entries[max(end - 1, 0)], call)
 
     def _again(self, entry: Entry, call: Call) -> Served:
-        self._episode.ledger.claim(entry.sequence - 1)
+        self._episode.run_state.claim(entry.sequence - 1)
         return self._episode.gate.answer_with(entry, call)
 
     @functools.cached_property

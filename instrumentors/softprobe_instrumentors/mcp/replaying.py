@@ -18,13 +18,13 @@ from softprobe_instrumentors.mcp.events import PUSH, REPLY, Event, Origin, decod
 from softprobe_instrumentors.mcp.inbox import Inbox
 from softprobe_instrumentors.mcp.session import Session
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.damage import making_sense_of, unsound
+from softprobe_otel.episodes.damage import as_tape_error, corrupt_entry
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.serialization.classes import find_class
+from softprobe_otel.serialization.exceptions import load_exception
 from softprobe_otel.tape.format import Category, Entry
-from softprobe_otel.wrappers.classes import find_class
-from softprobe_otel.wrappers.exceptions import load_exception, recorded_error
 
 _INTERNAL_ERROR = -32603
 _EMPTY_SUCCESS = {"content": [], "contents": [], "messages": [], "resultType": "complete"}
@@ -64,7 +64,7 @@ class _Part:
         for position, method in sorted(self.episode.state(_Tied).pushes.get(self.origin.mark, {}).items()):
             call = self.origin.push(position, method)
             if served := gate.serve(call, gate.canonicalise(call)):
-                with making_sense_of(self.episode, served.entry):
+                with as_tape_error(self.episode, served.entry):
                     event = decode_event(served.read(served.response.body))
                 yield event
 
@@ -98,11 +98,11 @@ class Player:
                 self._inbox.put(sdk.build(Message(request.id, "", _EMPTY_SUCCESS)))
             return
         if served.response.error:
-            raise recorded_error(served)
+            raise served.error()
         try:
             self._begin(request, call, served, context)
         except (ValueError, TypeError, RecursionError) as error:
-            raise unsound(served.episode, served.entry, error) from None
+            raise corrupt_entry(served.episode, served.entry, error) from None
 
     def _begin(self, request: Message, call: Call, served: Served, context: Context | None) -> None:
         response, head, tied = served.response, served.head(), served.episode.state(_Tied)
@@ -126,7 +126,7 @@ class Player:
     def _answer(self, request: Message, served: Served, context: Context | None) -> None:
         kind = served.response.runtime_type
         if kind in ("result", "error"):
-            with making_sense_of(served.episode, served.entry):
+            with as_tape_error(served.episode, served.entry):
                 answer = Message(request.id, "", from_json(served.read(served.response.body)), kind == "error")
                 self._session.learn(request, answer)
                 built = sdk.build(answer)
@@ -171,7 +171,7 @@ class Player:
                 self._disconnected = True
                 self._inbox.put(None)
             else:
-                with making_sense_of(part.episode, None):
+                with as_tape_error(part.episode, None):
                     item = self._item(part, event)
                 if item:
                     self._inbox.put(item, part.context)
@@ -241,7 +241,7 @@ class Player:
 
 
 def _errors(part: _Part, event: Event) -> list[BaseException]:
-    with making_sense_of(part.episode, None):
+    with as_tape_error(part.episode, None):
         return [load_exception(msgspec.json.encode(error)) for error in event.errors]
 
 

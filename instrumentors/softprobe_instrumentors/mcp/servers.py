@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from softprobe_otel.canonical.placeholders import MARK
-from softprobe_otel.canonical.secret_names import Secrecy, is_distinctive, is_secret_variable, secrecy
-from softprobe_otel.episodes import outgoing
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.http.request import HttpRequest, describe
+from softprobe_otel.redaction import outgoing
+from softprobe_otel.redaction.placeholders import MARK
+from softprobe_otel.redaction.secret_names import Secrecy, hides_variable, is_distinctive, is_secret_variable, secrecy
 
 _RUNNER = re.compile(
     r"<python>|(python|pypy)[\d.]*|node|npx|bunx?|deno|tsx|uvx?|pipx|poetry|pnpm|yarn|npm|docker|podman"
@@ -126,7 +126,7 @@ def _variables(gate: Gate, scope: str, given: Mapping[str, str]) -> Iterator[tup
         passed_on = os.environ.get(name) == value
         if not value or (passed_on and (is_copy or name in inherited_anyway or os.path.isabs(value))):
             continue
-        if gate.secrets.redact.hides_variable(name, value):
+        if hides_variable(gate.secrets.redact, name, value):
             yield name, gate.secrets.sent(scope, name, value)
         else:  # a name such as NOTION or DATABASE does not say whether it holds a credential
             _withhold_tokens(gate, value)

@@ -10,9 +10,10 @@ from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 from softprobe_instrumentors.random import functions, generators
-from softprobe_instrumentors.random.dealer import Dealer
+from softprobe_instrumentors.random.sequences import RandomSequences
+from softprobe_otel._util.patch_in_place import Function
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.readings.divert import DivertingInstrumentor, Function
+from softprobe_otel.instrumentor import Instrumentor
 
 # Each is taped as a whole, since they take their bits from os.urandom or from native code.
 _UUID_MAKERS = {
@@ -29,10 +30,10 @@ _METHODS: dict[str, Replace] = {
     "seed": generators.seed,
     "setstate": generators.set_state,
 }
-_awaiting_numpy: list[Dealer] = []
+_awaiting_numpy: list[RandomSequences] = []
 
 
-class RandomInstrumentor(DivertingInstrumentor):
+class RandomInstrumentor(Instrumentor):
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         return {
             "random": self._patch_random,
@@ -47,7 +48,7 @@ class RandomInstrumentor(DivertingInstrumentor):
         if not episode.has_tape and "random_seed" not in episode.plan.options:
             yield
             return
-        with functions.keepers.including(dealer := Dealer(episode)), contextlib.ExitStack() as stack:
+        with functions.keepers.including(dealer := RandomSequences(episode)), contextlib.ExitStack() as stack:
             if "numpy.random" in self._patched:
                 _follow_numpy(sys.modules["numpy.random"], [dealer])
             else:
@@ -59,7 +60,7 @@ class RandomInstrumentor(DivertingInstrumentor):
         for name, replace in _METHODS.items():
             self.replace_method(random.Random, name, replace)
             # The module's functions are methods that were bound as it was imported.
-            self.divert(getattr(random, name), name, functools.partial(_bound, random, name, replace))
+            self.wrap_in_place(getattr(random, name), name, functools.partial(_bound, random, name, replace))
 
     def _patch_numpy(self, module: Any) -> None:
         from softprobe_instrumentors.random import numpy_state
@@ -69,10 +70,10 @@ class RandomInstrumentor(DivertingInstrumentor):
 
     def _patch_uuids(self, names: tuple[str, ...], module: Any) -> None:
         for name in names:
-            self.divert(getattr(module, name, None), name, functools.partial(functions.uuid_maker, name))
+            self.wrap_in_place(getattr(module, name, None), name, functools.partial(functions.uuid_maker, name))
 
 
-def _follow_numpy(module: Any, dealers: list[Dealer]) -> None:
+def _follow_numpy(module: Any, dealers: list[RandomSequences]) -> None:
     from softprobe_instrumentors.random import numpy_state
 
     for dealer in dealers:

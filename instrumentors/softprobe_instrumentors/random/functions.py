@@ -7,21 +7,21 @@ import random
 import sys
 from typing import Any
 
-from softprobe_instrumentors.random.dealer import Draw
-from softprobe_otel.episodes.context import unobserved
-from softprobe_otel.readings.callers import Trust, caller, reader
-from softprobe_otel.readings.divert import Function
-from softprobe_otel.readings.keeper import Keeper, Keepers
+from softprobe_instrumentors.random.sequences import Draw
+from softprobe_otel._util.patch_in_place import Function
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.readings.callers import CallerKind, caller, reader
+from softprobe_otel.readings.sequence_store import Keepers, SequenceStore
 from softprobe_otel.readings.sources import Names, Numbers, Source
 
 keepers = Keepers()
 
-_NUMPY_SEED = Numbers("numpy.random.default_rng", Trust.APPLICATION)
-_TEMPORARY = Names("tempfile.name", Trust.LIBRARY, "[a-z0-9_]{8}")
+_NUMPY_SEED = Numbers("numpy.random.default_rng", CallerKind.APPLICATION)
+_TEMPORARY = Names("tempfile.name", CallerKind.LIBRARY, "[a-z0-9_]{8}")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 
-def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None, keeper: Keeper | None = None) -> Any:
+def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None, keeper: SequenceStore | None = None) -> Any:
     value = keepers.read(source, frame, drawn, seed, keeper)
     return drawn.real if value is drawn else value
 
@@ -46,7 +46,7 @@ def temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str
 
 @functools.cache
 def _uuids(name: str) -> Source:
-    return Names(f"uuid.{name}", Trust.TRACER, "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+    return Names(f"uuid.{name}", CallerKind.TRACER, "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def _invent_uuid4(generator: random.Random) -> str:

@@ -15,22 +15,22 @@ import sys
 import weakref
 from typing import Any
 
-from softprobe_instrumentors.random.dealer import Dealer, Draw, Invent
 from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_out
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
-from softprobe_otel.episodes.context import unobserved
+from softprobe_instrumentors.random.sequences import Draw, Invent, RandomSequences
+from softprobe_otel._util.patch_in_place import Function
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.readings import strands
-from softprobe_otel.readings.callers import Trust, caller, is_library_starting_up, reader
-from softprobe_otel.readings.divert import Function
+from softprobe_otel.readings.callers import CallerKind, caller, is_library_starting_up, reader
 from softprobe_otel.readings.sources import Numbers, Source
 
-_FRACTION = Numbers("random.random", Trust.LIBRARY)
-_BITS = Numbers("random.getrandbits", Trust.LIBRARY)
-_GAUSS = Numbers("random.gauss", Trust.LIBRARY)
-_OWN_SEED = Numbers("random.Random", Trust.LIBRARY)
-_OWN_DRAWS = Numbers("random.Random.draw", Trust.LIBRARY)
-_SHARED_SEED = Numbers("random.seed", Trust.LIBRARY)
-_EARLY_SEED = Numbers("random.Random.seed", Trust.LIBRARY)
+_FRACTION = Numbers("random.random", CallerKind.LIBRARY)
+_BITS = Numbers("random.getrandbits", CallerKind.LIBRARY)
+_GAUSS = Numbers("random.gauss", CallerKind.LIBRARY)
+_OWN_SEED = Numbers("random.Random", CallerKind.LIBRARY)
+_OWN_DRAWS = Numbers("random.Random.draw", CallerKind.LIBRARY)
+_SHARED_SEED = Numbers("random.seed", CallerKind.LIBRARY)
+_EARLY_SEED = Numbers("random.Random.seed", CallerKind.LIBRARY)
 _FRACTIONS = 2**53
 _SHARED = random._inst
 _state_of = random.Random.__mro__[1].getstate  # type: ignore[attr-defined]
@@ -41,7 +41,7 @@ class _History:
 
     __slots__ = ("count", "is_disturbed", "name", "strand", "taped_as", "watcher")
 
-    def __init__(self, generator: random.Random, strand: strands.Strand) -> None:
+    def __init__(self, generator: random.Random, strand: strands.TaskIdentity) -> None:
         self.strand = strand
         self.name = strand.branch(_seed_name(generator)).name
         self.count = 0  # of the draws that needed no tape
@@ -65,7 +65,7 @@ def _disturb(generator: random.Random) -> None:
 def _pick(generator: random.Random, frame: Any, source: Source, real: int, invent: Invent) -> Any:
     """The value that the program gets in place of `real`."""
     history, keeper = _histories.get(id(generator)), keepers.here()
-    if not isinstance(keeper, Dealer):
+    if not isinstance(keeper, RandomSequences):
         _disturb(generator)
         return real
     if (
@@ -90,10 +90,10 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
     return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name, keeper)
 
 
-def _is_reseeded(generator: random.Random, frame: Any, keeper: Dealer) -> bool:
+def _is_reseeded(generator: random.Random, frame: Any, keeper: RandomSequences) -> bool:
     """Whether the program now gives it another seed before the episode than it did in the recording."""
     if (verdict := keeper.reseeded.get(id(generator))) is None:
-        if reader(frame, Trust.LIBRARY) is None:
+        if reader(frame, CallerKind.LIBRARY) is None:
             return False
         source = _SHARED_SEED if generator is _SHARED else _EARLY_SEED
         recorded = keeper.recorded_seeds(source)
@@ -153,8 +153,8 @@ def seed(original: Function) -> Function:
     """Draws are taped under their seed, so a program that now gives another does not get the old ones."""
 
     def method(self: random.Random, a: Any = None, version: int = 2) -> None:
-        frame, keeper = reader(caller(), Trust.LIBRARY), keepers.here()
-        if frame is None or not isinstance(keeper, Dealer):
+        frame, keeper = reader(caller(), CallerKind.LIBRARY), keepers.here()
+        if frame is None or not isinstance(keeper, RandomSequences):
             original(self, a, version)
             _disturb(self)
         elif self is _SHARED:

@@ -8,21 +8,21 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from softprobe_instrumentors.random.dealer import Dealer
 from softprobe_instrumentors.random.functions import entropy, keepers
+from softprobe_instrumentors.random.sequences import RandomSequences
 from softprobe_otel.readings import strands
-from softprobe_otel.readings.callers import Trust, caller
+from softprobe_otel.readings.callers import CallerKind, caller
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.sources import Numbers
 
-_STATE = Numbers("numpy.random.get_state", Trust.APPLICATION)
-_SEED = Numbers("numpy.random.seed", Trust.APPLICATION)
+_STATE = Numbers("numpy.random.get_state", CallerKind.APPLICATION)
+_SEED = Numbers("numpy.random.seed", CallerKind.APPLICATION)
 _WORDS = 624
 _LAYOUT = struct.Struct(f">{_WORDS}I H?d")  # the words, the place among them, and a spare normal draw
-_before_seeding: dict[Dealer, Callable[[], None]] = {}
+_before_seeding: dict[RandomSequences, Callable[[], None]] = {}
 
 
-def follow(module: Any, dealer: Dealer) -> None:
+def follow(module: Any, dealer: RandomSequences) -> None:
     """`module` is numpy.random. A generator that the program has seeded repeats itself, and needs no tape."""
     episode = dealer.episode
     if not _is_unseeded(module):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from softprobe_otel.environ import variables
+from softprobe_otel._util.environ import variables
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
 

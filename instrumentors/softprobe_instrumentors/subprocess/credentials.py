@@ -8,15 +8,16 @@ from collections.abc import Iterable
 
 from softprobe_instrumentors.subprocess import passwords
 from softprobe_instrumentors.subprocess.passwords import START, VALUE
-from softprobe_otel.canonical.placeholders import MARK, for_literal
-from softprobe_otel.canonical.secret_names import (
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.redaction.placeholders import MARK, for_literal
+from softprobe_otel.redaction.secret_names import (
     Secrecy,
+    hides_variable,
     is_distinctive,
     is_opaque,
     is_stand_in,
     secrecy,
 )
-from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.tape.format import Category
 
 _OPTION = re.compile(rf"{START}--?(?P<name>[A-Za-z][\w.-]+)(?:=|\0| +){VALUE}")
@@ -35,7 +36,7 @@ class Credentials:
         self._episode = episode
         self._secrets = secrets = episode.gate.secrets
         self._scope = scope
-        self._is_secret_variable = secrets.redact.hides_variable
+        self._is_secret_variable = functools.partial(hides_variable, secrets.redact)
 
     def in_arguments(self, words: list[str]) -> list[str]:
         text = "\0".join(words)

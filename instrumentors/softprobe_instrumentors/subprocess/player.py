@@ -8,8 +8,9 @@ import select
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from softprobe_instrumentors.subprocess import patience
-from softprobe_instrumentors.subprocess.choice import Choice
+from softprobe_instrumentors.subprocess import timeouts
+from softprobe_instrumentors.subprocess.candidate_selector import Choice
+from softprobe_instrumentors.subprocess.candidates import Take
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.descriptors import CHUNK, Descriptor, ready
 from softprobe_instrumentors.subprocess.hooks import Wait
@@ -17,7 +18,6 @@ from softprobe_instrumentors.subprocess.running import Running, now
 from softprobe_instrumentors.subprocess.script import Step
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.stand_in import StandIn
-from softprobe_instrumentors.subprocess.takes import Take
 from softprobe_otel.errors import SoftprobeError
 
 _SLICE_S = 0.002
@@ -47,7 +47,7 @@ class Player(Running):
         self._waits: list[Wait] = []
         self._is_watched = False
         self._returncode: int | None = None
-        self._delays = command.episode.state(patience.Delays)
+        self._delays = command.episode.state(timeouts.Delays)
         self._stand_in = StandIn.start(spawn)
 
     def work(self) -> None:
@@ -83,7 +83,7 @@ class Player(Running):
             return False
         if not (fitting := choice.fitting()):
             # The whole input may match yet, once `ignore` and `redact` have seen all of it.
-            if self._heard.digest is not None or self._has_passed(patience.QUIET_S):
+            if self._heard.digest is not None or self._has_passed(timeouts.QUIET_S):
                 self._fail(choice.miss_of_input())
             return False
         if sum(take.pass_cues() for take in fitting):
@@ -98,7 +98,7 @@ class Player(Running):
         elif len(leads) > 1 and (output := choice.common_output(fitting, leads)):
             self._write(output[0], output[1:])
             return True
-        elif len(leads) > 1 and not self._has_passed(patience.QUIET_S + (lead.cue.after_ms / 500 if lead.cue else 0)):
+        elif len(leads) > 1 and not self._has_passed(timeouts.QUIET_S + (lead.cue.after_ms / 500 if lead.cue else 0)):
             return False
         choice.commit(next((take for take in leads if not take.cue), lead))
         if not choice.takes:
@@ -114,20 +114,20 @@ class Player(Running):
         self._cue = cue = leads[0].cue
         assert cue
         feeding = cue.kind in ("input", "end_input") and any(wait.gathers for wait in self._waits)
-        stuck = not self._depends_on_others and not feeding and patience.is_stuck(self._waits)
-        seconds = patience.STUCK_S if stuck else patience.patience_for(cue)
+        stuck = not self._depends_on_others and not feeding and timeouts.is_stuck(self._waits)
+        seconds = timeouts.STUCK_S if stuck else timeouts.patience_for(cue)
         if cue.kind == "give_up":  # if the program does not, the command goes on, as the real one would
             if cue.timeout is not None and any(wait.blocks and wait.pipe is None for wait in self._waits):
-                seconds = min(seconds, patience.GRACE_S)
+                seconds = min(seconds, timeouts.GRACE_S)
             self._heard.give_ups += (passed := self._has_passed(seconds))
             return passed
         if all(take.unexpected_signal() for take in leads):
-            sent = patience.signal_name(leads[0].unexpected_signal() or 0)
-            self._depart(f"{patience.what_was_due(cue)}, but this run sent {sent}")
+            sent = timeouts.signal_name(leads[0].unexpected_signal() or 0)
+            self._depart(f"{timeouts.what_was_due(cue)}, but this run sent {sent}")
         elif self._has_passed(seconds):
             may_be_waiting = self._has_pipes or self._waits or self._is_watched
             if stuck or (may_be_waiting and not self._delays.excuse(self._since)):
-                self._depart(f"{patience.what_was_due(cue)}, but this run waits for the command")
+                self._depart(f"{timeouts.what_was_due(cue)}, but this run waits for the command")
             return True
         return False
 
@@ -156,7 +156,7 @@ class Player(Running):
         if step.after_ms and not self._waits:  # what the program prints after starting the command comes first
             return self._has_passed(max(step.after_ms / 1000, _LEAST_DELAY_S))
         other = next((to for name, to in self.outlets.items() if name == self._written != step.kind), None)
-        if not self._keeps_order or other is None or not other.unread() or patience.is_stuck(self._waits):
+        if not self._keeps_order or other is None or not other.unread() or timeouts.is_stuck(self._waits):
             return True
         self._keeps_order = not self._has_passed(_ORDER_S)
         self._due = now()
@@ -206,7 +206,7 @@ class Player(Running):
         with self.lock:
             self._waits.append(wait)
             self._keeps_order &= not wait.gathers
-            if patience.is_stuck([wait]):
+            if timeouts.is_stuck([wait]):
                 self._since = now()
         try:
             self.turn()

@@ -16,16 +16,16 @@ from msgspec import Raw
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.waits import follow_reads
-from softprobe_otel.canonical.placeholders import PLACEHOLDER
-from softprobe_otel.episodes import outgoing
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.bootstrap.environment import as_text
 from softprobe_otel.episodes.calls import Answer, end_for
-from softprobe_otel.episodes.context import unobserved
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.launch.children import command_environment, is_part_of_program, is_worker, member_environment
-from softprobe_otel.launch.environment import as_text
+from softprobe_otel.filesystem.paths import real_path, visible_path
+from softprobe_otel.redaction import outgoing
+from softprobe_otel.redaction.placeholders import PLACEHOLDER
+from softprobe_otel.runs.children import command_environment, is_part_of_program, is_worker, member_environment
 from softprobe_otel.tape.format import Response
-from softprobe_otel.workspace.paths import real_path, visible_path
 
 _UNTAPEABLE = "the command talked to the program through a terminal or a passed descriptor, which is not taped"
 
@@ -55,7 +55,7 @@ def _start(episode: Episode, spawn: Spawn) -> None:
     gate = episode.gate
     joins = is_part_of_program(episode, spawn.words()[0], command.operation)
     if gate.replaying and not gate.is_live(call := command.call()) and not gate.mutes(call):
-        from softprobe_instrumentors.subprocess.library import Library
+        from softprobe_instrumentors.subprocess.command_index import Library
 
         library = episode.state(Library)
         library.reconcile_variables(command)
@@ -91,8 +91,8 @@ def _folder(spawn: Spawn) -> str:
 
 
 def _serve(command: Command, spawn: Spawn, served: Served) -> None:
+    from softprobe_instrumentors.subprocess.candidates import Recording
     from softprobe_instrumentors.subprocess.inherited import read_again
-    from softprobe_instrumentors.subprocess.takes import Recording
 
     if served.muted:  # it succeeds, says nothing, and takes any input
         served.response = Response("subprocess.Popen")
@@ -100,9 +100,7 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
         command.source = "given" if command.source == "stream" else command.source
     recording = Recording(served)
     if served.response.error and served.response.end == "complete":
-        from softprobe_otel.wrappers.exceptions import recorded_error
-
-        raise recorded_error(served)
+        raise served.error()
     if not recording.is_playable:
         raise served.miss(*((_UNTAPEABLE, "unsupported") if served.response.end == "untapeable" else ()))
     if not read_again(recording.script):
@@ -111,7 +109,7 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
 
 
 def _play(command: Command, spawn: Spawn, recordings: list[Any], served: Served | None) -> None:
-    from softprobe_instrumentors.subprocess.choice import Choice
+    from softprobe_instrumentors.subprocess.candidate_selector import Choice
     from softprobe_instrumentors.subprocess.player import Player
 
     _ = recordings[0].script  # one that is damaged is refused before anything starts
@@ -136,7 +134,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
         with live:
             spawn.run(env=env, **moved)
     except BaseException as error:
-        from softprobe_otel.wrappers.exceptions import dump_exception
+        from softprobe_otel.serialization.exceptions import dump_exception
 
         live.finish(Answer(type(error).__name__, error=dump_exception(error), end=end_for(error)))
         raise

@@ -14,7 +14,7 @@ class Urllib3Instrumentor(Instrumentor):
         return {"urllib3": self._patch}
 
     def _patch(self, urllib3: Any) -> None:
-        from softprobe_instrumentors.urllib3 import seam
+        from softprobe_instrumentors.urllib3 import patches
 
         names = tuple(inspect.signature(urllib3.HTTPConnectionPool._make_request).parameters)[1:]
         if "response_conn" not in names:
@@ -22,5 +22,5 @@ class Urllib3Instrumentor(Instrumentor):
         require(urllib3.HTTPConnectionPool, "_raise_timeout")
         require(importlib.import_module("urllib3.connection").HTTPConnection, "_has_connected_to_proxy")
         require(urllib3.HTTPResponse, "_original_response", "_pool", "_connection", "_body")
-        self.wrap(urllib3.HTTPConnectionPool, "_make_request", functools.partial(seam.make_request, names))
-        self.wrap(urllib3.HTTPSConnectionPool, "_prepare_proxy", seam.put_off_tunnel)
+        self.wrap(urllib3.HTTPConnectionPool, "_make_request", functools.partial(patches.make_request, names))
+        self.wrap(urllib3.HTTPSConnectionPool, "_prepare_proxy", patches.put_off_tunnel)

@@ -11,15 +11,15 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from softprobe_otel.canonical.bodies import Search, rewrite_body
-from softprobe_otel.canonical.edits import apply_edits
-from softprobe_otel.canonical.encoded import Fit
-from softprobe_otel.canonical.fields import Fields
-from softprobe_otel.canonical.known import fitted_setup
-from softprobe_otel.canonical.scrubber import resorted
-from softprobe_otel.canonical.spellings import fitted
-from softprobe_otel.episodes.late_secrets.traces import Traced
-from softprobe_otel.episodes.ledger import LateSecret
+from softprobe_otel.episodes.late_secrets.digests import DigestMatcher
+from softprobe_otel.redaction.bodies import Search, rewrite_body
+from softprobe_otel.redaction.encoded import Fit
+from softprobe_otel.redaction.encoded_variants import same_length_placeholder
+from softprobe_otel.redaction.known import fitted_setup
+from softprobe_otel.redaction.replacements import apply_edits
+from softprobe_otel.redaction.scrubber import resorted
+from softprobe_otel.shared_state.run_state import LateSecret
+from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Entry, Payload, check_of, digest_of, encode_sorted
 from softprobe_otel.tape.spool import Spool, cut, pack_sizes, unpack_sizes
 from softprobe_otel.tape.store import FolderStore
@@ -42,13 +42,13 @@ class Rewriter:
     def __init__(self, tape: Tape, secrets: list[LateSecret], store: FolderStore) -> None:
         self._tape = tape
         self._store = store
-        self._find = Traced(secrets).find
+        self._find = DigestMatcher(secrets).find
         in_answers = functools.partial(self._find, fit=self._fit)
         self._search = Search(in_answers, self._fit, in_archives=in_answers, in_pieces=in_answers)
 
     def _fit(self, replacement: bytes, length: int) -> bytes:
         self._tape.setup.absorb(fitted_setup(replacement.decode(), length))
-        return fitted(replacement.decode(), length).encode()
+        return same_length_placeholder(replacement.decode(), length).encode()
 
     def holds_secret(self, entry: Entry) -> bool:
         if self._find(encode_sorted(entry)):

@@ -13,13 +13,13 @@ from typing import IO
 
 import msgspec
 
-from softprobe_otel.clock import steady_ns
-from softprobe_otel.episodes.context import unobserved
+from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.late_secrets.digests import traces_of
 from softprobe_otel.episodes.late_secrets.entries import Rewriter
-from softprobe_otel.episodes.late_secrets.traces import traces_of
-from softprobe_otel.episodes.ledger import Joined, LateSecret, Ledger
-from softprobe_otel.episodes.plan import Plan
 from softprobe_otel.errors import TapeError
+from softprobe_otel.shared_state.plan import Plan
+from softprobe_otel.shared_state.run_state import Joined, LateSecret, SharedRunState
 from softprobe_otel.tape.files import earlier_path, finished_path, store_path
 from softprobe_otel.tape.format import Entry, Setup, SetupLine, journal_line
 from softprobe_otel.tape.reader import read_record, read_tape
@@ -37,8 +37,8 @@ Line = tuple[int, int, Entry | SetupLine]  # offset, length, record
 
 
 class JournalScrubber:
-    def __init__(self, plan: Plan, path: Path, journal: Journal, ledger: Ledger) -> None:
-        self._plan, self._path, self._journal, self._ledger = plan, path, journal, ledger
+    def __init__(self, plan: Plan, path: Path, journal: Journal, run_state: SharedRunState) -> None:
+        self._plan, self._path, self._journal, self._run_state = plan, path, journal, run_state
         self._due: list[LateSecret] = []
         self._spent_ns = 0
 
@@ -47,7 +47,7 @@ class JournalScrubber:
         began = steady_ns()
         elapsed = began - self._plan.started_ns
         for trace in traces_of(value, placeholder, elapsed // 1000):
-            self._ledger.post(trace)
+            self._run_state.post(trace)
             self._due.append(trace)
         if self._spent_ns > _FREE_NS + elapsed * _SHARE_OF_RUN:
             return False
@@ -88,7 +88,7 @@ class JournalScrubber:
             file.seek(offset)
             file.write(_BLANK.ljust(length))
             file.flush()
-        if files and self._ledger.events().count(Joined()) <= 1:  # another process might build a delta on one
+        if files and self._run_state.events().count(Joined()) <= 1:  # another process might build a delta on one
             self._withdraw(files - tape.payload_names(), store)
         return bool(changed)
 

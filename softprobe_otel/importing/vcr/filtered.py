@@ -10,10 +10,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from softprobe_otel.canonical.fields import spell_path
-from softprobe_otel.canonical.secret_names import Secrecy, secrecy
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.importing.vcr.cassette import Interaction
+from softprobe_otel.redaction.secret_names import Secrecy, secrecy
+from softprobe_otel.tape.fields import spell_path
 
 _NEVER_FILTERED = ("range", "if-*")  # they change the answer, so a run that starts to send one must miss
 _OFTEN_FILTERED = ("access_token", "api-key", "api_key", "apiKey", "apikey", "client_secret", "password")

@@ -6,6 +6,8 @@ import contextlib
 import re
 from pathlib import Path
 
+from softprobe_otel._util.file_names import file_name
+
 _YAML = (".yaml", ".yml")
 _OPENING = re.compile(rb'(?:[\s{\[",-]|#.*|version"?\s*:\s*[\d."\']+)*+(interactions|request|response)"?\s*:')
 _HEAD = 1 << 14
@@ -33,8 +35,5 @@ def tape_for(cassette: Path) -> Path:
     """Both are relative to their folders. pytest-recording's MODULE/TEST.yaml gets the name that our plugin seeks."""
     name = cassette.stem if cassette.suffix.lower() in (*_YAML, ".json") else cassette.name
     if test := re.fullmatch(r"(?:(\w+)\.)?(test\w*(?:\[.*])?)", name):
-        with contextlib.suppress(ImportError):  # with no pytest, there is no plugin to please
-            from softprobe_otel.pytest_plugin.layout import file_name
-
-            name = file_name([test[1]] if test[1] else [], test[2])
+        name = file_name([test[1]] if test[1] else [], test[2])
     return cassette.with_name(f"{name}.tape")

@@ -9,10 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from softprobe_otel.canonical import codings
-from softprobe_otel.canonical.placeholders import for_variable
-from softprobe_otel.canonical.secret_names import is_opaque
-from softprobe_otel.episodes.api import episode
 from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.errors import TapeError
 from softprobe_otel.http.framing import is_bodiless
@@ -22,6 +18,10 @@ from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.importing.vcr.cassette import Interaction, read_cassette
 from softprobe_otel.importing.vcr.filtered import fields_to_ignore, may_have_lost_body
 from softprobe_otel.importing.vcr.key_variables import key_sent, key_variables
+from softprobe_otel.redaction.placeholders import for_variable
+from softprobe_otel.redaction.secret_names import is_opaque
+from softprobe_otel.runs.api import episode
+from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.limits import Expansion, declared_coding
 from softprobe_otel.tape.tape import Tape, empty_tape

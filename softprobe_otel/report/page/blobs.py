@@ -5,8 +5,8 @@ from __future__ import annotations
 import codecs
 from typing import Any
 
-from softprobe_otel.report.entries import plain_bytes
 from softprobe_otel.tape.format import Payload
+from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape
 
 LARGEST_SHOWN = 2 << 20

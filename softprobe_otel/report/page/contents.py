@@ -9,17 +9,19 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
+from softprobe_otel._util.text import around_difference
 from softprobe_otel.conversation.messages import Message, ToolCall
 from softprobe_otel.conversation.trajectory import ModelTurn, Trajectory
-from softprobe_otel.episodes.closure import closure_of
 from softprobe_otel.report.comparison import Comparison
-from softprobe_otel.report.entries import has_failed, is_background, outcome_of, plain_bytes, response_size
-from softprobe_otel.report.excerpts import around_difference, line_changes
+from softprobe_otel.report.entries import has_failed, outcome_of, response_size
+from softprobe_otel.report.excerpts import line_changes
 from softprobe_otel.report.file_changes import FileChange, file_changes, own_writes, shown_path
 from softprobe_otel.report.labels import label_of
 from softprobe_otel.report.page.blobs import Blobs
 from softprobe_otel.report.steps import FieldDifference, Step
+from softprobe_otel.shared_state.closure import closure_of
 from softprobe_otel.tape.format import Entry, Payload
+from softprobe_otel.tape.inspection import is_background, plain_bytes
 from softprobe_otel.tape.tape import Tape
 
 _LONGEST_VALUE, _MOST_LINES, _LARGEST_PATCHED = 1500, 400, 1 << 20

@@ -5,7 +5,7 @@ import tempfile
 import pytest
 
 import softprobe_otel as sp
-from softprobe_instrumentors.subprocess import patience
+from softprobe_instrumentors.subprocess import timeouts
 
 
 class Stage:
@@ -66,5 +66,5 @@ def stage(tape, tmp_path, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(patience, "GRACE_S", 0.2)
-    monkeypatch.setattr(patience, "STUCK_S", 0.2)
+    monkeypatch.setattr(timeouts, "GRACE_S", 0.2)
+    monkeypatch.setattr(timeouts, "STUCK_S", 0.2)

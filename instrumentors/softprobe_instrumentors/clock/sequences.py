@@ -1,0 +1,116 @@
+"""One episode's clocks: taped, served, or carried on from where the tape ends."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import cast
+
+from softprobe_otel._util.clock import steady_ns, wall_ns
+from softprobe_otel.episodes.calls import Call
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.turns import Served
+from softprobe_otel.readings.callers import CallerKind
+from softprobe_otel.readings.reader import Reader
+from softprobe_otel.readings.sequence_store import Read, SequenceStore
+from softprobe_otel.readings.sources import WALL, Clock
+from softprobe_otel.readings.zone import in_zone
+from softprobe_otel.tape.format import Category, Entry
+
+DEADLINE = Clock("asyncio.deadline", CallerKind.APPLICATION, "monotonic")
+
+
+class Progress(Observer):
+    """When the recording was where the replay is now."""
+
+    def __init__(self, episode: Episode) -> None:
+        self._recorded_ns = episode.tape.setup.started_us * 1000
+        self._latest: Entry | None = None
+        self._since_ns = episode.plan.started_ns
+
+    def served(self, call: Call, served: Served) -> None:
+        self._latest, self._since_ns = served.entry, steady_ns()
+
+    def lead(self) -> float:
+        """The seconds by which that is ahead of the real clock."""
+        if not self._recorded_ns:
+            return 0
+        reached_us = self._latest.start_us + self._latest.duration_us if self._latest else 0
+        return (self._recorded_ns + reached_us * 1000 + steady_ns() - self._since_ns - wall_ns()) / 1e9
+
+
+class _Timeline:
+    reached = float("-inf")  # the latest time that the program has seen, in seconds
+    lead: float | None = None  # by how much that was ahead of the real clock
+
+
+class ClockSequences(SequenceStore):
+    def __init__(self, episode: Episode) -> None:
+        super().__init__(episode)
+        self._is_live = episode.plan.options.get("time_policy") == "live"
+        self.replays = episode.mode == "replay" and not self._is_live
+        self.progress = Progress(episode)
+        if self.replays:
+            episode.gate.observers.append(self.progress)
+        self._timelines: dict[str, _Timeline] = {}
+
+    def recorded_zone(self) -> contextlib.AbstractContextManager[None]:
+        if self.replays:
+            for entry in self.episode.tape.entries:
+                if entry.category is Category.CLOCK and "zone" in (head := entry.response.facts()):
+                    return in_zone(head["zone"])
+        return contextlib.nullcontext()
+
+    def begin(self, reader: Reader) -> Read:
+        if self._is_live:
+            reader.report(self.episode, "live")
+            return self.taping(reader) if self.episode.plan.out else lambda real: real
+        if not self.replays:
+            return self.taping(reader)
+        if reader.source is DEADLINE:
+            return self._moving(reader)
+        serve, tape = self._serving(reader), self.taping(reader)
+        return (lambda real: tape(serve(real))) if self.recording else serve
+
+    def _moving(self, reader: Reader) -> Read:
+        """A deadline that was worked out from replayed readings is the recorded one, or near it. It is moved."""
+        values, tape = iter(self.recorded(reader)), self.taping(reader)
+        timeline, is_replayed = self._timelines.setdefault(DEADLINE.timeline, _Timeline()), False
+
+        def read(given: int) -> int:
+            nonlocal is_replayed
+            lead = int((timeline.lead or 0) * DEADLINE.ticks_per_second)
+            if (recorded := next(values, None)) is not None:
+                is_replayed = abs(given - recorded) < abs(given + lead - recorded)
+            tape(given if is_replayed else given + lead)
+            return given - lead if is_replayed else given
+
+        return read
+
+    def _serving(self, reader: Reader) -> Read:
+        clock = cast(Clock, reader.source)
+        values, rate = iter(self.recorded(reader)), clock.ticks_per_second
+        timeline = self._timelines.setdefault(clock.timeline, _Timeline())
+        latest: int | None = None
+        reported = False
+
+        def read(real: int) -> int:
+            nonlocal latest, reported
+            value: int | None = next(values, None)
+            if value is None:
+                # It goes on at the real pace, so a loop that waits for a deadline ends.
+                if (lead := timeline.lead) is None:
+                    lead = self.progress.lead() if clock.timeline == WALL else 0
+                value = real + int(lead * rate)
+                value = value if latest is None else max(value, latest)
+                if not reported:
+                    reported = True
+                    reader.report(self.episode, "simulated")
+            elif value / rate > timeline.reached:
+                timeline.lead = (value - real) / rate
+            if timeline.lead is not None and value / rate > timeline.reached:
+                timeline.reached = value / rate
+            latest = value
+            return value
+
+        return read

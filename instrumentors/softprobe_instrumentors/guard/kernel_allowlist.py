@@ -1,0 +1,62 @@
+"""Tells a launcher's warden when native code may do as it likes: while the program's own code runs for real."""
+
+import contextlib
+from collections.abc import Iterator
+
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel.episodes.calls import Answer
+from softprobe_otel.episodes.context import open_scope
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.turns import Live
+from softprobe_otel.guard.linux import allowlist_client
+from softprobe_otel.tape.format import Category
+
+
+class _LiveCalls(Observer):
+    """A taped client or command needs no such leave, since the guard sees all that it does."""
+
+    def __init__(self) -> None:
+        self._open: set[object] = set()
+        renew_in_forked_children(self)
+
+    def open(self, scope: object) -> None:
+        self._open.add(scope)
+        allowlist_client.allow("live", 1)
+
+    def close(self) -> None:
+        allowlist_client.allow("live", -len(self._open))
+        self._open.clear()
+
+    def began(self, live: Live) -> None:
+        if "args" in live.call.request or live.call.category in (Category.EVALUATION, Category.MCP_CALL):
+            self.open(live)
+
+    def finishing(self, live: Live, answer: Answer | None) -> None:
+        if live in self._open:
+            self._open.discard(live)
+            allowlist_client.allow("live", -1)
+
+    def renew_after_fork(self) -> None:
+        self._open &= {open_scope()}
+        if self._open:
+            allowlist_client.allow("live", 1)
+
+
+@contextlib.contextmanager
+def known_to_warden(episode: Episode) -> Iterator[None]:
+    gate = episode.gate
+    if episode.holds_process and gate.replaying and not episode.evaluations_only:
+        allowlist_client.register_process()
+    if not allowlist_client.filter_active:
+        yield
+        return
+    with contextlib.closing(_LiveCalls()) as calls:
+        if not gate.replaying:  # a recording that the replayed program makes
+            calls.open(episode)
+        if not episode.holds_process:
+            for rule in (*gate.live.spelled, *gate.fallback.spelled):
+                allowlist_client.allow("rule", rule)
+        if gate.live or gate.fallback:
+            gate.observers.append(calls)
+        yield

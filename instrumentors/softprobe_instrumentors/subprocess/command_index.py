@@ -1,0 +1,70 @@
+"""The commands on a tape, found by what is known of them when they start."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+
+from softprobe_instrumentors.subprocess.candidates import Recording
+from softprobe_instrumentors.subprocess.command import Command
+from softprobe_otel.episodes.call_site import without_line
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.turns import Served
+from softprobe_otel.tape.format import MISSED, Category, Entry, encode_sorted
+
+
+def _is_ours(entry: Entry) -> bool:
+    """As opposed to an entry of wrap_child_process."""
+    kind = entry.response.runtime_type
+    return kind == "subprocess.Popen" or (entry.response.error is not None and kind != MISSED)
+
+
+class Library:
+    def __init__(self, episode: Episode) -> None:
+        self._gate = episode.gate
+        self._by_operation: dict[str, list[Recording]] = {}
+        self._by_start: dict[str, dict[str, list[Recording]]] = {}
+        for entry in episode.tape.entries:
+            if entry.category is Category.CHILD_PROCESS and _is_ours(entry):
+                name = self._gate.keys.matched_name(entry.operation)
+                self._by_operation.setdefault(name, []).append(Recording(Served(episode, entry)))
+
+    def _starts(self, command: Command) -> dict[str, list[Recording]]:
+        """The recordings of this command line, by the digest of their request less its input."""
+        name = self._gate.keys.matched_name(command.operation)
+        if name not in self._by_start:
+            starts: dict[str, list[Recording]] = {}
+            for recording in self._by_operation.get(name, ()):
+                starts.setdefault(self._start_of(recording.params), []).append(recording)
+            self._by_start.setdefault(name, starts)
+        return self._by_start[name]
+
+    def _start_of(self, params: dict[str, Any]) -> str:
+        return self._gate.keys.digest(encode_sorted({"params": {**params, "input": None}}))
+
+    def _start(self, command: Command) -> str:
+        canonical = self._gate.canonicalise(command.call())
+        return self._start_of(msgspec.json.decode(canonical)["params"])
+
+    def reconcile_variables(self, command: Command) -> None:
+        """Spell the command's variables as a recording did, if the command gets the same from them."""
+        starts = self._starts(command)
+        if not starts or self._start(command) in starts:
+            return
+        own = command.params
+        for recording in (recordings[0] for recordings in starts.values()):
+            chosen = recording.params.get("env", {})
+            if isinstance(chosen, dict) and command.variables.agree_with(chosen, recording.script.inherited):
+                command.params = {name: value for name, value in (own | {"env": chosen}).items() if value != {}}
+                if self._start(command) in starts:
+                    return
+        command.params = own
+
+    def candidates(self, command: Command) -> list[Recording]:
+        """Those that may answer now, the likeliest first."""
+        site = without_line(command.site)
+        alike = self._starts(command).get(self._start(command), [])
+        offered = self._gate.offered([recording.served.entry for recording in alike], command.call())
+        found = [recording for recording in alike if recording.served.entry.sequence in offered]
+        return sorted(found, key=lambda recording: recording.site != site)

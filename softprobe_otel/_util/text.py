@@ -1,0 +1,46 @@
+"""Small helpers for what goes to a terminal."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# The same in UTF-8. Each begins with a literal, to which the engine skips quickly.
+_CONTROLS_IN_JSON = [*map(re.compile, (rb"\x7f", rb"\xc2[\x80-\x9f]", rb"\xe2(?:\x80[\xaa-\xae]|\x81[\xa6-\xa9])"))]
+
+
+def inert(text: str) -> str:
+    """Taped text stays text: it cannot move the cursor, recolour the screen or reverse what follows."""
+    return _CONTROL.sub(lambda control: control[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def inert_json(spelled: bytes) -> bytes:
+    """The same value, with escapes for the controls that JSON lets stand."""
+    for control in _CONTROLS_IN_JSON:
+        spelled = control.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), spelled)
+    return spelled
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def first_of(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def short_path(path: Path) -> str:
+    return os.fspath(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:,.1f} s"
+
+
+def around_difference(texts: Sequence[str], width: int) -> list[str]:
+    """Each text, cut down to `width` characters around the place where they part."""
+    if max(map(len, texts)) <= width:
+        return list(texts)
+    start = max(len(os.path.commonprefix(texts)) - width // 4, 0) if len(texts) > 1 else 0  # noqa: RUF071 (they are no paths)
+    return ["…" * bool(start) + text[start : start + width] + "…" * (len(text) > start + width) for text in texts]

@@ -1,0 +1,50 @@
+"""The variables through which a child Python finds its run.
+
+This module imports nothing of ours: a task runner loads it in an interpreter that may lack our dependencies.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+PREFIX = "OTEL_PYTHON_SOFTPROBE_"
+RUN = PREFIX + "RUN"
+ASKED_LIVE = "_" + PREFIX + "ASKED_LIVE"  # beneath a `live` rule, a Python that cannot join may still run
+CHORE = "_" + PREFIX + "CHORE"  # tells a Python that our variables were left out on purpose
+BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+
+
+def for_members(folder: str, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """What to add to `environment`."""
+    inherited = without_run(environment).get("PYTHONPATH")
+    return {RUN: folder, "PYTHONPATH": os.pathsep.join([BOOTSTRAP, inherited]) if inherited else BOOTSTRAP}
+
+
+def for_chores(environment: Mapping[str, str]) -> dict[str, str]:
+    """The whole environment of an installer or the like, which is no part of the program."""
+    return {**without_run(environment), CHORE: "1"}
+
+
+def without_run(environment: Mapping[str, str]) -> dict[str, str]:
+    """`environment` as it would be without us."""
+    clean = {name: value for name, value in environment.items() if not name.startswith((PREFIX, "_" + PREFIX))}
+    entries = clean.get("PYTHONPATH", "").split(os.pathsep)
+    if BOOTSTRAP in entries:
+        clean["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if entry != BOOTSTRAP)
+        if not clean["PYTHONPATH"]:
+            del clean["PYTHONPATH"]
+    return clean
+
+
+def as_text(environment: Mapping[str, str] | Mapping[bytes, bytes] | None) -> dict[str, str]:
+    """A copy of the `env` that a program gave for a child. None stands for this process's own."""
+    given = os.environ if environment is None else environment
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+
+
+def become(environment: Mapping[str, str]) -> None:
+    """Make it this process's own."""
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})

@@ -1,1 +1,0 @@
-"""What a call is matched by, and what is kept off a tape."""

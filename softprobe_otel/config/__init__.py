@@ -1,0 +1,1 @@
+"""Options, rules and project defaults."""

@@ -1,0 +1,102 @@
+"""The RULE notation: which calls an option applies to."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+
+from softprobe_otel._util.ports import DEFAULT_PORTS
+from softprobe_otel.errors import UsageError
+from softprobe_otel.tape.format import Category
+
+RULE_FORMS = "model, http:HOST[/PATH], tool:NAME, mcp:NAME, process:COMMAND, file:PATH or socket:HOST[:PORT]"
+_HTTP_OPERATION = re.compile(r"\S+ (\w+)://([^/]*)(.*)", re.DOTALL)
+
+
+def _same(name: str, glob: str) -> bool:
+    return name == glob or fnmatchcase(name, glob)
+
+
+def _within(path: str, glob: str) -> bool:
+    """A path matches itself and all below it."""
+    return _same(path, glob) or fnmatchcase(path, glob.rstrip("/") + "/*")
+
+
+def _same_address(address: str, glob: str) -> bool:
+    """A host with no port stands for every port."""
+    host = address.rpartition(":")[0].lower()
+    return any(_same(name, glob.lower()) for name in (address.lower(), host, host.strip("[]")))
+
+
+def _http(operation: str, glob: str) -> bool:
+    url = _HTTP_OPERATION.fullmatch(operation)
+    if url is None:
+        return _same(operation, glob)
+    scheme, address, path = url.groups()
+    if not re.search(r":\d+$", address):
+        address += f":{DEFAULT_PORTS.get(scheme, '')}"
+    host_glob, slash, path_glob = re.sub(r"^\w+://", "", glob).partition("/")
+    return _same_address(address, host_glob) and (not slash or _within(path, slash + path_glob))
+
+
+def _mcp(operation: str, glob: str) -> bool:
+    return _same(operation, glob) or any(_same(word, glob) for word in operation.split())
+
+
+def _process(operation: str, glob: str) -> bool:
+    program, space, arguments = operation.partition(" ")
+    name = "python" if program == "<python>" else os.path.basename(program)  # the stand-in for sys.executable
+    commands = (operation, name + space + arguments)
+    return any(_same(command, glob) or fnmatchcase(command, glob + " *") for command in commands)
+
+
+_KINDS: dict[str, Callable[[str, str], bool]] = {
+    "http": _http,
+    "tool": _same,
+    "mcp": _mcp,
+    "process": _process,
+    "file": _within,
+    "socket": _same_address,
+}
+KIND_OF_CATEGORY = {
+    Category.HTTP_CLIENT: "http",
+    Category.TOOL_CALL: "tool",
+    Category.MCP_CALL: "mcp",
+    Category.CHILD_PROCESS: "process",
+    Category.FILESYSTEM: "file",
+}
+
+
+class Rules:
+    def __init__(self, rules: Iterable[str]) -> None:
+        self.spelled = list(rules)
+        self._model = "model" in self.spelled
+        self._globs: dict[str, list[str]] = {}
+        for rule in self.spelled:
+            if rule.startswith(("http://", "https://")):
+                rule = f"http:{rule}"  # noqa: PLW2901
+            kind, _, glob = rule.partition(":")
+            if rule != "model" and (kind not in _KINDS or not glob.strip()):
+                raise UsageError(f"unknown rule {rule!r}; a rule is {RULE_FORMS}")
+            self._globs.setdefault(kind, []).append(glob.strip())
+
+    def __bool__(self) -> bool:
+        return bool(self.spelled)
+
+    def cover(self, category: Category, operation: str, model_call: bool = False) -> bool:
+        return (model_call and self._model) or self.cover_target(KIND_OF_CATEGORY.get(category, ""), operation)
+
+    def cover_target(self, kind: str, target: str) -> bool:
+        return any(_KINDS[kind](target, glob) for glob in self._globs.get(kind, ()))
+
+
+def rule_for(category: Category, operation: str, model_call: bool = False) -> str | None:
+    """A narrow rule that covers this call, to suggest in a message."""
+    if model_call:
+        return "model"
+    if category is Category.HTTP_CLIENT and (url := _HTTP_OPERATION.fullmatch(operation)):
+        return f"http:{url[2]}{url[3]}"
+    kind = KIND_OF_CATEGORY.get(category)
+    return f"{kind}:{operation}" if kind else None

@@ -1,0 +1,84 @@
+"""What is known about a miss, and how it reads."""
+
+import json
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from softprobe_otel._util.text import around_difference
+
+Reason = Literal["never recorded", "already used", "differs", "out of order", "unfinished", "unsupported", "unused"]
+_DIFFERENCES_SHOWN = 5
+_EXCERPT_WIDTH = 120
+
+
+class Difference(Struct):
+    """A value is UNSET on the side that lacks the field."""
+
+    field: str
+    recorded: Any = UNSET
+    actual: Any = UNSET
+
+    @property
+    def ignorable(self) -> bool:
+        return ":" in self.field
+
+    def excerpts(self) -> list[str]:
+        """Both values, shortened around the place where they part."""
+        values = self.recorded, self.actual
+        texts = ["(absent)" if value is UNSET else json.dumps(value, ensure_ascii=False) for value in values]
+        return around_difference(texts, _EXCERPT_WIDTH)
+
+
+class NearEntry(Struct):
+    sequence: int
+    operation: str
+    call_site: str
+    used: bool
+    differences: list[Difference]
+
+
+class MissDiagnostic(Struct, kw_only=True):
+    """Nothing in it holds a credential."""
+
+    category: str
+    operation: str
+    call_site: str
+    canonical_request_digest: str
+    canonical_request: Any
+    reason: Reason
+    detail: str = ""
+    nearest: list[NearEntry] = []
+    remedies: list[str] = []
+
+    def __str__(self) -> str:
+        lines = [
+            f"replay miss: {self.category} {self.operation}",
+            f"  called at {self.call_site}",
+            f"  reason: {self.reason}" + (f": {self.detail}" if self.detail else ""),
+        ]
+        for near in self.nearest[:1]:
+            used = ", already used" if near.used else ""
+            lines.append(f"  nearest: entry {near.sequence}{used}, {near.operation}, from {near.call_site}")
+            for difference in near.differences[:_DIFFERENCES_SHOWN]:
+                recorded, actual = difference.excerpts()
+                lines += [f"    {difference.field}", f"      recorded: {recorded}", f"      this run: {actual}"]
+            if len(near.differences) > _DIFFERENCES_SHOWN:
+                lines.append("    and more fields")
+        if self.remedies:
+            lines.append("  to mend it: " + ",\n    or ".join(self.remedies))
+        return "\n".join(lines)
+
+
+def unsupported(category: str, operation: str, call_site: str, *, detail: str, remedies: list[str]) -> MissDiagnostic:
+    """For something that no tape could answer, and that therefore has no request."""
+    return MissDiagnostic(
+        category=category,
+        operation=operation,
+        call_site=call_site,
+        canonical_request_digest="",
+        canonical_request=None,
+        reason="unsupported",
+        detail=detail,
+        remedies=remedies,
+    )

@@ -1,0 +1,82 @@
+"""Finds the entry that answers a call."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from softprobe_otel.episodes.call_site import without_line
+from softprobe_otel.shared_state.run_state import SharedRunState
+from softprobe_otel.tape.format import MISSED, Category, Entry
+
+Key = tuple[Category, str, str]  # category, operation, digest
+
+
+class Index:
+    """Equal keys are served in recorded order, once each. Call site and causal parent only break ties."""
+
+    def __init__(self, entries: list[Entry], key_of: Callable[[Entry], Key], run_state: SharedRunState) -> None:
+        self._entries = entries
+        self._run_state = run_state
+        self._first: dict[Key, int] = {}
+        self._repeated: dict[Key, list[int]] = {}  # most keys stand once, and need no list
+        self._misses: dict[Key, list[int]] = {}
+        self._queues: dict[tuple[int, int, int], dict[object, deque[int]]] = {}
+        for index, key in enumerate(map(key_of, entries)):
+            if (response := entries[index].response).attachments and response.runtime_type == MISSED:
+                self._misses.setdefault(key, []).append(index)
+            elif (first := self._first.setdefault(key, index)) != index:
+                self._repeated.setdefault(key, [first]).append(index)
+
+    def by_key(self) -> Iterable[tuple[Key, list[int]]]:
+        return ((key, self.places(key)) for key in self._first)
+
+    def places(self, key: Key) -> list[int]:
+        """The index of every entry with this key, used or not."""
+        first = self._first.get(key)
+        return [] if first is None else self._repeated.get(key) or [first]
+
+    def recorded(self, key: Key) -> list[Entry]:
+        return [self._entries[index] for index in self.places(key)]
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._first
+
+    def take_miss(self, key: Key) -> Entry | None:
+        """An `out` tape also holds the calls that its run had no answer for."""
+        return self.take_among(self._misses.get(key, ()), "", None)
+
+    def take_among(self, indexes: Sequence[int], call_site: str, causal_parent: str | None) -> Entry | None:
+        if len(indexes) <= 1:
+            return self._entries[indexes[0]] if indexes and self._run_state.claim(indexes[0]) else None
+        name = indexes[0], indexes[-1], len(indexes)
+        queues = self._queues.get(name) or self._queues.setdefault(name, self._line_up(indexes))
+        for tie in _ties(call_site, causal_parent):
+            queue = queues.get(tie)
+            while queue:
+                try:
+                    index = queue.popleft()
+                except IndexError:  # another thread took the last one
+                    break
+                if self._run_state.claim(index):
+                    return self._entries[index]
+        return None
+
+    def give_back(self, indexes: set[int]) -> None:
+        self._run_state.give_back(indexes)
+        self._queues.clear()
+
+    def _line_up(self, indexes: Sequence[int]) -> dict[object, deque[int]]:
+        queues: dict[object, deque[int]] = {}
+        for index in indexes:
+            for tie in _ties(self._entries[index].call_site, self._entries[index].causal_parent):
+                queues.setdefault(tie, deque()).append(index)
+        return queues
+
+
+def _ties(call_site: str, causal_parent: str | None) -> tuple[object, ...]:
+    """From the closest likeness to none."""
+    site = without_line(call_site)
+    if causal_parent is None:
+        return site, None
+    return (site, causal_parent), (None, causal_parent), site, None

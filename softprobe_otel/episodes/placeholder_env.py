@@ -1,0 +1,70 @@
+"""Gives absent secret variables their placeholders during a replay, so that clients start with no key."""
+
+import contextlib
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from softprobe_otel._util.lazy import lazy_pattern
+from softprobe_otel.redaction.exporter_variables import is_exporter_variable
+from softprobe_otel.redaction.placeholders import PLACEHOLDER
+from softprobe_otel.redaction.secret_names import may_be_secret_variable
+from softprobe_otel.tape.fields import Fields
+from softprobe_otel.tape.format import Setup
+
+# A tape may come from a stranger. It can set nothing that steers an interpreter, a loader or a shell.
+_STEERING = lazy_pattern(
+    r"PYTHON|LD_|DYLD_|OTEL_|SSL|GIT_|NODE_|PERL|RUBY|BASH|XDG_|(SHELL|ENV|IFS|TMP|TEMP|VISUAL)$"
+    r"|.*(_PROXY|PATH|HOME|DIR|ASKPASS|_BUNDLE|PAGER|EDITOR|_OPTIONS)$"
+)
+
+_lock = threading.Lock()
+_users: Counter[str] = Counter()
+_lent: dict[str, str] = {}
+
+
+def placeholder_variables(setup: Setup) -> dict[str, str]:
+    named = Fields(setup.redact).has_variable
+    return {
+        name: value
+        for name, value in setup.environment.items()
+        if re.fullmatch(r"[\w.-]+", name)
+        and PLACEHOLDER.fullmatch(value)
+        and not is_exporter_variable(name)
+        and (may_be_secret_variable(name) or (named(name) and not _STEERING.match(name.upper())))
+    }
+
+
+@contextlib.contextmanager
+def placeholder_env(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set those that are absent or empty. Each is taken back when the last episode that needs it ends."""
+    with _lock:
+        _users.update(variables.keys())
+        for name, value in variables.items():
+            if not os.environ.get(name):
+                _lent[name] = os.environ.get(name, "-")
+                os.environ[name] = value
+    try:
+        yield
+    finally:
+        with _lock:
+            _users.subtract(variables.keys())
+            for name in [name for name in _lent if not _users[name]]:
+                was_empty = _lent.pop(name) == ""
+                if PLACEHOLDER.fullmatch(os.environ.get(name, "")):
+                    del os.environ[name]
+                    os.environ.update({name: ""} if was_empty else {})
+
+
+@contextlib.contextmanager
+def placeholders_withdrawn() -> Iterator[None]:
+    """For a loader that leaves set variables alone, as dotenv does: a real value must win over a placeholder."""
+    withdrawn = {
+        name: os.environ.pop(name) for name, value in os.environ.copy().items() if PLACEHOLDER.fullmatch(value)
+    }
+    try:
+        yield
+    finally:
+        os.environ.update({name: value for name, value in withdrawn.items() if not os.environ.get(name)})

@@ -1,0 +1,301 @@
+"""One episode's dealings with files. It does next to nothing until the program or a call touches one."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.filesystem.layout import LOG_NAME, TAPE_SUFFIXES, output_of, places_of_run, shadow_root
+from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
+from softprobe_otel.filesystem.places import Places, ancestors, is_within, mirrored, normal, spell
+from softprobe_otel.tape.files import PARTIAL_SUFFIX
+from softprobe_otel.tape.format import Category
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.calls import Answer, Call
+    from softprobe_otel.episodes.episode import Episode
+    from softprobe_otel.episodes.turns import Live, Served
+    from softprobe_otel.filesystem.facts import Kind
+    from softprobe_otel.filesystem.replaying import ReplayingView
+    from softprobe_otel.filesystem.view import View
+    from softprobe_otel.filesystem.workspaces.seeded import Workspace
+
+CHANGES = "files"  # the attachment that lists what a call did to files
+MOVED_TO = "cwd"  # the attachment with the folder that a call left the process in
+WORKSPACE = "<workspace>"
+
+all_workspaces: weakref.WeakValueDictionary[str, Workspace] = weakref.WeakValueDictionary()  # by root, oldest first
+files_of_episode: dict[Episode, EpisodeFiles] = {}
+
+
+class EpisodeFiles(Observer):
+    def __init__(self, episode: Episode) -> None:
+        self.episode = episode
+        self.watched: dict[Live, Any] = {}
+        self.moved_from: dict[Live, str] = {}  # the wrapped calls that have changed the working folder
+        self.enter: Callable[[str], None] = os.chdir  # a folder of the shadow tree
+        self.has_writers = False
+        self.has_authored = False
+        self.too_large: set[str] = set()
+        self.here = places_of_run(episode)
+        self._own = below([self.here["<cwd>"], self.here["<project>"]])
+        self._passing = passing_folders()
+        # A project may lie in /usr/src/app, and its virtual environment in the project: the nearer folder decides.
+        self.kept = tuple(folder for folder in self._own if folder.startswith(self._passing))
+        self._output = output_of(episode)
+        self._shadow = shadow_root(episode.plan.folder_path)
+        self._view: View | None = None
+        self._lock = threading.RLock()
+        self._used: dict[str, Workspace] = {}  # the last that was used comes last
+        self._given: Workspace | None = None
+        if episode.plan.workspace:
+            from softprobe_otel.filesystem.workspaces.seeded import Workspace
+
+            self._given = all_workspaces.get(episode.plan.workspace["root"]) or Workspace.joined(episode.plan.workspace)
+            self.use(self._given)
+        for workspace in list(all_workspaces.values()):
+            self.learn_of(workspace)
+        for root in episode.tape.setup.workspaces if episode.mode == "replay" and not self._given else ():
+            episode.gate.keys.add_folder(WORKSPACE, root)
+        renew_in_forked_children(self)
+
+    def renew_after_fork(self) -> None:
+        self._lock, self.watched = threading.RLock(), {}
+
+    @functools.cached_property
+    def places(self) -> Places:
+        return Places(self.here, self.episode.tape.setup.places if self.episode.mode == "replay" else {})
+
+    @functools.cached_property
+    def ancestry(self) -> set[str]:
+        """The folders that this run's own lie in. They exist, and the recording may have had others."""
+        starts = [self.here[stand_in] for stand_in in ("<cwd>", "<project>", "<tmp>")]
+        return {self.here["<tmp>"], *(folder for start in starts for folder in ancestors(start))}
+
+    @property
+    def view(self) -> View:
+        if self._view is None:
+            with self._lock, unobserved():
+                self._view = self._view or _view_class(self.episode)(self)
+        return self._view
+
+    @contextlib.contextmanager
+    def viewing(self) -> Iterator[View]:
+        view = self.view
+        with unobserved(), view.model:
+            yield view
+
+    def is_own(self, path: str) -> bool:
+        return (path + os.sep).startswith(self._own)
+
+    def is_ours(self, path: str) -> bool:
+        return (path + os.sep).startswith(self._output)
+
+    def passes(self, path: str) -> bool:
+        inside = path + os.sep
+        if inside.startswith(self._output):
+            return True
+        if not inside.startswith(self._own):
+            return (inside.startswith(self._passing) or is_installed(path)) and not self.workspace_at(path)
+        if not inside.startswith(self._passing):
+            return False
+        nearest = max(len(folder) for folder in self._own if inside.startswith(folder))
+        return any(len(folder) > nearest and inside.startswith(folder) for folder in self._passing)
+
+    def hidden_in(self, folder: str) -> set[str]:
+        """What a recording puts there while it runs, and the program would not see without one."""
+        if self.episode.mode != "record" or os.path.dirname(journal := self.episode.plan.tape or "") != folder:
+            return set()
+        name = os.path.basename(journal).removesuffix(PARTIAL_SUFFIX)
+        return {name + suffix for suffix in TAPE_SUFFIXES if suffix}
+
+    def shown(self, path: str) -> str:
+        return os.path.relpath(path, cwd) if is_within(path, cwd := self.here["<cwd>"]) else path
+
+    def portable(self, path: str) -> str:
+        workspace = self.workspace_at(path)
+        return WORKSPACE + spell(path[len(str(workspace.root)) :]) if workspace else self.places.portable(path)
+
+    def is_watchable(self, folder: str) -> bool:
+        """Other programs write to the home and temporary folders all the time."""
+        shared = any(is_within(self.here[stand_in], folder) for stand_in in ("<home>", "<tmp>"))
+        return not shared and folder not in self.too_large and not self.passes(folder)
+
+    def is_unwatched(self, path: str) -> bool:
+        if self.workspace_at(path):
+            return self.is_ours(path)
+        return self.passes(path) or _is_our_own_output(path)
+
+    def roots_for(self, live: Live, folder: str | None) -> dict[str, bool]:
+        """The folders in which a command is likely to write, each with whether it is a workspace."""
+        folders = {self.here["<cwd>"], *([os.path.realpath(folder)] if folder else ())}
+        with contextlib.suppress(OSError):
+            folders.add(self.visible_path(os.getcwd()))
+        request = repr(live.call.request)
+        for workspace in self.workspaces():
+            if (root := str(workspace.root)) in request or any(is_within(one, root) for one in folders):
+                self.use(workspace)
+        roots = {one: False for one in folders if self.is_watchable(one) and not self.workspace_at(one)}
+        return roots | dict.fromkeys(self._used, True)
+
+    def workspaces(self) -> list[Workspace]:
+        return list(all_workspaces.values()) if all_workspaces else []
+
+    def used_workspaces(self) -> list[Workspace]:
+        return list(self._used.values())
+
+    def learn_of(self, workspace: Workspace) -> None:
+        if self._given is None or workspace is not self._given:
+            self.episode.gate.keys.add_folder(WORKSPACE, str(workspace.root))
+
+    def use(self, workspace: Workspace) -> None:
+        root = str(workspace.root)
+        is_new = self._used.pop(root, None) is None
+        self._used[root] = workspace
+        if is_new:
+            workspace.take_part_in(self.episode)
+
+    def workspace_at(self, path: str) -> Workspace | None:
+        return next((one for one in self.workspaces() if is_within(path, str(one.root))), None)
+
+    def workspace_for(self, call: Call, seed_digest: str) -> Workspace | None:
+        """The one that a served call is about: that it names, or else that was last used or made."""
+        request = repr(call.request)
+        alike = [one for one in [*self.workspaces(), *self._used.values()] if one.seed_digest == seed_digest]
+        workspace = next((one for one in alike if str(one.root) in request), alike[-1] if alike else None)
+        if workspace is not None:
+            self.use(workspace)
+        return workspace
+
+    def settled(self, path: str, *, follow: bool, writes: bool) -> str:
+        """Where a path really leads, given the workspaces. Nothing may lead a write to a seed."""
+        for root in self.episode.tape.setup.workspaces if self.episode.mode == "replay" and self._used else ():
+            if is_within(path, root) and not self.workspace_at(path):  # an answer from the tape has named it
+                path = str(self.used_workspaces()[-1].root) + path[len(root) :]
+        from_inside = self.workspace_at(path) is not None
+        folder, base = os.path.split(path.rstrip(os.sep))
+        path = normal(
+            os.path.realpath(path) if follow or base == ".." else os.path.join(os.path.realpath(folder), base)
+        )
+        if self._given and is_within(path, seed := str(self._given.seed_root)) and not self.workspace_at(path):
+            path = str(self._given.root) + path[len(seed) :]
+        if workspace := self.workspace_at(path):
+            self.use(workspace)
+        elif writes:
+            self.protect_seeds(path, from_inside=from_inside)
+        return path
+
+    def protect_seeds(self, path: str, *, from_inside: bool) -> None:
+        """If the program's own folder is the seed, its log may still go there: only the way from the copy is barred."""
+        for seed in (str(workspace.seed_root) for workspace in self.workspaces()):
+            is_home = any(is_within(self.here[stand_in], seed) for stand_in in ("<cwd>", "<project>"))
+            if is_within(path, seed) and (from_inside or not is_home):
+                raise PermissionError(errno.EACCES, "A workspace's seed is never written to")
+
+    def real_path(self, path: str) -> str:
+        path = normal(os.path.join(self.visible_path(os.getcwd()), path))
+        if self.episode.mode != "replay":
+            return path
+        with self.viewing() as view:
+            return view.real_path(path)
+
+    def authored(self, path: str, kind: Kind) -> str | None:
+        """Where a replay keeps this file or folder, if the program made it. Only such a file may be run as code."""
+        if not self.has_authored:
+            return None
+        with self.viewing() as view:
+            return cast("ReplayingView", view).authored(path, kind)
+
+    def visible_path(self, real: str) -> str:
+        if self.episode.mode != "replay" or not is_within(real, self._shadow):
+            return real
+        name = real[len(self._shadow) :] or os.sep
+        return self._view.path_of(name) if self._view else self.places.path_here(name)
+
+    def shadow_of_start(self) -> str:
+        return mirrored(self._shadow, self.places.recorded["<cwd>"])
+
+    def began(self, live: Live) -> None:
+        if (self.has_writers or live.call.category is Category.CHILD_PROCESS) and not live.call.read_only:
+            if self.has_writers:
+                with self.viewing() as view:
+                    view.began(live)
+            if live.call.category is Category.CHILD_PROCESS and "params" in live.call.request:
+                self.starts_process(live, live.call.request["params"].get("cwd"))
+
+    def starts_process(self, live: Live, folder: str | None) -> None:
+        if not live.call.read_only and not live.muted and self.episode.has_tape:
+            with self._failing_the_run(live), self.viewing() as view:
+                view.starts_process(live, folder)
+
+    def finishing(self, live: Live, answer: Answer | None) -> None:
+        if live in self.watched:
+            with self._failing_the_run(live), self.viewing() as view:
+                view.finishing(live, self.watched.pop(live), answer)
+        if self.moved_from and (start := self.moved_from.pop(live, None)) and answer is not None:
+            with contextlib.suppress(OSError):
+                if (folder := os.getcwd()) != start:
+                    answer.attachments = {**(answer.attachments or {}), MOVED_TO: self.portable(folder).encode()}
+
+    @contextlib.contextmanager
+    def _failing_the_run(self, live: Live) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the program must not notice
+            self.episode.fail(f"what {live.call.operation} did to files could not be followed: {error!r}")
+
+    def served(self, call: Call, served: Served) -> None:
+        if (attachments := served.response.attachments) and CHANGES in attachments:
+            with self.viewing() as view:
+                view.served(call, served)
+        if attachments and MOVED_TO in attachments:
+            from softprobe_otel.filesystem.redoing import redo_move
+
+            with self.viewing() as view:
+                redo_move(cast("ReplayingView", view), served)
+
+    def wound_up(self) -> None:
+        if _records(self.episode) and os.path.exists(os.path.join(self.episode.plan.folder, LOG_NAME)):
+            # A fork server ends after the program, while the owner is removing the run's folder.
+            with contextlib.suppress(FileNotFoundError), self.viewing() as view:
+                view.wind_up()
+
+    def close(self) -> None:
+        if self._view is not None:
+            self._view.close()
+
+
+def _records(episode: Episode) -> bool:
+    """Also in mode `trace`, when payloads are exported."""
+    return episode.has_tape and episode.mode != "replay"
+
+
+def _view_class(episode: Episode) -> type[View]:
+    if _records(episode):
+        from softprobe_otel.filesystem.recording import RecordingView
+
+        return RecordingView
+    if episode.mode == "replay":
+        from softprobe_otel.filesystem.replaying import ReplayingView
+
+        return ReplayingView
+    from softprobe_otel.filesystem.view import View
+
+    return View
+
+
+def _is_our_own_output(path: str) -> bool:
+    """As after `> run.log`."""
+    with contextlib.suppress(OSError):
+        found = os.lstat(path)
+        return any(os.path.samestat(found, os.fstat(descriptor)) for descriptor in (1, 2))
+    return False

@@ -1,0 +1,64 @@
+"""Where a run keeps what its processes share about files, and which paths are its own output."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from softprobe_otel.filesystem.passthrough import below
+from softprobe_otel.filesystem.places import normal
+from softprobe_otel.shared_state.run_folder import run_folders
+from softprobe_otel.tape.files import COMPANION_SUFFIXES, PARTIAL_SUFFIX
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
+    from softprobe_otel.shared_state.plan import Plan
+
+LOG_NAME = "files.log"
+PLACES_NAME = "places.json"
+TAPE_SUFFIXES = ("", *COMPANION_SUFFIXES)
+
+
+def shadow_root(run_folder: str) -> str:
+    return os.path.join(_real_folder(run_folder), "shadow")
+
+
+def _real_folder(run_folder: str) -> str:
+    parent, name = os.path.split(run_folder)
+    return os.path.join(_real_temporary_folder(parent), name)
+
+
+_real_temporary_folder = functools.lru_cache(maxsize=1)(os.path.realpath)
+
+
+def places_of_run(episode: Episode) -> dict[str, str]:
+    """Those of its first process."""
+
+    def here() -> bytes:
+        folders = episode.gate.folders
+        temporary = os.path.dirname(episode.plan.folder_path)
+        places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
+        places |= episode.plan.more_folders
+        places["<home>"] = os.path.abspath(os.path.expanduser("~"))
+        return msgspec.json.encode({stand_in: normal(path) for stand_in, path in places.items()})
+
+    return msgspec.json.decode(run_folders.agreed(episode.plan.folder_path, PLACES_NAME, here), type=dict[str, str])
+
+
+def own_files(plan: Plan, tape: str | os.PathLike[str] | None) -> set[str]:
+    """The run's tapes with all that lies beside each, and its closure report."""
+    tapes = [*([os.fspath(tape)] if tape else []), *_spellings(plan.given.get("out"))]
+    return {*_spellings(plan.given.get("closure")), *(path + suffix for path in tapes for suffix in TAPE_SUFFIXES)}
+
+
+def _spellings(path: str | None) -> list[str]:
+    return [path, os.path.realpath(path)] if path else []
+
+
+def output_of(episode: Episode) -> tuple[str, ...]:
+    plan = episode.plan
+    tape = plan.tape and plan.tape.removesuffix(PARTIAL_SUFFIX)
+    return below([_real_folder(plan.folder_path), plan.folder_path, *own_files(plan, tape)])

@@ -1,0 +1,1 @@
+"""Seeded workspaces, with their checkpoints and forks."""

@@ -1,0 +1,220 @@
+"""A workspace: a private copy of a seed folder, in which an agent may do as it likes."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import stat
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from softprobe_otel._util.fs import remove
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.diagnostics import MissDiagnostic
+from softprobe_otel.episodes import context
+from softprobe_otel.episodes.call_site import call_site
+from softprobe_otel.episodes.misses import RECORD_AGAIN
+from softprobe_otel.errors import UsageError
+from softprobe_otel.filesystem.episode_files import all_workspaces, files_of_episode
+from softprobe_otel.filesystem.facts import kind_of, status_or_none
+from softprobe_otel.filesystem.observing import digest_of_file
+from softprobe_otel.filesystem.places import is_within
+from softprobe_otel.filesystem.workspaces.snapshots import Item, Snapshots, State, scan, stamp_of
+from softprobe_otel.shared_state.temp_dirs import temporary_folder
+from softprobe_otel.tape.format import Category, Setup
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
+
+PathLike = str | os.PathLike[str]
+# Python and git rewrite these on their own, and they say nothing that the other files do not.
+_NOT_IN_DIGEST = (f"{os.sep}__pycache__{os.sep}", f"{os.sep}.git{os.sep}index{os.sep}")
+
+
+class Checkpoint:
+    """A state of a workspace, for `restore`."""
+
+    def __init__(self, root: Path, state: State) -> None:
+        self._root = root
+        self._state = state
+
+
+class Workspace:
+    """Made by `create_workspace`. `root` is the copy, and `seed_digest` names the seed's content."""
+
+    def __init__(self, root: Path, seed_root: Path, seed_digest: str, seed: State | None) -> None:
+        self.root = root
+        self.seed_root = seed_root
+        self.seed_digest = seed_digest
+        self._seed = seed
+        self._inode = os.lstat(root).st_ino
+        self._snapshots: Snapshots | None = None
+        all_workspaces[str(root)] = self
+
+    @classmethod
+    def joined(cls, described: Mapping[str, str]) -> Workspace:
+        """The workspace that another process has made for this run."""
+        return cls(Path(described["root"]), Path(described["seed_root"]), described["seed_digest"], None)
+
+    def described(self) -> dict[str, str]:
+        return {"root": str(self.root), "seed_root": str(self.seed_root), "seed_digest": self.seed_digest}
+
+    def checkpoint(self) -> Checkpoint:
+        """The present state. It can be restored any number of times, and in any order with others."""
+        with unobserved():
+            return Checkpoint(self.root, self._checked_snapshots().take())
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        if not isinstance(checkpoint, Checkpoint) or checkpoint._root != self.root:
+            raise UsageError(f"restore needs a checkpoint of the workspace {self.root}, not {checkpoint!r}")
+        with unobserved():
+            self._checked_snapshots().restore(checkpoint._state)
+
+    def reset(self) -> None:
+        """Go back to the seed."""
+        with unobserved():
+            if self._seed is None:
+                self._seed = _read_seed(str(self.seed_root), None)
+            self._checked_snapshots().restore(self._seed)
+
+    def changes(self) -> Iterator[tuple[str, bool]]:
+        """The files that differ from the seed, each with whether it is still there."""
+        if self._snapshots is not None and self._seed is not None and os.path.isdir(self.root):
+            yield from self._snapshots.changes(self._seed)
+
+    def _checked_snapshots(self) -> Snapshots:
+        found = status_or_none(root := str(self.root))
+        if found is None and os.path.realpath(root) == root:
+            os.makedirs(root)
+            self._inode = os.lstat(root).st_ino
+        elif kind_of(found) != "dir" or os.path.realpath(root) != root or found is None or found.st_ino != self._inode:
+            raise UsageError(f"{root} is no longer the folder that create_workspace made, so nothing in it is touched")
+        if self._snapshots is None:
+            store = temporary_folder()
+            weakref.finalize(self, _remove_as_owner, store, os.getpid())
+            self._snapshots = Snapshots(root, store)
+        return self._snapshots
+
+    def take_part_in(self, episode: Episode) -> None:
+        """Its files are not taped, so a replay must start from the same seed."""
+        gate, recorded = episode.gate, episode.tape.setup.workspaces
+        gate.touch(Category.FILESYSTEM.value, "workspace", "seeded", call_site(), self.seed_digest)
+        if gate.recorder:
+            gate.recorder.remember(
+                Setup(workspaces={str(self.root): self.seed_digest}, started_in_workspace=bool(episode.plan.workspace))
+            )
+        if gate.replaying and recorded and self.seed_digest not in recorded.values():
+            diagnostic = MissDiagnostic(
+                category=Category.FILESYSTEM.value,
+                operation="workspace",
+                call_site=call_site(),
+                canonical_request_digest=self.seed_digest,
+                canonical_request={"seed_digest": self.seed_digest},
+                reason="differs",
+                detail=f"the seed {self.seed_root} is not as it was in the recording",
+                remedies=["put the recorded seed back", RECORD_AGAIN],
+            )
+            raise gate.latch(diagnostic)
+
+    def __repr__(self) -> str:
+        return f"<Workspace {self.root}, from {self.seed_root}>"
+
+
+def create_workspace(*, seed_root: PathLike, episode_root: PathLike | None = None) -> Workspace:
+    """Copy `seed_root` to a new folder in `episode_root`, or to a temporary one that is removed when Python exits."""
+    with unobserved():
+        workspace = copy_seed(seed_root, episode_root)
+        if episode_root is None:
+            weakref.finalize(Workspace, _remove_as_owner, str(workspace.root.parent), os.getpid())
+        for around in list(files_of_episode.values()):
+            around.learn_of(workspace)
+    for episode in context.candidate_episodes()[:1]:
+        if own := files_of_episode.get(episode):
+            with unobserved():
+                own.use(workspace)
+    return workspace
+
+
+def reset_environment(workspace: Workspace) -> None:
+    """Make the workspace equal to its seed again."""
+    if not isinstance(workspace, Workspace):
+        raise UsageError(f"reset_environment needs what create_workspace gave, not {workspace!r}")
+    workspace.reset()
+
+
+def copy_seed(
+    seed_root: PathLike, episode_root: PathLike | None, skips: Callable[[str], bool] | None = None
+) -> Workspace:
+    seed = os.path.realpath(seed_root)
+    if not os.path.isdir(seed):
+        raise UsageError(f"the seed {os.fspath(seed_root)} is not a folder")
+    if is_within(os.path.realpath(tempfile.gettempdir() if episode_root is None else episode_root), seed):
+        raise UsageError(f"the workspace would lie inside its seed {seed}, which is never written to; put it elsewhere")
+    with contextlib.ExitStack() as undo:
+        try:
+            if episode_root is None:
+                undo.callback(remove, episode_root := tempfile.mkdtemp(prefix="softprobe-"))
+            undo.callback(remove, root := _new_root(os.path.realpath(episode_root)))
+            state = _read_seed(seed, skips)
+            workspace = Workspace(Path(root), Path(seed), _digest_of(state), state)
+            workspace.reset()
+        except OSError as error:
+            raise UsageError(f"the seed {seed} could not be copied: {error}") from None
+        undo.pop_all()
+    return workspace
+
+
+def _new_root(parent: str) -> str:
+    os.makedirs(parent, exist_ok=True)
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(root := os.path.join(parent, "workspace" if number == 1 else f"workspace-{number}"))
+            break
+    return root
+
+
+def _read_seed(seed: str, skips: Callable[[str], bool] | None) -> State:
+    state = {}
+    for name, found in scan(seed, skips):
+        path, kind, mode = os.path.join(seed, name), kind_of(found), stat.S_IMODE(found.st_mode)
+        if kind == "link":
+            state[name] = Item(kind, mode, _target_in_copy(path, seed))
+        elif kind == "file":
+            state[name] = Item(kind, mode, path, found.st_mtime_ns, stamp_of(found))
+        elif kind == "dir":
+            state[name] = Item(kind, mode)
+    return dict(sorted(state.items()))
+
+
+def _target_in_copy(link: str, seed: str) -> str:
+    """A link into the seed becomes one into the copy. A link to elsewhere still leads there."""
+    target, folder = os.readlink(link), os.path.dirname(link)
+    resolved = os.path.realpath(link)
+    if is_within(resolved, seed):
+        steps = itertools.accumulate(target.split(os.sep), os.path.join, initial=folder)
+        stays_inside = not os.path.isabs(target) and all(is_within(os.path.realpath(step), seed) for step in steps)
+        return target if stays_inside else os.path.relpath(resolved, folder)
+    if is_within(seed, resolved):
+        raise UsageError(f"{link} leads to {resolved}, through which the seed could be written to; remove that link")
+    return target if os.path.isabs(target) else resolved
+
+
+def _digest_of(state: State) -> str:
+    """Of names, contents, link targets and executable bits: what two clones of a repository have in common."""
+    digest = hashlib.sha256()
+    for name, item in state.items():
+        if not any(part in f"{os.sep}{name}{os.sep}" for part in _NOT_IN_DIGEST):
+            content = f"{item.mode & 0o100} {digest_of_file(item.source)}" if item.kind == "file" else item.source
+            digest.update(os.fsencode(f"{name.replace(os.sep, '/')}\0{item.kind}\0{content}\0"))
+    return "sha256:" + digest.hexdigest()
+
+
+def _remove_as_owner(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a forked child
+        with unobserved(), contextlib.suppress(OSError):
+            remove(folder)

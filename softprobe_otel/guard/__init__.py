@@ -1,0 +1,1 @@
+"""Decides about connections and processes that no instrumentor tapes."""

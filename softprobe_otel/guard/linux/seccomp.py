@@ -1,0 +1,111 @@
+"""A seccomp filter that has the kernel ask another process before a connection, a send or a new program.
+
+The layouts are those of <linux/seccomp.h> and <linux/filter.h>.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import struct
+import sys
+from typing import NamedTuple
+
+from softprobe_otel.guard.linux.allowlist_client import LINE
+from softprobe_otel.guard.linux.kernel import forgo_privileges, system_call
+
+# For each machine: its audit number, the number of `seccomp`, and those of the calls that are asked about.
+_CALLS = ("connect", "sendto", "sendmsg", "sendmmsg", "execve", "execveat", "pwrite")
+_MACHINES = {
+    "x86_64": (0xC000003E, 317, (42, 44, 46, 307, 59, 322, 18)),
+    "aarch64": (0xC00000B7, 277, (203, 206, 211, 269, 221, 281, 68)),
+}
+_MACHINE = os.uname().machine if sys.platform == "linux" and sys.maxsize > 1 << 32 else ""
+_ARCHITECTURE, _SECCOMP, _NUMBERS = _MACHINES.get(_MACHINE, (0, 0, ()))
+_NAMES = dict(zip(_NUMBERS, _CALLS, strict=False))
+
+_SET_FILTER = 1
+_FLAGS = 1 << 2 | 1 << 3 | 1 << 5  # leave speculation alone, give a listener, let no signal break off a question
+_LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_ASK, _ALLOW = 0x7FC00000, 0x7FFF0000
+_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_QUESTION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
+_CONTINUE = 1
+
+UNASKED = 0x4084  # flags for the one `sendmsg` that hands the listener over, when nobody could answer yet
+
+
+class SeccompNotification(NamedTuple):
+    id: int
+    thread: int
+    call: str
+    arguments: tuple[int, ...]
+
+
+def is_offered() -> bool:
+    """The kernel checks the flags before it finds that there is no filter to read."""
+    return bool(_SECCOMP) and system_call(_SECCOMP, _SET_FILTER, _FLAGS, 0) == -errno.EFAULT
+
+
+def install() -> int:
+    """Binds this thread and all that it starts, for good. Returns the listener, or a negative number."""
+    import ctypes
+
+    steps = _assembled()
+    code = ctypes.create_string_buffer(b"".join(steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    if (listener := system_call(_SECCOMP, _SET_FILTER, _FLAGS, program)) == -errno.EACCES:
+        forgo_privileges()
+        listener = system_call(_SECCOMP, _SET_FILTER, _FLAGS, program)
+    return listener
+
+
+def _assembled() -> list[bytes]:
+    """A step has its operation, its constant, and the labels to go to if it holds and if not."""
+    number = dict(zip(_CALLS, _NUMBERS, strict=True))
+
+    def argument(place: int) -> tuple[int, int]:
+        return _LOAD, 16 + 8 * place
+
+    source: dict[str, list[tuple[int | str, ...]]] = {
+        "start": [
+            (_LOAD, 4),
+            (_IF_EQUAL, _ARCHITECTURE, "", "allow"),
+            (_LOAD, 0),
+            *((_IF_EQUAL, number[call], "ask", "") for call in ("connect", "sendmmsg", "execve", "execveat")),
+            (_IF_EQUAL, number["sendto"], "sendto", ""),
+            (_IF_EQUAL, number["sendmsg"], "sendmsg", ""),
+            (_IF_EQUAL, number["pwrite"], "", "allow"),
+            argument(0),
+            (_IF_EQUAL, LINE, "ask", "allow"),
+        ],
+        # One byte with no address is how an event loop is woken.
+        "sendto": [argument(5), (_IF_EQUAL, 0, "", "ask"), argument(2), (_IF_EQUAL, 1, "allow", "ask")],
+        "sendmsg": [argument(2), (_IF_EQUAL, UNASKED, "allow", "ask")],
+        "ask": [(_RETURN, _ASK)],
+        "allow": [(_RETURN, _ALLOW)],
+    }
+    steps: list[tuple[int | str, ...]] = []
+    starts: dict[int | str, int] = {}
+    for label, block in source.items():
+        starts[label] = len(steps)
+        steps += block
+    return [
+        struct.pack("HBBI", operation, *(starts[to] - at - 1 if to else 0 for to in labels or ("", "")), constant)
+        for at, (operation, constant, *labels) in enumerate(steps)
+    ]
+
+
+def receive(listener: int) -> SeccompNotification:
+    """Raises OSError if the thread that asked has been interrupted or killed."""
+    import fcntl
+
+    identity, thread, number, *arguments = _QUESTION.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size)))
+    return SeccompNotification(identity, thread, _NAMES[number], tuple(arguments))
+
+
+def answer(listener: int, question: SeccompNotification, error: int | None) -> None:
+    """None lets the call go ahead. With a number it is not made, and fails with that error unless it is 0."""
+    import fcntl
+
+    fcntl.ioctl(listener, _SEND, _ANSWER.pack(question.id, 0, -(error or 0), _CONTINUE if error is None else 0))

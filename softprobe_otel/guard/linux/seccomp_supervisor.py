@@ -1,0 +1,162 @@
+"""The launcher's side of the kernel's guard: it has a replay's program filtered, and answers the kernel's questions.
+
+docs/guard.md says when there is none.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import contextlib
+import os
+import select
+import shutil
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from softprobe_otel._util.threads import start_thread_with_signals_blocked
+from softprobe_otel.guard.linux import seccomp
+from softprobe_otel.guard.linux.kernel import image_of, needs_privileges
+from softprobe_otel.shared_state.run_state import Failed, Noted
+
+if TYPE_CHECKING:
+    import subprocess
+
+    from softprobe_otel.guard.linux.guarded_run import GuardedRun
+    from softprobe_otel.guard.linux.syscall_policy import SyscallPolicy
+
+UNGUARDED = "native code could have reached the network"
+
+
+class SeccompSupervisor:
+    """The launcher either has it `start` a command, or forks, and calls `enclose` in the child and `begin` itself."""
+
+    def __init__(self, run: GuardedRun, command: Sequence[str] = ()) -> None:
+        self._run = run
+        self._listener = -1
+        self._own_image = b""
+        self._guard: SyscallPolicy | None = None
+        self._working = _thread.allocate_lock()
+        self._is_posted = sys.platform == "linux" and run.plan.mode == "replay" and not run.plan.evaluations_only
+        if self._is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
+            self._is_posted = False
+            run.run_state.post(Noted(f"{UNGUARDED}: {obstacle}"))
+        if self._is_posted:
+            self._near, self._far = _socket.socketpair()
+
+    def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        import subprocess  # which a launcher that forks needs only later
+
+        if not self._is_posted:
+            return subprocess.Popen(command, env=env, close_fds=False)
+        self._own_image = image_of(os.getpid())
+        self.begin()
+        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=self.enclose)  # noqa: PLW1509
+        import softprobe_otel.guard.linux.syscall_policy  # noqa: F401  (now, while the program is busy starting)
+
+        return program
+
+    def enclose(self) -> None:
+        if self._is_posted:
+            self._near.close()
+            if (listener := seccomp.install()) >= 0:
+                enclosed = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
+                self._far.sendmsg([b"."], [enclosed], seccomp.UNASKED)
+                os.close(listener)
+            else:
+                os.write(self._far.fileno(), b".")
+            self._far.close()
+
+    def begin(self) -> None:
+        if self._is_posted:
+            self._working.acquire()
+            start_thread_with_signals_blocked(self._work)
+
+    def _work(self) -> None:
+        try:
+            word, enclosed, *_ = self._near.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+            if enclosed:
+                self._listener = int.from_bytes(enclosed[0][2], sys.byteorder)
+                self._answer(self._near.fileno())
+            elif word:
+                self._run.run_state.post(Noted(f"{UNGUARDED}: something around the launcher has a seccomp listener"))
+        except Exception as error:
+            self._run.run_state.post(Failed(f"the launcher could not go on guarding the program: {error!r}"))
+            if self._listener >= 0:  # closed, it fails each call that would otherwise wait for ever
+                os.close(self._listener)
+                self._listener = -1
+        finally:
+            self._working.release()
+
+    def _answer(self, *alarms: int) -> None:
+        """Until one of `alarms` is readable, or the last filtered process has gone."""
+        waiting = _watching(self._listener, *alarms)
+        while waiting.poll() == [(self._listener, select.POLLIN)]:
+            with contextlib.suppress(OSError):  # the thread that asked is no longer waiting
+                question = seccomp.receive(self._listener)
+                seccomp.answer(self._listener, question, self._decide(question))
+
+    def _decide(self, question: seccomp.SeccompNotification) -> int | None:
+        if self._guard is None:
+            with contextlib.suppress(OSError):
+                if image_of(question.thread) == self._own_image:  # the launcher's fork, about to become the command
+                    return None
+            from softprobe_otel.guard.linux.syscall_policy import SyscallPolicy
+
+            self._guard = SyscallPolicy(self._run)
+        return self._guard.decide(question)
+
+    def end(self) -> None:
+        if not self._is_posted:
+            return
+        self._near.shutdown(_socket.SHUT_RDWR)
+        with self._working, contextlib.closing(self._near), contextlib.closing(self._far):
+            if self._guard:
+                self._guard.conclude()
+            if self._listener >= 0:
+                if not any(events & select.POLLHUP for _, events in _watching(self._listener).poll(0)):
+                    self._stay_behind()
+                os.close(self._listener)
+
+    def _stay_behind(self) -> None:
+        """With nobody to ask, the kernel would refuse everything to a server that a live command has left running."""
+        with contextlib.suppress(OSError):
+            if not os.fork():
+                try:
+                    os.setsid()
+                    os.chdir("/")
+                    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                    os.closerange(0, self._listener)
+                    os.closerange(self._listener + 1, os.sysconf("SC_OPEN_MAX"))
+                    self._answer()
+                finally:
+                    os._exit(0)
+
+
+def _watching(*descriptors: int) -> select.poll:
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    return waiting
+
+
+def _programs_let_run(run: GuardedRun) -> list[str]:
+    rules = [*run.plan.options.get("live", ()), *run.plan.options.get("fallback", ())]
+    return [rule.removeprefix("process:").split()[0] for rule in rules if rule.startswith("process:")]
+
+
+def _obstacle(programs: Sequence[str]) -> str | None:
+    """What would keep the warden from its work, or the program from its own."""
+    if not seccomp.is_offered():
+        return "this kernel cannot ask the launcher, which needs Linux 5.19 on x86-64 or AArch64"
+    if not os.path.exists(f"/proc/self/task/{os.getpid()}"):
+        return "/proc does not show the launcher"
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/yama/ptrace_scope", "rb") as setting:
+        if int(setting.read()) > (1 if os.geteuid() else 2):
+            return "kernel.yama.ptrace_scope keeps the launcher from looking into the program"
+    for program in programs:
+        if needs_privileges(shutil.which(program) or ""):
+            return f"{program} needs privileges, which it could not gain beneath the kernel's guard"
+    return None

@@ -1,0 +1,244 @@
+"""Decides, in the launcher, about each connection, send and new program that the kernel has stopped.
+
+What Python does was judged by the guard in its own process, and is vouched for. What is left is native code's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from softprobe_otel.bootstrap.environment import CHORE
+from softprobe_otel.bootstrap.roles import invocation, is_python, role_of
+from softprobe_otel.config.rules import Rules
+from softprobe_otel.guard.addresses import Address, covers, names_in, numbers_of
+from softprobe_otel.guard.linux import dns
+from softprobe_otel.guard.linux.allowlist import Allowlist
+from softprobe_otel.guard.linux.kernel import needs_privileges
+from softprobe_otel.guard.linux.seccomp_supervisor import UNGUARDED
+from softprobe_otel.guard.linux.stopped_thread import StoppedThread, executable_of, parent_of, words_of
+from softprobe_otel.guard.refusals import command_line, refusal
+from softprobe_otel.shared_state.closure import Dependency, Provider
+from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, UntapedDependency
+from softprobe_otel.tape.format import Category
+
+if TYPE_CHECKING:
+    from softprobe_otel.guard.linux.guarded_run import GuardedRun
+    from softprobe_otel.guard.linux.seccomp import SeccompNotification
+
+# Services of this machine that the C library, a display's or a driver asks by itself.
+_SYSTEM = (
+    r"/dev/log$|@?/tmp/\.(X11|ICE)-unix/|@?/tmp/dbus-|/tmp/nvidia-|@cuda-|/var/lib/(sss|samba)/"
+    r"|(/var)?/run/(systemd/(userdb|journal|notify|machine)|avahi-daemon|nslcd|samba|uuidd|nvidia-|dbus|\.heim_org)"
+    r"|/run/user/\d+/(wayland-|pulse/|pipewire-|at-spi/|bus$)"
+)
+# These would look a name up unseen. Turned away, the C library asks DNS itself.
+_RESOLVERS = r"(/var)?/run/(nscd|systemd/resolve)/"
+_PROBE = r"(\S*/)?(uname|hostname|getconf|nproc|lscpu|ldd|ldconfig|ld-[\w.-]+)( -[\w-]+| [A-Z_]+)*( 2>\S+)?"
+_SITE = "native code"
+_PROCESS = Category.CHILD_PROCESS
+
+
+class SyscallPolicy:
+    def __init__(self, run: GuardedRun) -> None:
+        self._run, options = run, run.plan.options
+        self._launcher = os.getpid()
+        self._permits = Allowlist()
+        self._live = Rules([*options.get("live", ()), *options.get("fallback", ())])
+        self._mute = Rules(options.get("mute", ()))
+        self._let_go: set[int] = set()  # the processes that a member has rightly turned into other programs
+        self._peers: dict[str, Address] = {}  # of the datagram sockets that are connected
+        self._looked_up: dict[str, set[str]] = {}  # the names that native code was let ask for, and their numbers
+        self._settled: dict[tuple[str, Address], bool] = {}  # what became of a socket's first datagram to a place
+        self._name_servers: set[str] = set()
+        self._posted: list[Event] = []
+        self._announced: set[str] = set()
+        self._charges: dict[Address, list[Event]] = {}  # for refused places where the program may yet listen
+        self._is_over = False
+
+    def decide(self, question: SeccompNotification) -> int | None:
+        """The error to fail the call with, or None to let it go ahead."""
+        caller = StoppedThread(question)
+        try:
+            if caller.call == "pwrite":
+                with contextlib.suppress(OSError):
+                    self._permits.hear(caller)
+                return 0
+            if caller.call.startswith("exec"):
+                return None if self._may_start(caller) else errno.EACCES
+            return None if self._may_send(caller) else errno.ECONNREFUSED
+        except OSError as error:  # it has gone, has named nonsense, or may not be looked into
+            with contextlib.suppress(OSError):
+                if isinstance(error, PermissionError) and self._permits.is_member(caller.thread):
+                    self._post(Noted(f"{UNGUARDED}: the launcher was not let look into a process of the program"))
+            return None
+        except Exception as error:
+            self._post(Failed(f"a native {caller.call} could not be judged, and was refused: {error!r}"))
+            return errno.EACCES
+
+    def _may_start(self, caller: StoppedThread) -> bool:
+        is_member = self._permits.is_member(caller.thread)
+        if not os.path.isfile(program := caller.program()):
+            return True  # execvp tries each folder of PATH
+        if is_member or (not is_python(program) and self._is_stranger(caller)):
+            line = command_line(caller.command())
+            is_vouched = hash(line) in self._permits.commands or self._permits.rules.cover(_PROCESS, line)
+            if not (is_vouched or self._permits.is_live(caller) or re.fullmatch(_PROBE, line)):
+                # Its arguments may hold secrets that only the program knows of.
+                name = os.path.basename(next((word for word in line.split() if "=" not in word), program).lstrip("("))
+                if not self._judge(caller, _PROCESS.value, name, lambda rules: rules.cover(_PROCESS, line)):
+                    return False
+            self._let_go.add(caller.process)
+        if needs_privileges(program):
+            path = os.path.join(os.path.realpath(os.path.dirname(program)), os.path.basename(program))
+            self._post(Noted(f"{path} ran without its privileges; to give it those, add --live process:{path}"))
+        return True
+
+    def _may_send(self, caller: StoppedThread) -> bool:
+        if caller.call == "sendto" and not (caller.arguments[4] or self._peers):
+            return True
+        if (socket := caller.socket()) in self._permits.sockets:
+            return True
+        for named, content in caller.messages():
+            if caller.call == "connect" and named and named.is_datagram:
+                self._peers[socket] = named  # this sends nothing, and the C library does it to sort addresses
+            elif address := named or self._peers.get(socket):
+                is_allowed: bool | None
+                if not self._permits.is_member(caller.thread) and not self._is_stranger(caller):
+                    return True
+                if address.is_datagram and address.port == dns.PORT:
+                    self._name_servers.add(address.host)
+                    is_allowed = self._may_look_up(caller, dns.name_in(caller.read(content, dns.LONGEST)))
+                elif (is_allowed := self._permits.is_live(caller) or self._settled.get((socket, address))) is None:
+                    is_allowed = self._may_reach(caller, address)
+                    if address.is_datagram:
+                        self._settled[socket, address] = is_allowed
+                if not is_allowed:
+                    return False
+        return True
+
+    def _may_look_up(self, caller: StoppedThread, asked: str) -> bool:
+        permits, names = self._permits, [Address(name) for name in dns.spellings(asked)]
+        if asked.endswith(".arpa") and caller.thread in permits.resolving:
+            return True
+        if permits.is_live(caller) or any(name.is_this_machine for name in names):
+            return True
+        vouched = [name for name in names if name.host in permits.names or covers(permits.rules, name)]
+        wanted = vouched or [name for name in names if covers(self._live, name) and not covers(self._mute, name)]
+        for name in wanted:
+            self._looked_up.setdefault(name.host, set())
+        shortest = min(names, key=lambda name: len(name.host))
+        return bool(wanted) or self._judge(
+            caller, "SOCKET", shortest.host, lambda rules: any(covers(rules, name) for name in names)
+        )
+
+    def _may_reach(self, caller: StoppedThread, address: Address) -> bool:
+        permits = self._permits
+        if re.match(_SYSTEM, address.host):
+            return True
+        if re.match(_RESOLVERS, address.host):
+            return caller.thread in permits.resolving
+        if address.port == dns.PORT and address.host in self._name_servers:  # for an answer that was too long
+            return True
+        if self._cover(permits.rules, address):
+            return True
+        if permits.is_served(address, caller):
+            self._charges.pop(address, None)  # ZeroMQ and others may connect first, and try again until it listens
+            return True
+        return self._judge(caller, "SOCKET", str(address), lambda rules: self._cover(rules, address), address)
+
+    def _cover(self, rules: Rules, address: Address) -> bool:
+        if local := re.search(r"/\.s\.PGSQL\.(\d+)$", address.host):  # where libpq goes when it is given no host
+            return covers(rules, address) or covers(rules, Address("localhost", int(local[1])))
+        if covers(rules, address):
+            return True
+        names = [] if rules is self._mute or not address.port else [*self._looked_up, *names_in(rules)]
+        return any(covers(rules, address._replace(host=name)) and self._leads_to(name, address) for name in names)
+
+    def _leads_to(self, name: str, address: Address) -> bool:
+        """The program's answer is not seen. A large service gives each who asks other numbers, all of them public."""
+        import ipaddress
+
+        if Address(name).is_number:
+            return False
+        if name in self._looked_up and ipaddress.ip_address(address.host).is_global:
+            return True
+        numbers = self._looked_up.get(name, set())
+        if address.host not in numbers:
+            numbers |= numbers_of(name)
+        return address.host in numbers
+
+    def _is_stranger(self, caller: StoppedThread) -> bool:
+        """Whether it is a Python of the program that has not joined. It is known not to be a member."""
+        process = caller.process
+        if self._is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
+            return False
+        while process != self._launcher:
+            if process <= 1 or process in self._let_go or _is_chore(process):
+                return False
+            process = parent_of(process)
+        return True
+
+    def _judge(
+        self,
+        caller: StoppedThread,
+        category: str,
+        target: str,
+        cover: Callable[[Rules], bool],
+        address: Address | None = None,
+    ) -> bool:
+        provider: Provider = "simulated" if cover(self._mute) else "live" if cover(self._live) else "unsupported"
+        target, is_member = self._scrubbed(target), self._permits.is_member(caller.thread)
+        library = caller.library() if is_member else executable_of(caller.process)
+        operation = f"{target} via {library}"
+        events: list[Event] = [UntapedDependency(Dependency(category, operation, provider, _SITE, ""))]
+        if provider == "live" and self._run.plan.out:
+            events.append(Noted(f"{operation} cannot be taped, so a replay of the new tape needs the same rule"))
+        elif provider == "unsupported":
+            rule = f"{'socket' if category == 'SOCKET' else 'process'}:{target}"
+            stranger = f"{library} did not join the run, and was refused {target}; install softprobe-otel in it"
+            events.append(Missed(refusal(category, operation, _SITE, library, rule)) if is_member else Failed(stranger))
+            if operation not in self._announced and not self._is_over:
+                self._announced.add(operation)  # a client may try again for ever, and the summary would never come
+                with contextlib.suppress(OSError):
+                    os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
+            if address and (address.port is None or address.is_this_machine):
+                self._charges.setdefault(address, events)
+                return False
+        self._post(*events)
+        return provider == "live"
+
+    def conclude(self) -> None:
+        """When the program has ended. What it has left running is still judged, and no longer reported."""
+        for events in self._charges.values():
+            self._post(*events)
+        self._is_over = True
+
+    def _scrubbed(self, text: str) -> str:
+        from softprobe_otel.redaction.scrubber import Scrubber
+        from softprobe_otel.redaction.secrets import Secrets
+        from softprobe_otel.tape.fields import Fields
+
+        setup = self._run.tape.setup
+        secrets = Secrets(Fields([*setup.redact, *self._run.plan.options.get("redact", ())]), setup)
+        secrets.refresh()
+        return Scrubber(secrets).scrub_text(text)
+
+    def _post(self, *events: Event) -> None:
+        for event in events:
+            if event not in self._posted and not self._is_over:
+                self._posted.append(event)
+                self._run.run_state.post(event)
+
+
+def _role_of(process: int) -> str:
+    return role_of(*invocation(words_of(process, "cmdline")[1:]))
+
+
+def _is_chore(process: int) -> bool:
+    is_told = f"{CHORE}=1" in words_of(process, "environ")
+    return is_told or (is_python(executable_of(process)) and _role_of(process) == "chore")

@@ -1,0 +1,1 @@
+"""Turns a request into the key that it is matched by."""

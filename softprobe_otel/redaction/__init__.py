@@ -1,0 +1,1 @@
+"""Keeps credentials out of what is stored or sent."""

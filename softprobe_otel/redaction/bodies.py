@@ -1,0 +1,155 @@
+"""Makes edits inside a body: through its compression, across its chunks and events, and within its format."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from softprobe_otel._util.lazy import lazy_pattern
+from softprobe_otel.redaction import containers, streams
+from softprobe_otel.redaction.encoded import Fit
+from softprobe_otel.redaction.replacements import (
+    Edit,
+    Finder,
+    apply_edits,
+    apply_to_stream,
+    find_in_stream,
+    sizes_after,
+    without_overlaps,
+)
+from softprobe_otel.tape import codings
+from softprobe_otel.tape.format import INLINE_LIMIT
+from softprobe_otel.tape.spool import Spool
+
+JSON_START = lazy_pattern(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
+_EVENTS = lazy_pattern(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
+_TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_LINE_BREAK = ord("\n")
+_SNIFFED = 8192
+_DEEPEST = 2
+
+
+class Scrubbed(NamedTuple):
+    body: Spool
+    changed: bool
+    decoded: str | None  # a small compressed body as text
+
+
+class Search(NamedTuple):
+    find: Finder
+    fit: Fit | None = None  # given for an answer, which the program must still be able to parse
+    find_at_end: Callable[[bytes], Edit | None] | None = None
+    in_archives: Finder | None = None
+    in_pieces: Finder | None = None  # for text that is joined from pieces
+    depth: int = 0
+
+
+def decoded_blocks(body: Spool, coding: str) -> Iterator[bytes]:
+    return codings.decode_leniently(body.blocks(), coding) if coding else body.blocks()
+
+
+def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
+    """The body with the edits that the search asks for. With none, it is the same body, byte for byte."""
+    first = next(body.blocks())
+    if not coding and first.startswith(codings.GZIP_MAGIC):
+        coding = "gzip"
+    plain = decoded_blocks(body, coding)
+    start = next(plain, b"") if coding else first
+    if coding and not start:
+        coding, start, plain = "", first, body.blocks()  # it only claims to be compressed
+    size, tail = 0, b""
+
+    def watched(blocks: Iterable[bytes]) -> Iterator[bytes]:
+        nonlocal size, tail
+        for block in blocks:
+            size, tail = size + len(block), (tail + block[-INLINE_LIMIT:])[-INLINE_LIMIT:]
+            yield block
+
+    find = _finder(search, start)
+    if not coding and (edits := _in_container(body, first, search)) is not None:
+        pass
+    elif coding or search.find_at_end or len(first) < body.size:
+        edits = find_in_stream(watched(itertools.chain((start,), plain) if coding else plain), find)
+        if search.find_at_end and (last := search.find_at_end(tail)):
+            edits = without_overlaps([*edits, (size - len(tail) + last[0], size, last[2])])
+    else:
+        edits = without_overlaps(find(first))
+    decoded = None
+    if coding and size <= INLINE_LIMIT:
+        with contextlib.suppress(UnicodeDecodeError):
+            decoded = apply_edits(tail, edits).decode()
+    if not edits:
+        return Scrubbed(body, False, decoded)
+    rewritten = Spool(codings.encode(apply_to_stream(decoded_blocks(body, coding), edits), coding))
+    rewritten.sizes = [rewritten.size] if coding else sizes_after(body.sizes, edits)
+    return Scrubbed(rewritten, True, decoded)
+
+
+def is_one_document(body: bytes) -> bool:
+    """Whether a body is plain JSON, in which a single search finds all that there is to find."""
+    if body[:1] == b"{" and _LINE_BREAK not in body:
+        return True
+    return body.startswith((b"{", b"[")) and not _EVENTS.match(body)
+
+
+def _finder(search: Search, start: bytes, *, has_events: bool = False) -> Finder:
+    has_events = has_events or bool(_EVENTS.match(start))
+
+    def find(window: bytes) -> list[Edit]:
+        edits = search.find(window)
+        if search.in_pieces and has_events:
+            edits = streams.across_events(window, search.in_pieces) + edits  # first, so that a whole outranks its part
+        if not edits:
+            return edits
+        if search.in_pieces:
+            edits += streams.in_logprobs(window, search.in_pieces)
+        return keeping_lengths(window, edits, search.fit) if search.fit and _is_binary(start, window) else edits
+
+    return find
+
+
+def _is_binary(start: bytes, window: bytes) -> bool:
+    if start.startswith(_TEXT_MARKS):
+        return False
+    if JSON_START.match(start) and holds_bytes(window):
+        return True
+    sample = start[:_SNIFFED]
+    return (
+        start.startswith(b"%PDF")
+        or bool(re.search(rb"[\0-\6\x0e-\x1a\x1c-\x1f]", sample))
+        or "\ufffd" in sample.decode(errors="replace")[:-1]
+    )
+
+
+def holds_bytes(json: bytes) -> bool:
+    """Whether a tool's result, as it is stored, has binary data in it."""
+    return json.find(b'"latin-1":"') >= 0 or json.find(b"\\u0000") >= 0
+
+
+def keeping_lengths(data: bytes, edits: list[Edit], fit: Fit) -> list[Edit]:
+    """Binary formats count their bytes. An edit that already keeps its length, or is inside an escape, stays."""
+    kept = []
+    for start, end, replacement in without_overlaps(edits):
+        old, new = data[start:end], replacement
+        if b"\0" in new and len(old) % 2:
+            new = b"\0".join(bytes([letter]) for letter in fit(new.replace(b"\0", b""), len(old) // 2 + 1))
+        elif len(new) != len(old) and b"\0" not in new and b"\\u0000" not in new:
+            new = fit(new, len(old))
+        if new != old:
+            kept.append((start, end, new))
+    return kept
+
+
+def _in_container(body: Spool, first: bytes, search: Search) -> list[Edit] | None:
+    if first.startswith(containers.ARCHIVE_MAGIC) and search.in_archives and body.size <= containers.LARGEST:
+        find = search.in_archives
+        inner = Search(find, search.fit, in_archives=find if search.depth < _DEEPEST else None, depth=search.depth + 1)
+        data = body.read()
+        packed = containers.rewrite_archive(data, lambda member: rewrite_body(Spool((member,)), "", inner).body.read())
+        return None if packed is None else [] if packed is data else [(0, len(data), packed)]
+    if containers.is_event_stream(first) and body.size <= containers.LARGEST:
+        return containers.in_event_stream(body.read(), _finder(search._replace(fit=None), b"", has_events=True))
+    return None

@@ -1,0 +1,107 @@
+"""Known secrets inside base64 and hex. What is left still decodes."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+
+from softprobe_otel._util.lazy import lazy_pattern
+from softprobe_otel.redaction.encoded_variants import encoded_cores
+from softprobe_otel.redaction.placeholders import MARK
+from softprobe_otel.redaction.replacements import Edit, Literals, apply_edits, without_overlaps
+
+Fit = Callable[[bytes, int], bytes]  # a replacement and a length, to a stand-in of that length
+
+_SHORTEST_KEY = 26
+_IN_WORD = bytes(b"a"[0] if re.match(rb"[\w+/\\\r\n-]", bytes([byte])) else b" "[0] for byte in range(256))
+_LINE_BREAK = rb"(?:\\r|\r)?(?:\\n|\n)"
+_LETTER = rb"(?:[\w+/-]|\\/)"
+_RUN = lazy_pattern(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
+_LETTERS = lazy_pattern(rb"\\[rn]|([\w+/-]+)")
+_HEX = lazy_pattern(rb"[0-9a-fA-F]{8,}")
+_TO_STANDARD, _TO_URL_SAFE = bytes.maketrans(b"-_", b"+/"), bytes.maketrans(b"+/", b"-_")
+_MARK = MARK.encode()
+_BACKSLASH = ord("\\")
+
+
+def _letters(text: bytes) -> bytes:
+    if _BACKSLASH in text:
+        text = text.replace(b"\\n", b"").replace(b"\\r", b"")
+    return text.translate(_TO_STANDARD, b"\\\r\n")
+
+
+class Encoded:
+    """`literals` are the secrets to look for in what decodes, and `cores` what gives them away before that."""
+
+    def __init__(self, literals: Literals, cores: Literals | None = None) -> None:
+        self._literals = literals
+        self._cores = cores or Literals()
+        self._long_word = b"a" * _SHORTEST_KEY  # the shortest that matters, as `_IN_WORD` spells it
+
+    def add(self, secret: bytes) -> None:
+        self._look_for(secret, len(secret))
+
+    def expect_placeholders(self, shortest: int) -> None:
+        """A program that is given a placeholder encodes that instead, and its request must come out the same."""
+        self._look_for(_MARK, shortest)
+
+    def _look_for(self, part: bytes, whole_length: int) -> None:
+        for core in encoded_cores(part):
+            self._cores.add(core, b"")
+        self.expect_length(whole_length)
+
+    def expect_length(self, plain: int) -> None:
+        self._long_word = self._long_word[: max(plain * 4 // 3, 8)]
+
+    def long_words(self, data: bytes) -> bytes:
+        """The parts of the data that could be a key or an encoded secret. Most data has few, or none."""
+        # `find` skips a word's length at a time, where a pattern would look at every byte.
+        shape = data.translate(_IN_WORD)
+        if (start := shape.find(self._long_word)) < 0:
+            return b""
+        words = set()
+        while start >= 0:
+            end = found if (found := shape.find(b" ", start)) >= 0 else len(shape)
+            words.add(data[start:end])
+            start = shape.find(self._long_word, end)
+        return b" ".join(words)
+
+    def find(self, data: bytes, long_words: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
+        """With `fit`, only the secret's own characters change. Without, its whole run is spelled in one fixed way."""
+        if not self._cores.replacements or not self._cores.find(_letters(long_words)):
+            return
+        blanks = [(start, end, b" " * (end - start)) for start, end, _ in without_overlaps(settled)]
+        for run in _RUN.finditer(apply_edits(data, blanks)):
+            if len(run[1]) < len(self._long_word) or not self._cores.find(letters := _letters(run[1])):
+                continue
+            yield from self._in_hex(run, fit)
+            for lead in range(4):  # the run may begin with other text, such as a path
+                usable = letters[lead : len(letters) - ((len(letters) - lead) % 4 == 1)]
+                plain = base64.b64decode(usable + b"==")
+                edits = without_overlaps(self._literals.find(plain))
+                if fit and edits:
+                    yield from _in_place(run, lead, plain, [(at, end, fit(new, end - at)) for at, end, new in edits])
+                elif not fit and (edits or _MARK in plain):
+                    yield *run.span(), letters[:lead] + base64.b64encode(apply_edits(plain, edits))
+
+    def _in_hex(self, run: re.Match[bytes], fit: Fit | None) -> Iterator[Edit]:
+        for digits in _HEX.finditer(run.string, *run.span()):
+            for start in (digits.start(), digits.start() + 1):  # what stands before may end in a digit
+                spelled = run.string[start : digits.end() - (digits.end() - start) % 2]
+                for at, end, new in self._literals.find(bytes.fromhex(spelled.decode())):
+                    text = (fit(new, end - at) if fit else new).hex().encode()
+                    if text != spelled[2 * at : 2 * end].lower():  # a stand-in stands for itself
+                        yield start + 2 * at, start + 2 * end, text.upper() if spelled.isupper() else text
+
+
+def _in_place(run: re.Match[bytes], lead: int, plain: bytes, edits: list[Edit]) -> Iterator[Edit]:
+    letters = bytes(lead) + base64.b64encode(apply_edits(plain, edits))
+    if re.search(rb"[-_]", run[1]):
+        letters = letters.translate(_TO_URL_SAFE)
+    changed = [(lead + start * 4 // 3, lead + (end * 4 + 2) // 3) for start, end, _ in edits]
+    before = 0
+    for line in _LETTERS.finditer(run.string, *run.span(1)):
+        after, shift = before + len(line[1] or b""), line.start() - before
+        for start, end in ((max(start, before), min(end, after)) for start, end in changed):
+            if start < end and letters[start:end] != run.string[start + shift : end + shift]:
+                yield start + shift, end + shift, letters[start:end]
+        before = after

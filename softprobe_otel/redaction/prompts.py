@@ -1,0 +1,21 @@
+"""Prompts that ask for a credential."""
+
+import re
+
+from softprobe_otel.redaction.secret_names import is_opaque
+
+_ASKS = re.compile(
+    r"(?i)(?:\b|_)(?:(?P<password>pass ?(?:word|phrase|code)|pin)|token|secret|(?:api|access|secret|license)[ _-]?key)"
+    r"(?: again| (?:for|of|to) (?:[^:\n]|://)*| ?\([^()\n]*\)| ?\[[^][\n]*])* ?[:>][ \t]*\Z"
+)
+_NOT_THE_VALUE = re.compile(r"(?i)\by(es)?/no?\b|\b(length|size|hint|name|file|path|number|how|which)\b.*(pass|pin)")
+_CHOICE = re.compile(r"(?i)y|n|yes|no|q|quit|exit|skip|\d{1,3}|\s*")
+_LONGEST = 200
+
+
+def is_secret_answer(prompt: str, answer: str) -> bool:
+    question = prompt[-_LONGEST:].rpartition("\n")[2]
+    asks = _ASKS.search(question) if ":" in question or ">" in question else None
+    if asks is None or _NOT_THE_VALUE.search(question) or _CHOICE.fullmatch(answer.strip()):
+        return False
+    return bool(asks["password"]) or is_opaque(answer.strip())

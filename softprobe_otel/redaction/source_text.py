@@ -1,0 +1,30 @@
+"""Tells a value that the programmer wrote from one that a run was given or made up."""
+
+import contextlib
+import functools
+import re
+import sys
+import traceback
+
+from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.unobserved import unobserved
+
+
+def is_hard_coded(value: str) -> bool:
+    """Whether the application's own code spells it out."""
+    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    # A notebook's cell and `python -c` have no file.
+    texts = [text for code in codes if not is_library(code.co_filename) for text in code.co_consts]
+    for module in list(sys.modules.values()):
+        with contextlib.suppress(AttributeError):  # without waking a lazy module
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+            texts.append(_source(file) if isinstance(file, str) and not is_library(file) else "")
+    as_a_word = re.compile(rf"(?:(?<!\w)|(?<=-\w)){re.escape(value)}(?!\w)")
+    return any(isinstance(text, str) and value in text and as_a_word.search(text) for text in texts)
+
+
+@functools.cache
+def _source(file: str) -> str:
+    with contextlib.suppress(OSError), unobserved(), open(file, encoding="utf-8", errors="replace") as source:
+        return source.read() if file.endswith(".py") else ""
+    return ""

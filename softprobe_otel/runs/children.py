@@ -1,0 +1,77 @@
+"""Tells a child process that is part of the program from an ordinary command, and gives each its environment.
+
+    if is_part_of_program(episode, argv, operation):
+        with unobserved():  # so that the guard lets it start
+            start(argv, env=member_environment(episode, env, operation))
+    else:
+        ...  # a command: taped or served, and when it runs, with env=command_environment(env)
+
+A member takes our variables out of os.environ as it joins, so a child that nobody hands the episode stays outside.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from softprobe_otel.bootstrap.environment import ASKED_LIVE, as_text, for_members, without_run
+from softprobe_otel.tape.format import Category
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
+
+# Libraries that start, through `subprocess`, a Python in which more of the program runs.
+_WORKER_STARTERS = frozenset(
+    {
+        "anyio.to_process",
+        "django.utils.autoreload",
+        "execnet.gateway_io",  # pytest-xdist
+        "werkzeug._reloader",
+    }
+)
+_PLUMBING = ("subprocess", "asyncio", "anyio", "wrapt", "contextlib", "softprobe_otel", "softprobe_instrumentors")
+
+
+def is_part_of_program(episode: Episode, argv: Sequence[str], operation: str) -> bool:
+    """Whether a child that is being started here must be handed the episode, and not be taped or served.
+
+    `operation` is the command line as a `process:` rule sees it.
+    """
+    return is_worker(argv) or _asked_live(episode, operation)
+
+
+def is_worker(argv: Sequence[str]) -> bool:
+    """Whether the child that is being started here is one of a pool, a test runner or a reloader."""
+    if list(argv[-2:]) == ["-m", "anyio.to_process"]:  # uvloop starts it from a callback, with no caller on the stack
+        return True
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if module in _WORKER_STARTERS:
+            return module != "execnet.gateway_io" or os.path.basename(argv[0]) not in ("ssh", "vagrant")
+        if module.partition(".")[0] not in _PLUMBING:
+            return False
+        frame = frame.f_back
+    return False
+
+
+def _asked_live(episode: Episode, operation: str) -> bool:
+    return bool(operation) and episode.gate.live.cover(Category.CHILD_PROCESS, operation)
+
+
+def member_environment(episode: Episode, env: Mapping[Any, Any] | None, operation: str = "") -> dict[str, str]:
+    """For a child that is part of the program. `env` is what the program gave it; None stands for os.environ."""
+    environment = without_run(as_text(env))
+    environment.update(for_members(episode.hand_on(), environment))
+    if _asked_live(episode, operation):
+        environment[ASKED_LIVE] = "1"
+    return environment
+
+
+def command_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
+    """For an ordinary command, which must not join the run. It is `env` itself, unless that names a run."""
+    given = as_text(env)
+    clean = without_run(given)
+    return env if clean == given else clean

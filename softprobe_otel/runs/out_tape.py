@@ -1,0 +1,56 @@
+"""The owner's checks on `out` and `fork_at`, and the setup that an `out` tape starts with."""
+
+from __future__ import annotations
+
+import copy
+import os
+from pathlib import Path
+
+from softprobe_otel.config.options import Options
+from softprobe_otel.errors import UsageError
+from softprobe_otel.shared_state.plan import Mode
+from softprobe_otel.tape.files import store_path
+from softprobe_otel.tape.format import Setup
+from softprobe_otel.tape.tape import Tape
+
+
+def out_path(options: Options, source: Path | None, mode: Mode) -> Path | None:
+    """Raises UsageError."""
+    if "out" not in options:
+        return None
+    out = Path(os.path.realpath(options["out"]))
+    if mode == "trace" or "evaluation_tape" in options:
+        raise UsageError("out needs an ordinary tape to start from; to make one, record")
+    if source is not None and _share_files(out, source):
+        raise UsageError(f"out would replace {source}, the tape that this run starts from; give it another name")
+    return out
+
+
+def _share_files(out: Path, source: Path) -> bool:
+    """Sealing a tape also clears its store of all that it does not need."""
+    store = Path(os.path.realpath(store_path(source)))
+    if store in (Path(os.path.realpath(store_path(out))), out, *out.parents):
+        return True
+    return out.exists() and source.exists() and out.samefile(source)
+
+
+def check_fork_point(options: Options, tape: Tape, mode: Mode) -> None:
+    if "fork_at" not in options or mode != "replay":
+        return
+    if not options.get("live"):
+        raise UsageError("fork_at says where the live rules take effect, and there is none; add one, such as `model`")
+    if options["fork_at"] > len(tape.entries):
+        raise UsageError(f"fork_at is {options['fork_at']}, but the tape ends at entry {len(tape.entries)}")
+
+
+def inherit(setup: Setup, source: Setup, options: Options) -> Setup:
+    """The served answers still hold the source's placeholders, paths and time."""
+    merged = copy.deepcopy(source)
+    merged.absorb(setup)
+    merged.episode_id, merged.failed = setup.episode_id, False
+    merged.started_us = source.started_us or setup.started_us
+    merged.ignore = list(dict.fromkeys([*source.ignore, *setup.ignore]))
+    merged.redact = list(dict.fromkeys([*source.redact, *setup.redact]))
+    if "input" in options:
+        merged.input = None  # the episode adds its own, once that is scrubbed
+    return merged

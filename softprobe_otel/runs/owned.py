@@ -1,0 +1,68 @@
+"""An episode whose run this process owns. Stopping it and judging it are two steps, since pytest judges a test late."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.options import Options, PathLike
+from softprobe_otel.episodes import context
+from softprobe_otel.episodes.outcome import Outcome
+from softprobe_otel.runs.assembly import start_episode
+from softprobe_otel.runs.run import Run
+from softprobe_otel.shared_state.plan import Plan
+from softprobe_otel.tape.tape import Tape
+
+
+class OwnedEpisode:
+    def __init__(
+        self,
+        tape: PathLike | Tape | None,
+        options: Options,
+        instrument: list[str] | None,
+        *,
+        subject: Any = None,
+        under_pytest: bool = False,
+        more_folders: Mapping[str, str] | None = None,
+    ) -> None:
+        """Begin the episode, and make it the current one."""
+        with unobserved():
+            run = self._run = Run(tape, options, instrument)
+            run.plan.under_pytest, run.plan.more_folders = under_pytest, dict(more_folders or {})
+            try:
+                self.episode = start_episode(run.plan, run.tape, run.run_state, subject=subject)
+            except BaseException:
+                run.abandon()
+                raise
+            run.run_state.owner_joins()
+        if run.span:
+            run.span.enter()
+        self._owner, self._outer = os.getpid(), context.scope.get()
+        context.scope.set(self.episode)
+        self._errand = context.owning_replay_id.get()
+        if _binds_services(run.plan):
+            context.owning_replay_id.set(self.episode.episode_id)
+
+    def stop(self) -> None:
+        if self.episode.is_open:
+            context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
+            context.owning_replay_id.set(self._errand)
+            self.episode.stop()
+
+    def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome | None:
+        """Seal the tape and judge the run. A forked child may get here too, and is given None."""
+        if os.getpid() != self._owner:
+            return None
+        with unobserved():
+            outcome = self._run.finish(succeeded=succeeded, error_type=error_type)
+        self.episode.final_closure = outcome.make_closure
+        return outcome
+
+
+def _binds_services(plan: Plan) -> bool:
+    """Whether its tasks and daemon threads may never go live. A `socket:` rule asks for a service that is."""
+    is_guarded = plan.instrument is None or {"guard", "threads"} <= set(plan.instrument)
+    rules = [*plan.options.get("live", ()), *plan.options.get("fallback", ())]
+    return plan.mode == "replay" and is_guarded and not any(rule.startswith("socket:") for rule in rules)

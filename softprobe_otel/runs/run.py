@@ -1,0 +1,203 @@
+"""The owner's side of a run: it checks the tape before the program starts, and seals it and judges the run after."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from softprobe_otel import tracing
+from softprobe_otel._util.clock import steady_ns, wall_ns
+from softprobe_otel.config.options import Options, PathLike
+from softprobe_otel.episodes.outcome import Outcome
+from softprobe_otel.errors import RecordingError, TapeError, UsageError
+from softprobe_otel.filesystem.outcome import RunFiles
+from softprobe_otel.redaction.fingerprints import remember_redact
+from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
+from softprobe_otel.shared_state.closure import save_closure_report
+from softprobe_otel.shared_state.plan import Mode, Plan
+from softprobe_otel.shared_state.run_folder import run_folders
+from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, SharedRunState
+from softprobe_otel.tape.format import Setup, holds_readings
+from softprobe_otel.tape.reader import load_tape, read_tape
+from softprobe_otel.tape.tape import Tape, empty_tape
+from softprobe_otel.tape.writer import save_tape
+
+
+class Run:
+    def __init__(
+        self, source: PathLike | Tape | None, options: Options, instrument: Sequence[str] | None = None
+    ) -> None:
+        """Raises a SoftprobeError, and leaves nothing behind, if the run cannot start."""
+        if "evaluation_tape" in options:
+            source, options, instrument = evaluation_tapes.narrowed(source, options, instrument)
+        if "workspace" in options and instrument is not None:
+            instrument = [*instrument, "files"]  # which enters the copy, and guards the seed
+        self._path = None if source is None or isinstance(source, Tape) else _tape_path(source)
+        self._options = options
+        self._unsettled = ""
+        mode = self._choose_mode(source)
+        self.tape = source if isinstance(source, Tape) else empty_tape()
+        if self._path and mode == "replay":
+            self.tape = load_tape(self._path)
+            if "evaluation_tape" in options:
+                evaluation_tapes.refuse_other_calls(self.tape)
+        self._out = out_tape.out_path(options, self._path or self.tape.path, mode)
+        out_tape.check_fork_point(options, self.tape, mode)
+        with contextlib.ExitStack() as stack:
+            folder = run_folders.reserve()
+            stack.callback(run_folders.remove, folder)
+            self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))
+            trace_id = os.urandom(16).hex()
+            recorded_id = self.tape.setup.episode_id if mode == "replay" else ""
+            self.plan = Plan(
+                folder_path=folder,
+                mode=mode,
+                tape=str(self._path) if self._path else None,
+                episode_id=options.get("episode_id") or recorded_id or f"episode-{trace_id[:12]}",
+                trace_id=trace_id,
+                started_ns=steady_ns(),
+                started_wall_ns=wall_ns(),
+                given=dict(options),
+                instrument=None if instrument is None else list(instrument),
+            )
+            self._files = RunFiles(self.plan, self.tape, self._path, stack)
+            self.span = tracing.start_episode_span(self.plan)
+            self._records = mode == "record" or (mode == "trace" and self.span is not None and self.span.wants_tape)
+            if self._records:
+                target = self._path or Path(folder, "memory.tape")
+                journal = self._start_journal(target, stack, shared=bool(self._path))
+                self.plan.tape = str(journal)
+                self.tape.follow(functools.partial(read_tape, journal, trusted=True))
+            elif self._out:
+                self.plan.out = str(self._start_journal(self._out, stack, shared=True))
+            self._cleanup = stack.pop_all()
+
+    def _choose_mode(self, source: PathLike | Tape | None) -> Mode:
+        mode = self._options.get("mode", "auto")
+        if source is None:
+            if mode != "auto":
+                raise UsageError(f"mode {mode} needs a tape")
+            return "trace"
+        if mode != "auto":
+            return mode
+        exists = not source.blank if isinstance(source, Tape) else os.path.lexists(source)
+        return "replay" if exists else "record"
+
+    def _start_journal(self, target: Path, stack: contextlib.ExitStack, *, shared: bool) -> Path:
+        try:
+            run_folders.made(self.plan.folder_path)  # now, since a failure later on would reach the program
+        except OSError as error:
+            raise RecordingError(f"the temporary folder {self.plan.folder} cannot be made: {error.strerror}") from None
+        options = self._options
+        setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
+        remember_redact(setup, options.get("redact", ()))
+        if self.plan.mode == "replay":
+            setup = out_tape.inherit(setup, self.tape.setup, options)
+        return journals.start(target, setup, stack, shared=shared)
+
+    def abandon(self) -> None:
+        """End a run whose program never started."""
+        with self._cleanup:
+            if self._records and self.plan.tape:
+                Path(self.plan.tape).unlink(missing_ok=True)
+                self.tape.become(empty_tape())
+            elif self.plan.out:
+                Path(self.plan.out).unlink(missing_ok=True)
+
+    def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome:
+        """`error_type` is for the span of a run that did not succeed."""
+        with self._cleanup:
+            events = self.run_state.events()
+            failures = list(dict.fromkeys(event.cause for event in events if isinstance(event, Failed)))
+            kept_at = None
+            if self._records:
+                try:
+                    kept_at = self._keep(events, succeeded=succeeded and not failures, whole=not failures)
+                except (OSError, TapeError) as error:
+                    self.tape.become(empty_tape())
+                    failures.append(f"the recording could not be sealed, and stays in {self.plan.tape}: {error}")
+            missed = [event for event in events if isinstance(event, Missed)]
+            misses_fail = any(event.always_fails or not self._options.get("allow_misses") for event in missed)
+            out = None
+            try:
+                out = self._write_out(events, succeeded=succeeded and not (failures or misses_fail), whole=not failures)
+            except (OSError, TapeError, RecordingError) as error:
+                failures.append(f"{self._out} could not be written: {error}")
+            closure = self.run_state.closure(self.plan, self.tape)
+            about_tape = len(failures)
+            if "closure" in self._options:
+                try:
+                    save_closure_report(self._options["closure"], closure())
+                except OSError as error:
+                    failures.append(f"the closure report could not be written: {error}")
+            notes, unkept = self._files.finish()
+            failures += unkept
+            unused = (
+                unused_entries.find(self.tape, self.run_state.used(), self._options)
+                if self.plan.mode == "replay"
+                else []
+            )
+            is_strict = self._options.get("strict")
+            outcome = Outcome(
+                mode=self.plan.mode,
+                make_closure=closure,
+                episode_id=self.plan.episode_id,
+                input=self.tape.setup.input,
+                entries=len(entries := self.tape.entries) - sum(map(holds_readings, entries)),
+                kept_at=kept_at,
+                out=out,
+                unsettled=self._unsettled,
+                misses=[event.diagnostic for event in missed],
+                misses_fail=misses_fail,
+                unused=unused_entries.as_miss(unused, self.tape, self.plan) if unused and is_strict else None,
+                left_over=unused_entries.named(unused) if unused else "",
+                failures=failures,
+                notes=[*notes, *dict.fromkeys(event.text for event in events if isinstance(event, Noted))],
+            )
+            if self._options.get("export_payloads") and self.span is None:
+                outcome.notes.append("no payloads were exported: the environment names no OTLP endpoint")
+            if self.span:
+                self.span.end(outcome, self.tape, "" if succeeded else error_type or "_OTHER")
+            if self._records and self.plan.mode == "trace":  # that tape was only for export, which fails no run
+                self.tape.become(empty_tape())
+                outcome.failures = failures[about_tape:]
+            return outcome
+
+    def _keep(self, events: list[Event], *, succeeded: bool, whole: bool) -> Path | None:
+        journal = Path(self.plan.tape or "")
+        recorded = read_tape(journal, trusted=True)
+        if self.plan.evaluations_only:
+            self._unsettled = evaluation_tapes.why_unsettled(recorded.entries)
+            succeeded = succeeded and not self._unsettled
+        journals.tidy(recorded, self.plan, events, succeeded=succeeded)
+        if self._path is None:
+            self.tape.become(recorded.in_memory() if self.plan.mode == "record" else recorded)
+            return None
+        # A failed run is worth keeping, but not at the price of a good tape, nor where auto would replay it for ever.
+        asked_for = self._options.get("mode") == "record" and not self._path.exists()
+        journals.seal(recorded, self._path, takes_name=succeeded or (whole and asked_for))
+        self.tape.become(recorded)
+        self.tape.path = recorded.path
+        return recorded.path
+
+    def _write_out(self, events: list[Event], *, succeeded: bool, whole: bool) -> Path | None:
+        if self._out is None:
+            return None
+        takes_name = succeeded or (whole and not self._out.exists())
+        if self.plan.out is None:  # `auto` found nothing to replay
+            if takes_name:
+                save_tape(self._out, self.tape)
+            return self._out if takes_name else None
+        trajectory = read_tape(Path(self.plan.out), trusted=True)
+        journals.tidy(trajectory, self.plan, events, succeeded=succeeded)
+        journals.seal(trajectory, self._out, takes_name=takes_name)
+        return trajectory.path
+
+
+def _tape_path(source: PathLike) -> Path:
+    if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+        raise UsageError(f"a tape is a path or a Tape, not {source!r}")
+    return Path(os.path.realpath(source))

@@ -1,0 +1,187 @@
+"""Exceptions as JSON and back: their own class, arguments, attributes and cause, with no constructor run."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import json
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from softprobe_otel.errors import UntapeableValueError
+from softprobe_otel.serialization.classes import class_name, find_class, restore_state, slots_of, state_of
+from softprobe_otel.serialization.values import Decoder, Encoder, UnsupportedError, filling
+
+if TYPE_CHECKING:
+    pass
+
+_DEEPEST_CAUSE = 12
+_SKETCHED_BODY = 1 << 20
+_VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
+
+
+class Sketch:
+    """Stands in for an object that an exception carried and a tape cannot hold, such as an HTTP response.
+
+    It has the object's plain attributes. Asking for any other raises.
+    """
+
+    def __init__(self, kind: str, shown: str, text: str, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._kind, self._shown, self._text = kind, shown, text
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("text", "json") and isinstance(content := vars(self).get("content"), bytes):
+            return content.decode(errors="replace") if name == "text" else lambda: json.loads(content)
+        raise UntapeableValueError(
+            f"a replayed exception carries a {self._kind}, whose {name!r} could not be taped. "
+            "Read it inside the tool, and put it in the exception as plain data"
+        )
+
+    def __repr__(self) -> str:
+        return self._shown
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class _Lenient(Encoder):
+    """An exception is taped whatever it carries."""
+
+    def __init__(self, known: Mapping[str, object], depth: int) -> None:
+        super().__init__()
+        self._known = known
+        self._depth = depth
+
+    def _tagged(self, value: Any, kind: type, depth: int) -> Any:
+        for name, known in self._known.items():
+            if value is known:
+                return {"$known": name}
+        return super()._tagged(value, kind, depth)
+
+    def other(self, value: Any, depth: int) -> Any:
+        if isinstance(value, BaseException) and self._depth < _DEEPEST_CAUSE:
+            return spell_exception(value, self._known, self._depth + 1)
+        return {"$sketch": [class_name(type(value)), repr(value), str(value), _plain_attributes(value)]}
+
+    def field(self, value: Any) -> Any:
+        try:
+            return self.encode(value)
+        except UnsupportedError:  # it contains itself
+            return self.other(value, 0)
+
+
+def _plain_attributes(value: object) -> dict[str, Any]:
+    state = {} if isinstance(value, type) else state_of(value)
+    if isinstance(content := state.get("_content"), bytes) and len(content) <= _SKETCHED_BODY:
+        state["content"] = content  # the responses of httpx and requests both keep their body here
+    plain = {}
+    for name, attribute in state.items():
+        if not name.startswith("_") and isinstance(attribute, str | int | float | bytes | None):
+            with contextlib.suppress(UnsupportedError):
+                plain[name] = Encoder().encode(attribute)
+    return plain
+
+
+def spell_exception(error: BaseException, known: Mapping[str, object] | None = None, depth: int = 0) -> Any:
+    """`known` names live objects, such as a connection pool, that the replay will supply afresh."""
+    encoder = _Lenient(known or {}, depth)
+    slots = slots_of(type(error))
+    state = {name: value for name, value in state_of(error).items() if value is not None or name not in slots}
+    spelled = {
+        "classes": [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)],
+        "message": Encoder().encode(_message(error)),
+        "args": [encoder.field(argument) for argument in error.args],
+        "attributes": {name: encoder.field(value) for name, value in state.items()},
+    }
+    if spelled["classes"][0] == _VALIDATION_ERROR:
+        spelled["args"] = [error.title, encoder.field(error.errors(include_url=False))]  # type: ignore[attr-defined]
+    if error.__cause__ is not None and depth < _DEEPEST_CAUSE:
+        spelled["cause"] = encoder.other(error.__cause__, 0)
+    return {"$exception": spelled}
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
+def rebuild_exception(spelled: dict[str, Any], decoder: Decoder) -> BaseException:
+    lenient = decoder if isinstance(decoder, _Sketching) else _Sketching({})
+    args = tuple(filling(lenient.decode(spelled["args"])))
+    names = spelled["classes"]
+    if names[0] == _VALIDATION_ERROR and "pydantic_core" in sys.modules:
+        return _validation_error(*args)
+    error = _blank_exception(names, args, lenient.decode(spelled["message"]))
+    BaseException.args.__set__(error, args)  # type: ignore[attr-defined]
+    for name, value in spelled["attributes"].items():
+        with contextlib.suppress(AttributeError):  # a group's members are read-only, and already set
+            restore_state(error, {name: lenient.decode(value)})
+    if "cause" in spelled:
+        error.__cause__ = lenient.decode(spelled["cause"])
+    return error
+
+
+def _blank_exception(names: list[str], args: tuple[Any, ...], message: str) -> BaseException:
+    for position, name in enumerate(names):
+        kind = find_class(name, BaseException)
+        if kind is None:
+            continue
+        if position:
+            # Its own class is not loaded, so no `except` clause can name it; a namesake keeps the message and bases.
+            module, _, qualified = names[0].partition(":")
+            members = {"__module__": module, "__qualname__": qualified, "__str__": lambda _: message}
+            kind = type(qualified.rpartition(".")[2], (kind,), members)
+        builtin = next(base for base in kind.__mro__ if vars(builtins).get(base.__name__) is base)
+        with contextlib.suppress(TypeError):  # an extension's class, which only its own constructor can make
+            made: BaseException = builtin.__new__(
+                kind, *(_members(args) if issubclass(kind, BaseExceptionGroup) else ())
+            )
+            return made
+    raise UnsupportedError(f"{names[0]}, which is not an exception")
+
+
+def _members(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    if any(isinstance(argument, range) for argument in args):  # which the group would spell out
+        raise UnsupportedError("an exception group that is filled from a range")
+    return args
+
+
+def _validation_error(title: str, errors: list[dict[str, Any]]) -> BaseException:
+    core = sys.modules["pydantic_core"]
+    details = [{"type": e["type"], "loc": e["loc"], "input": e["input"], "ctx": e.get("ctx", {})} for e in errors]
+    for detail, recorded in zip(details, errors, strict=True):
+        try:
+            core.PydanticKnownError(detail["type"], detail["ctx"] or None)
+        except (KeyError, TypeError):
+            detail["type"] = core.PydanticCustomError(recorded["type"], recorded["msg"], recorded.get("ctx"))
+    made: BaseException = core.ValidationError.from_exception_data(title, details)
+    return made
+
+
+class _Sketching(Decoder):
+    def __init__(self, known: Mapping[str, object]) -> None:
+        super().__init__()
+        self._known = known
+
+    def tagged(self, tag: str, content: Any) -> Any:
+        if tag == "$known":
+            return self._known.get(content)
+        if tag == "$sketch":
+            return Sketch(content[0], content[1], content[2], filling(self.decode(content[3]), dict))
+        return super().tagged(tag, content)
+
+
+def dump_exception(error: BaseException, known: Mapping[str, object] | None = None) -> bytes:
+    return msgspec.json.encode(spell_exception(error, known))
+
+
+def load_exception(data: bytes, known: Mapping[str, object] | None = None) -> BaseException:
+    return rebuild_exception(msgspec.json.decode(data)["$exception"], _Sketching(known or {}))

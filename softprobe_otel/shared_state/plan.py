@@ -1,0 +1,67 @@
+"""What every process of a run must know to take part in it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import msgspec
+from msgspec import Struct
+
+from softprobe_otel.config.options import Options
+from softprobe_otel.shared_state.run_folder import run_folders
+
+Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
+
+_FILE = "plan.json"
+
+
+def stdin_identity() -> tuple[int, int] | None:
+    try:
+        status = os.fstat(0)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+class Plan(Struct, kw_only=True):
+    folder_path: str  # of `folder`, for those who only name it
+    mode: Mode
+    tape: str | None  # the journal when recording; None for a tape that is still only in the owner's memory
+    out: str | None = None  # the journal on which a replay writes its own trajectory
+    episode_id: str
+    trace_id: str
+    trace_context: dict[str, str] = {}  # the W3C headers of the episode's span, if the owner has made one
+    started_ns: int
+    started_wall_ns: int
+    given: dict[str, Any]
+    instrument: list[str] | None = None  # None stands for all
+    folders: dict[str, str] = {}  # a worker's are its parent's; by default, each process finds its own
+    more_folders: dict[str, str] = {}  # stand-ins for other paths that differ between runs, such as pytest's tmp_path
+    under_pytest: bool = False  # a marked test's run
+    workspace: dict[str, str] = {}  # the root, seed_root and seed_digest of the copy that `workspace` asked for
+    stdin: tuple[int, int] | None = msgspec.field(default_factory=stdin_identity)  # the one that the run was given
+
+    @property
+    def folder(self) -> str:
+        """Private to the run, and removed at its end. Asking for it makes it."""
+        return run_folders.made(self.folder_path)
+
+    @property
+    def options(self) -> Options:
+        return cast(Options, self.given)
+
+    @property
+    def evaluations_only(self) -> bool:
+        """Whether the tape is an evaluation tape, which no other kind of call may notice."""
+        return "evaluation_tape" in self.given
+
+    def publish(self) -> None:
+        """Only the first call writes, since a member may be reading the file by the second."""
+        if not (path := Path(self.folder) / _FILE).exists():
+            path.write_bytes(msgspec.json.encode(self))
+
+    @staticmethod
+    def read(folder: str) -> Plan:
+        return msgspec.json.decode((Path(folder) / _FILE).read_bytes(), type=Plan)

@@ -1,0 +1,53 @@
+"""Temporary folders that are named for their process, so that a later run can clear away those of a killed one."""
+
+import contextlib
+import functools
+import os
+import re
+import tempfile
+import zlib
+
+from softprobe_otel._util.fs import remove
+from softprobe_otel.bootstrap.ancestry import is_private
+
+_NAME = re.compile(r"softprobe-(\w{8})-(\d{1,9})-[0-9a-f]{12}(-ended)?")
+
+
+def _pid_namespace_id() -> str:
+    """Where a process id holds. A temporary folder may be shared with other machines and containers."""
+    realm = os.uname().nodename if hasattr(os, "uname") else ""
+    with contextlib.suppress(OSError):
+        realm += os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(os.fsencode(realm)):08x}"
+
+
+def temporary_path() -> str:
+    """Nobody can guess it. The folder is to be made with mode 0o700."""
+    name = f"softprobe-{_pid_namespace_id()}-{os.getpid()}-{os.urandom(6).hex()}"
+    return os.path.join(os.path.abspath(tempfile.gettempdir()), name)
+
+
+def temporary_folder() -> str:
+    os.mkdir(path := temporary_path(), 0o700)
+    return path
+
+
+def _has_ended(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+@functools.cache
+def remove_stale(parent: str) -> None:
+    """Once in a process. It removes only this user's folders, of processes that are known to be gone."""
+    names: list[str] = []
+    with contextlib.suppress(OSError):
+        names = os.listdir(parent) if os.name == "posix" else []
+    for found in filter(None, map(_NAME.fullmatch, names)):
+        path = os.path.join(parent, found[0])
+        with contextlib.suppress(OSError):
+            if found[1] == _pid_namespace_id() and _has_ended(int(found[2])) and is_private(path):
+                remove(path)

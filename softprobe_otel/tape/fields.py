@@ -1,0 +1,146 @@
+"""The FIELD notation of `ignore` and `redact`: header:NAME, query:NAME, json:PATH, text:REGEX and env:NAME."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from softprobe_otel.errors import UsageError
+
+IGNORE_KINDS = ("header", "query", "json", "text")
+REDACT_KINDS = (*IGNORE_KINDS, "env")
+# The part of a canonical request that json:PATH starts from.
+CONTENT_KEYS = ("json", "form", "multipart", "args", "params")
+
+Path = Sequence[str | int]
+
+_STEP = re.compile(r'(\.\.)|\[(-?\d+|\*)]|\[("(?:[^"\\]|\\.)*")]|\.?([^.\[\]]+)')
+_ANY, _ANY_DEPTH = "*", "**"
+
+
+def parse_path(text: str) -> Path:
+    """`a.b[0].c`, with `*` or `[*]` for any one step and `..` for any depth."""
+    steps: list[str | int] = []
+    at = 1 if text.startswith(("$.", "$[")) else 0
+    while at < len(text):
+        step = _STEP.match(text, at)
+        if step is None:
+            raise UsageError(f"json:{text} is not a path; write it like json:messages[0].content")
+        deep, index, quoted, name = step.groups()
+        steps.append(_ANY_DEPTH if deep else json.loads(quoted) if quoted else index or name)
+        at = step.end()
+    return steps
+
+
+def spell_path(path: Path) -> str:
+    def spell(step: str | int) -> str:
+        if isinstance(step, int):
+            return f"[{step}]"
+        return f".{step}" if re.fullmatch(r"[\w$@-]+", step) else f"[{json.dumps(step)}]"
+
+    return "".join(map(spell, path)).removeprefix(".")
+
+
+def places(node: Any, path: Path) -> Iterator[tuple[Any, Any]]:
+    """Each (container, key) that `path` reaches below `node`."""
+    if not path or not isinstance(node, dict | list):
+        return
+    step, rest = str(path[0]), path[1:]
+    keys: Iterable[Any]
+    if step in (_ANY, _ANY_DEPTH):
+        keys = list(node) if isinstance(node, dict) else range(len(node))
+    elif isinstance(node, dict):
+        keys = [step] if step in node else []
+    else:
+        keys = [int(step)] if re.fullmatch(r"-?\d+", step) and -len(node) <= int(step) < len(node) else []
+    if step == _ANY_DEPTH:
+        yield from places(node, rest)
+        rest = path
+    for key in keys:
+        if rest:
+            yield from places(node[key], rest)
+        else:
+            yield node, key
+
+
+def content_of(request: dict[str, Any]) -> Any:
+    return next((request[key] for key in CONTENT_KEYS if key in request), None)
+
+
+class Fields:
+    """A parsed list of fields."""
+
+    def __init__(self, fields: Iterable[str], kinds: Sequence[str] = REDACT_KINDS) -> None:
+        self.spelled = list(dict.fromkeys(fields))
+        by_kind: dict[str, list[str]] = {kind: [] for kind in REDACT_KINDS}
+        for field in self.spelled:
+            kind, _, value = field.partition(":")
+            if kind not in kinds or not value:
+                raise UsageError(f"unknown field {field!r}; a field starts with {', '.join(k + ':' for k in kinds)}")
+            by_kind[kind].append(value)
+        self._headers = [name.strip().lower() for name in by_kind["header"]]
+        self._queries = [name.strip() for name in by_kind["query"]]
+        self._variables = [name.strip() for name in by_kind["env"]]
+        self.paths = [parse_path(path.strip()) for path in by_kind["json"]]
+        self.patterns = [_compile(pattern) for pattern in by_kind["text"]]
+
+    def __bool__(self) -> bool:
+        return bool(self.spelled)
+
+    def has_header(self, lowercase_name: str) -> bool:
+        return _matches(lowercase_name, self._headers)
+
+    def has_query(self, name: str) -> bool:
+        return _matches(name, self._queries)
+
+    def has_variable(self, name: str) -> bool:
+        return _matches(name, self._variables)
+
+    def remove_from(self, request: dict[str, Any]) -> Any:
+        """The canonical request without these fields. Changes `request`."""
+        for part, listed in (("headers", self.has_header), ("query", self.has_query)):
+            if isinstance(request.get(part), dict):
+                request[part] = {name: value for name, value in request[part].items() if not listed(name)}
+                if not request[part]:
+                    del request[part]
+        if "form" in request and self.has_header("content-type"):  # which is all that tells a form from JSON strings
+            request["json"] = request.pop("form")
+        if [_ANY] in self.paths:  # with nothing left of it, it does not count whether there was a body
+            request.pop("json", None)
+        for path in self.paths:
+            for container, key in list(places(content_of(request), path)):
+                if isinstance(container, dict):
+                    container.pop(key, None)
+                else:
+                    container[key] = None  # the items after it keep their positions
+        return self._without_patterns(request) if self.patterns else request
+
+    def _without_patterns(self, node: Any) -> Any:
+        if isinstance(node, str):
+            for pattern in self.patterns:
+                node = pattern.sub("", node)
+        elif isinstance(node, dict):
+            return {key: self._without_patterns(value) for key, value in node.items()}
+        elif isinstance(node, list):
+            return [self._without_patterns(item) for item in node]
+        return node
+
+
+def _matches(name: str, globs: list[str]) -> bool:
+    return bool(globs) and any(_matches_one(name, glob) for glob in globs)
+
+
+def _matches_one(name: str, glob: str) -> bool:
+    if glob.startswith("!(") and glob.endswith(")"):  # all but these, as a shell writes it
+        return not _matches(name, glob[2:-1].split("|"))
+    return name == glob or fnmatch.fnmatchcase(name, glob)
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UsageError(f"text:{pattern} is not a regular expression: {error}") from None
