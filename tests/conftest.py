@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import sys
 
 import hypothesis
 import pytest
@@ -10,6 +12,11 @@ from support.world import World
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+
+# With every SDK loaded, one full collection takes about 0.4 s. gc.freeze() would hide objects from the clock's patch.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
+# Many container images switch the cache off, and then each worker compiles every SDK and test module again.
+sys.dont_write_bytecode = False
 
 # A shell starts a background job with SIGINT ignored, and the programs that tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
