@@ -1,4 +1,4 @@
-"""The base of every ambient instrumentor. docs/architecture.md shows how to write one."""
+"""The public API for instrumentors. docs/architecture.md shows how to write one."""
 
 from __future__ import annotations
 
@@ -10,19 +10,47 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from softprobe_otel._util.lazy import lean_imports
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
+from softprobe_otel.episodes.call_site import call_site
+from softprobe_otel.episodes.calls import Answer, Call, end_for
+from softprobe_otel.episodes.context import current_episode
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.errors import RecordingError
-
-if TYPE_CHECKING:
-    from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.serialization.exceptions import dump_exception, load_exception
+from softprobe_otel.tape.format import Category, Entry
+from softprobe_otel.tape.spool import Spool
 
 with lean_imports():
     import wrapt
     from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+
+__all__ = [
+    "Answer",
+    "Call",
+    "Category",
+    "Entry",
+    "Episode",
+    "Function",
+    "Instrumentor",
+    "Live",
+    "Observer",
+    "Served",
+    "Spool",
+    "Wrapper",
+    "call_site",
+    "current_episode",
+    "dump_exception",
+    "end_for",
+    "load_exception",
+    "require",
+    "unobserved",
+]
 
 Function = Callable[..., Any]
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]  # wrapped, instance, args, kwargs
@@ -111,7 +139,7 @@ class Instrumentor(BaseInstrumentor):
 
         A function whose name is not `name` is a test's stand-in, and is left alone.
         """
-        from softprobe_otel._util.patch_in_place import patch_for  # only this needs ctypes
+        from softprobe_otel._util.in_place_patches import patch_for  # only this needs ctypes
 
         if patch := patch_for(function, name, replace):
             patch.switch(True)

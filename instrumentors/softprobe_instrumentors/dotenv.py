@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.placeholder_env import placeholders_withdrawn
+from softprobe_otel.episodes import placeholders_withdrawn
 from softprobe_otel.instrumentor import Instrumentor
 
 

@@ -10,10 +10,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_otel import tracing
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.instrumentor import Episode, Instrumentor, unobserved
+from softprobe_otel.tracing import application_provider, follow
 
 _OTLP = "opentelemetry.exporter.otlp.proto"
 _EXPORTER = ("__init__", "export", "shutdown")
@@ -57,11 +55,11 @@ class OpenTelemetryInstrumentor(Instrumentor):
         )
 
     def _set(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        before = tracing.application_provider()
+        before = application_provider()
         wrapped(*args, **kwargs)
         with unobserved():
-            for episode in self._episodes.copy() if tracing.application_provider() is not before else ():
-                tracing.follow(episode)
+            for episode in self._episodes.copy() if application_provider() is not before else ():
+                follow(episode)
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:

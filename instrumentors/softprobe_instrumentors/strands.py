@@ -10,13 +10,23 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_otel._util.native_types import set_special_method
-from softprobe_otel.episodes import context
+from softprobe_otel._util import set_special_method
+from softprobe_otel.episodes import running
 from softprobe_otel.instrumentor import Instrumentor
-from softprobe_otel.readings import callers, strands
-from softprobe_otel.readings.recording import Recording
-from softprobe_otel.readings.stored import has_every_task
-from softprobe_otel.readings.strands import TaskIdentity
+from softprobe_otel.readings import (
+    CallerKind,
+    ReadingsRecorder,
+    TaskIdentity,
+    branch_strand,
+    continue_in_strand,
+    current_strand,
+    has_every_task,
+    owning_episode,
+    reading_function,
+    root_strand,
+    run_in_strand,
+    strand_of_task,
+)
 
 Args = tuple[Any, ...]
 _ATTRIBUTE = "_softprobe_strand"
@@ -75,30 +85,30 @@ def _label(work: Any) -> str:
 
 
 def _start(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    if strand := strands.branch(_label(getattr(worker, "_target", None) or type(worker))):
+    if strand := branch_strand(_label(getattr(worker, "_target", None) or type(worker))):
         vars(worker)[_ATTRIBUTE] = strand
     return wrapped(*args, **kwargs)
 
 
 def _bootstrap(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if strand := vars(worker).pop(_ATTRIBUTE, None):
-        strands.go_on_as(strand)
+        continue_in_strand(strand)
     return wrapped(*args, **kwargs)
 
 
 def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     coroutine = args[0] if args else None
-    if (episode := strands.owning_episode()) is None:
+    if (episode := owning_episode()) is None:
         return wrapped(*args, **kwargs)
-    strand = strands.current(episode)
+    strand = current_strand(episode)
     if not (_is_for_wait_for() and episode.state(has_every_task)):
         strand = strand.branch(_label(coroutine))
     _being_named.add(id(coroutine))
     try:
-        task = strands.run_as(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
+        task = run_in_strand(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
     finally:
         _being_named.discard(id(coroutine))
-    strands.of_task.setdefault(task, strand)
+    strand_of_task.setdefault(task, strand)
     return task
 
 
@@ -115,28 +125,28 @@ def _naming(initialise: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(initialise)
     def named(task: Any, /, coro: Any, *args: Any, **kwargs: Any) -> None:
-        episode = None if id(coro) in _being_named else strands.owning_episode()
+        episode = None if id(coro) in _being_named else owning_episode()
         if episode is not None and episode.state(has_every_task):
-            strands.of_task[task] = strands.current(episode).branch(_label(coro))
+            strand_of_task[task] = current_strand(episode).branch(_label(coro))
         initialise(task, coro, *args, **kwargs)
 
     return named
 
 
 def _to_thread(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    if args and (strand := strands.branch(_label(args[0]))):
-        args = (functools.partial(strands.run_as, strand, args[0]), *args[1:])
+    if args and (strand := branch_strand(_label(args[0]))):
+        args = (functools.partial(run_in_strand, strand, args[0]), *args[1:])
     return wrapped(*args, **kwargs)
 
 
 def _to_process(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    if args and (strand := strands.branch("job")):
+    if args and (strand := branch_strand("job")):
         args = (functools.partial(_run_job, strand, args[0]), *args[1:])
     return wrapped(*args, **kwargs)
 
 
 def _generate_jobs(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    batch, jobs = strands.branch("jobs"), wrapped(*args, **kwargs)
+    batch, jobs = branch_strand("jobs"), wrapped(*args, **kwargs)
 
     def named(batch: TaskIdentity) -> Iterator[Args]:
         for job, index, function, *rest in jobs:
@@ -147,15 +157,15 @@ def _generate_jobs(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> 
 
 def _run_job(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
-        return strands.run_as(strand, function, *args, **kwargs)
+        return run_in_strand(strand, function, *args, **kwargs)
     finally:
         _flush()  # a pool may kill its workers as soon as it has their results
 
 
 def _flush() -> None:
-    for episode in list(context.running):
-        if episode.gate.recorder:
-            episode.state(Recording).flush()
+    for episode in list(running):
+        if episode.recorder:
+            episode.state(ReadingsRecorder).flush()
 
 
 def _exit(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
@@ -164,10 +174,10 @@ def _exit(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
 
 
 def _fork(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    strand = strands.branch("fork")
+    strand = branch_strand("fork")
     child = wrapped(*args, **kwargs)
     if strand and not child:
-        strands.go_on_as(strand)
+        continue_in_strand(strand)
     return child
 
 
@@ -176,6 +186,6 @@ def _take_item(wrapped: Any, queue: Any, args: Args, kwargs: dict[str, Any]) -> 
     frame: Any = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__") in ("queue", "asyncio.queues"):
         frame = frame.f_back
-    if callers.reader(frame, callers.CallerKind.APPLICATION) and (episode := strands.owning_episode()):
-        strands.go_on_as(strands.root(episode).branch(f"item {frame.f_code.co_qualname}"))
+    if reading_function(frame, CallerKind.APPLICATION) and (episode := owning_episode()):
+        continue_in_strand(root_strand(episode).branch(f"item {frame.f_code.co_qualname}"))
     return wrapped(*args, **kwargs)

@@ -6,7 +6,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.context import PropagatedContext, owning_replay_id
+from softprobe_otel.episodes import PropagatedContext, owning_replay_id
 from softprobe_otel.instrumentor import Instrumentor
 
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # whose threads serve whoever gives them work
@@ -54,9 +54,9 @@ def _is_known_uploader(module: str) -> bool:
 
     OpenTelemetry's exports are let through during a replay as well.
     """
-    from softprobe_otel.http.uploaders import PACKAGES
+    from softprobe_otel.http import UPLOADER_PACKAGES
 
-    return module.partition(".")[0] in PACKAGES or module.startswith("opentelemetry.sdk.")
+    return module.partition(".")[0] in UPLOADER_PACKAGES or module.startswith("opentelemetry.sdk.")
 
 
 def _start_bare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

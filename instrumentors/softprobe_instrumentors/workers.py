@@ -11,12 +11,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel._util.forks import wait_for_our_imports
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.context import PropagatedContext, open_scope, running
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
-from softprobe_otel.shared_state.run_state import Joined
+from softprobe_otel import runs  # its names load at their first use
+from softprobe_otel._util import wait_for_our_imports
+from softprobe_otel.episodes import PropagatedContext, open_scope, running
+from softprobe_otel.instrumentor import Episode, Instrumentor, unobserved
+from softprobe_otel.runs import Joined
 
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
 _POOL_METHODS = {"apply_async": 3, "map_async": 3, "starmap_async": 3}
@@ -64,7 +63,7 @@ class WorkersInstrumentor(Instrumentor):
 
         def loads_after_leaving(*args: Any, **kwargs: Any) -> Any:
             if _serves_others() or getattr(sys.modules.get("softprobe_otel.runs.propagation"), "is_on_call", False):
-                _propagation().leave_ended_episodes()
+                runs.leave_ended_episodes()
             return loads(*args, **kwargs)
 
         reduction.ForkingPickler.loads = staticmethod(loads_after_leaving)
@@ -86,20 +85,13 @@ def _episodes_here() -> list[Episode]:
 def _count_forked_child() -> None:
     """It learns secrets apart from its parent, which the sealing of the tape must know."""
     for episode in _episodes_here():
-        if episode.gate.recorder:
+        if episode.recorder:
             with unobserved():
                 episode.run_state.post(Joined())
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_parent=_count_forked_child)
-
-
-def _propagation() -> Any:
-
-    from softprobe_otel.runs import propagation
-
-    return propagation
 
 
 def _serves_others() -> bool:
@@ -119,7 +111,7 @@ def _live_as_worker(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[st
 
 def _prepare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A new worker unpickles this before it imports the main module, and so before any of the program."""
-    return wrapped(*args, **kwargs) | {"softprobe_otel": _propagation().JoinOnUnpickle()}
+    return wrapped(*args, **kwargs) | {"softprobe_otel": runs.JoinOnUnpickle()}
 
 
 def _start_python(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -129,7 +121,7 @@ def _start_python(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str,
     if "from multiprocessing.forkserver import main" in os.fsdecode(command[at]):
         command = [
             *command[:at],
-            f"{_propagation().JoinOnUnpickle().for_fork_server()}; {command[at]}",
+            f"{runs.JoinOnUnpickle().for_fork_server()}; {command[at]}",
             *command[at + 1 :],
         ]
     return _unguarded(wrapped, None, (path, command, *rest), kwargs)
@@ -159,7 +151,7 @@ def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[st
     """What a process sends to workers of its own making is taken to be a job. A launcher's workers have all joined."""
     is_wanted = args and args[0] is not None and any(not episode.holds_process for episode in running)
     if is_wanted and sys.modules["multiprocessing.process"]._children and _is_by_hand() and _is_private(channel):
-        args = (_propagation().JobWithContext(args[0]), *args[1:])
+        args = (runs.JobWithContext(args[0]), *args[1:])
     return wrapped(*args, **kwargs)
 
 
@@ -185,7 +177,7 @@ def _for_thread(function: Any) -> Any:
 
 
 def _for_process(function: Any) -> Any:
-    return _propagation().WorkerContext.here().carrying(function)
+    return runs.WorkerContext.here().carrying(function)
 
 
 def _fork(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,1 +1,42 @@
-"""Plumbing that knows nothing of tapes."""
+"""Plumbing that knows nothing of tapes.
+
+The names here are for instrumentors. The core imports each from its module.
+"""
+
+from typing import TYPE_CHECKING
+
+from softprobe_otel._util.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from softprobe_otel._util.audit import listen_to_audit_events as listen_to_audit_events
+    from softprobe_otel._util.clock import (
+        is_travelling as is_travelling,
+        real_time as real_time,
+        steady_ns as steady_ns,
+        wall_ns as wall_ns,
+    )
+    from softprobe_otel._util.environ import variables as variables
+    from softprobe_otel._util.forks import (
+        renew_in_forked_children as renew_in_forked_children,
+        wait_for_our_imports as wait_for_our_imports,
+    )
+    from softprobe_otel._util.in_place_patches import InPlacePatch as InPlacePatch, patch_in_place as patch_in_place
+    from softprobe_otel._util.lazy import lazy_pattern as lazy_pattern
+    from softprobe_otel._util.native_types import Unlocked as Unlocked, set_special_method as set_special_method
+    from softprobe_otel._util.stack import is_library as is_library
+    from softprobe_otel._util.unobserved import is_unobserved as is_unobserved
+else:
+    __all__, __getattr__ = lazy_exports(
+        __name__,
+        {
+            ".audit": "listen_to_audit_events",
+            ".clock": "is_travelling real_time steady_ns wall_ns",
+            ".environ": "variables",
+            ".forks": "renew_in_forked_children wait_for_our_imports",
+            ".lazy": "lazy_pattern",
+            ".native_types": "Unlocked set_special_method",
+            ".in_place_patches": "InPlacePatch patch_in_place",
+            ".stack": "is_library",
+            ".unobserved": "is_unobserved",
+        },
+    )

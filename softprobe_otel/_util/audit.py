@@ -9,7 +9,7 @@ _Listeners = dict[str, tuple[Callable[..., object], ...]]
 _listeners: _Listeners = {}
 
 
-def listen(listeners: Mapping[str, Callable[..., object]]) -> None:
+def listen_to_audit_events(listeners: Mapping[str, Callable[..., object]]) -> None:
     """For the life of the process, call each with its event's arguments. One that raises stops the operation."""
     _add_hook()
     for event, listener in listeners.items():

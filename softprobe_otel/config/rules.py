@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 
 from softprobe_otel._util.ports import DEFAULT_PORTS
@@ -70,7 +70,10 @@ KIND_OF_CATEGORY = {
 
 
 class Rules:
-    def __init__(self, rules: Iterable[str]) -> None:
+    """A parsed list of rules. `also` covers, for a kind of rule, the targets that a function accepts."""
+
+    def __init__(self, rules: Iterable[str], also: Mapping[str, Callable[[str], bool]] | None = None) -> None:
+        self._also = also or {}
         self.spelled = list(rules)
         self._model = "model" in self.spelled
         self._globs: dict[str, list[str]] = {}
@@ -86,9 +89,13 @@ class Rules:
         return bool(self.spelled)
 
     def cover(self, category: Category, operation: str, model_call: bool = False) -> bool:
+        if not (self.spelled or self._also):
+            return False
         return (model_call and self._model) or self.cover_target(KIND_OF_CATEGORY.get(category, ""), operation)
 
     def cover_target(self, kind: str, target: str) -> bool:
+        if kind in self._also and self._also[kind](target):
+            return True
         return any(_KINDS[kind](target, glob) for glob in self._globs.get(kind, ()))
 
 

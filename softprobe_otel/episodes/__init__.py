@@ -1,8 +1,34 @@
-"""Episodes, and the runs that they are part of. Start with `run`, `episode` and `gate`.
+"""Decides and records the calls of one process. Start with `episode` and `gate`.
 
-to begin one         api, owned, options, defaults, rules, instrumentation, variables
-the owner's side     run, plan, journals, leftovers, evaluation_tapes, run_folder, litter
-each process's side  episode, context, run_state, reporter, closure
-one call             calls, call_site, canonicaliser, source_text, gate, matching, turns, recorder, observer
-what is refused      misses, diagnostic, damage, outgoing, addresses, refusals
+The names here are for instrumentors. The core imports each from its module.
 """
+
+from typing import TYPE_CHECKING
+
+from softprobe_otel._util.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.call_site import without_line as without_line
+    from softprobe_otel.episodes.context import (
+        PropagatedContext as PropagatedContext,
+        Scope as Scope,
+        candidate_episodes as candidate_episodes,
+        open_scope as open_scope,
+        owning_replay_id as owning_replay_id,
+        running as running,
+        scope as scope,
+    )
+    from softprobe_otel.episodes.damage import as_tape_error as as_tape_error, corrupt_entry as corrupt_entry
+    from softprobe_otel.episodes.placeholder_env import placeholders_withdrawn as placeholders_withdrawn
+    from softprobe_otel.episodes.turns import LONGEST_WAIT_S as LONGEST_WAIT_S
+else:
+    __all__, __getattr__ = lazy_exports(
+        __name__,
+        {
+            ".call_site": "without_line",
+            ".context": "PropagatedContext Scope candidate_episodes open_scope owning_replay_id running scope",
+            ".damage": "as_tape_error corrupt_entry",
+            ".placeholder_env": "placeholders_withdrawn",
+            ".turns": "LONGEST_WAIT_S",
+        },
+    )

@@ -20,6 +20,10 @@ class Call(Struct, gc=False):
     body: Spool | None = None  # scrubbed bytes that `request` names only by their digest
     telemetry: bool = False  # a well-known upload, which is muted by default
     edits: dict[str, str] | None = None  # the gate fills this in for a command
+    needs_answer: bool = (
+        False  # it has no empty answer, as a handshake has none, so a `mute` rule leaves it on the tape
+    )
+    piecewise: bool = False  # the instrumentor hands its entry out in pieces, and itself records those that are taken
 
 
 class Answer(Struct, gc=False):

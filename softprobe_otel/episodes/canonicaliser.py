@@ -3,89 +3,92 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from operator import attrgetter
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import msgspec
 
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.index import Key
-from softprobe_otel.matching.folders import Folders, current_folders
+from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.keys import RequestKeys
-from softprobe_otel.matching.prefix_cache import Conversations
-from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.redaction.secrets import Secrets
-from softprobe_otel.tape.fields import Fields
-from softprobe_otel.tape.format import Entry, Setup
-
-if TYPE_CHECKING:
-    from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.episodes.recorder import Recorder
-
-_recorded_key: Callable[[Entry], Key] = attrgetter("category", "operation", "request.canonical_digest")
+from softprobe_otel.tape.format import Entry
+from softprobe_otel.tape.tape import Tape
 
 
 class Canonicaliser:
-    def __init__(self, episode: Episode, recorder: Recorder | None) -> None:
-        plan, options = episode.plan, episode.plan.options
-        self._episode = episode
-        recorded = episode.tape.setup if plan.mode == "replay" else Setup()
-        self.secrets = Secrets(Fields([*recorded.redact, *options.get("redact", ())]), recorded, recorder)
-        self.scrubber = Scrubber(self.secrets)
-        self.conversations = Conversations()
-        self.folders = folders = plan.folders or current_folders(plan.workspace.get("root")) | plan.more_folders
-        if recorder:
-            recorder.scrubber = self.scrubber
-            is_elsewhere = recorded.folders not in ({}, folders)
-            recorder.remember(Setup(later_folders=[folders]) if is_elsewhere else Setup(folders=folders))
-        self._recorded_folders = Folders(recorded.folders, *recorded.later_folders)
-        ignore = Fields([*recorded.ignore, *options.get("ignore", ())])
-        self.keys = RequestKeys(
-            self.scrubber, Folders(recorded.folders or folders, *recorded.later_folders, folders), ignore
-        )
-        self._known, clean = self.secrets.literals.replacements, self.keys.name
-        self._cleaned = functools.lru_cache(4096)(lambda text, secrets_known: clean(text))
-        self.secrets.refresh()
-        # Entries are keyed afresh only if this run leaves out or hides more than the recording did.
-        self._hides_more = len(self.secrets.redact.spelled) > len(set(recorded.redact))
-        self._rekeys = self._hides_more or len(ignore.spelled) > len(set(recorded.ignore))
-        if plan.mode == "replay" and not ignore and not self._hides_more:
-            self.keys.recorded = {entry.request.canonical_digest for entry in episode.tape.entries}
-        self.key_of = self._key_afresh if self._rekeys or ignore.patterns else _recorded_key
+    """Cleans calls of credentials and local paths, and keys them. `replayed` is empty unless the run is a replay."""
 
-    def _key_afresh(self, entry: Entry) -> Key:
+    def __init__(self, keys: RequestKeys, secrets: Secrets, replayed: Tape) -> None:
+        self.keys, self._secrets, self._tape = keys, secrets, replayed
+        recorded = replayed.setup
+        self._recorded_folders = Folders(recorded.folders, *recorded.later_folders)
+        self._cleaned = functools.lru_cache(4096)(lambda text, secrets_known: keys.name(text))
+        # Entries are keyed afresh only if this run leaves out or hides more than the recording did.
+        self._hides_more = len(secrets.redact.spelled) > len(set(recorded.redact))
+        self._rekeys = self._hides_more or len(keys.ignore.spelled) > len(set(recorded.ignore))
+        if not keys.ignore and not self._hides_more:
+            keys.recorded = {entry.request.canonical_digest for entry in replayed.entries}
+
+    def canonicalise(self, call: Call, *, with_site: bool = True) -> bytes:
+        """Return the call's canonical request. Also clean its names, and fill in its call site."""
+        self._secrets.refresh()
+        canonical = self.keys.canonical(call.request, call.scope or call.operation)
+        self.clean_names(call, with_site=with_site)
+        return canonical
+
+    def clean_names(self, call: Call, *, with_site: bool = True) -> None:
+        """Remove credentials and local paths from the call's operation, site and parent."""
+        call.operation = self.clean(call.operation)
+        if with_site or call.call_site:
+            call.call_site = self.clean(call.call_site or call_site())
+        call.causal_parent = call.causal_parent and self.clean(call.causal_parent)
+
+    def alternatives(self, call: Call, canonical: bytes) -> Iterator[tuple[bytes, dict[str, str]]]:
+        """Yield the other canonical forms that the recording may have given a call.
+
+        Each comes with the words that it takes for secrets, and their placeholders.
+        """
+        # Text that happens to equal this run's folder, such as /app, was no path in the recording.
+        yield self.keys.canonical(call.request, call.scope or call.operation, self._recorded_folders), {}
+        if recognised := self._secrets.recognise(canonical):
+            for word, placeholder in recognised.items():
+                canonical = canonical.replace(word.encode(), placeholder.encode())
+            yield canonical, recognised
+
+    def adopt(self, recognised: dict[str, str]) -> None:
+        """Learn the secrets of an alternative that has matched an entry."""
+        for word, placeholder in recognised.items():
+            self._secrets.adopt(word, placeholder)
+
+    def scrub_again(self, call: Call, canonical: bytes) -> bytes:
+        """Clean a call of the secrets that were learnt since it was canonicalised."""
+        call.operation = self.clean(call.operation)
+        return self._secrets.scrub_text(canonical.decode()).encode()
+
+    def site_of(self, call: Call) -> str:
+        """Return where the call was made. The stack is searched on demand, so ask during the call."""
+        call.call_site = call.call_site or self.clean(call_site())
+        return call.call_site
+
+    def clean(self, text: str) -> str:
+        """Return an operation or a call site with no credential and no local path."""
+        return self._cleaned(text, len(self._secrets.literals.replacements))
+
+    def key(self, call: Call, canonical: bytes) -> Key:
+        """Return the key of a canonicalised call."""
+        return call.category, self.keys.matched_name(call.operation), self.keys.digest(canonical)
+
+    def key_of(self, entry: Entry) -> Key:
+        """Return the key of an entry, under this run's `ignore` and `redact`."""
         digest = self.keys.digest(self.canonical_of(entry)) if self._rekeys else entry.request.canonical_digest
         return entry.category, self.keys.matched_name(entry.operation), digest
 
     def canonical_of(self, entry: Entry) -> bytes:
-        """An entry's request, less the secrets that only this run was told of."""
-        canonical = self._episode.tape.canonical_request(entry)
+        """Return an entry's request, less the secrets that only this run was told of."""
+        canonical = self._tape.canonical_request(entry)
         if not self._hides_more:
             return canonical
-        return self.keys.canonical(
-            self.keys.hide_fields(msgspec.json.decode(canonical), entry.operation), entry.operation
-        )
-
-    def canonicalise(self, call: Call, *, with_site: bool = True) -> bytes:
-        """The call's canonical request. Also cleans its names, and fills in its call site."""
-        self.secrets.refresh()
-        canonical = self.keys.canonical(call.request, call.scope or call.operation)
-        known = len(self._known)
-        call.operation = self._cleaned(call.operation, known)
-        if with_site or call.call_site:
-            call.call_site = self._cleaned(call.call_site or call_site(), known)
-        call.causal_parent = call.causal_parent and self._cleaned(call.causal_parent, known)
-        return canonical
-
-    def site_of(self, call: Call) -> str:
-        """A plain replay seldom needs a call's site, so the stack is searched only on this demand, during the call."""
-        call.call_site = call.call_site or self._name(call_site())
-        return call.call_site
-
-    def _name(self, text: str) -> str:
-        return self._cleaned(text, len(self._known))
-
-    def key(self, call: Call, canonical: bytes) -> Key:
-        return call.category, self.keys.matched_name(call.operation), self.keys.digest(canonical)
+        request = self.keys.hide_fields(msgspec.json.decode(canonical), entry.operation)
+        return self.keys.canonical(request, entry.operation)

@@ -13,6 +13,7 @@ from softprobe_otel.errors import ReplayMissError, UsageError
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
+    from softprobe_otel.tape.format import Category
 
 T = TypeVar("T")
 
@@ -53,11 +54,11 @@ def open_scope() -> Scope | None:
     return current
 
 
-def current_episode(*, evaluation_tapes: bool = False) -> Episode | None:
+def current_episode(category: Category | None = None) -> Episode | None:
     """The episode that must handle a call made here. None means: make the call as if we were absent.
 
     That is so outside any episode, and beneath a call that an outer wrapper already owns.
-    An episode that tapes only evaluations is passed over, unless `evaluation_tapes` asks for those too.
+    An episode that tapes only evaluations is passed over, unless that is the `category`.
     """
     if is_unobserved():
         return None
@@ -71,7 +72,7 @@ def current_episode(*, evaluation_tapes: bool = False) -> Episode | None:
             raise _outlived(ended)
     while current is not None and current is not OUTSIDE:
         episode = current.episode
-        if current.is_open and (evaluation_tapes or not episode.evaluations_only):
+        if current.is_open and episode.accepts(category):
             return episode if episode is current else None
         current = current.outer
     return None
@@ -106,7 +107,7 @@ def _episode_of_unscoped_work() -> Episode | None:
         ["start the thread or task inside its episode", "run its work with contextvars.copy_context().run"],
     )
     with unobserved():
-        if errors := [episode.gate.latch(diagnostic) for episode in list(running) if episode.mode == "replay"]:
+        if errors := [episode.report.record_miss(diagnostic) for episode in list(running) if episode.mode == "replay"]:
             raise errors[0]
         for episode in candidates:
             episode.gate.touch(diagnostic.category, diagnostic.operation, "unsupported", diagnostic.call_site)
@@ -139,7 +140,7 @@ class PropagatedContext(NamedTuple):
         """An errand is one piece of the episode's work."""
         current = open_scope()
         episode = current.episode if as_errand and current is not None and current.episode is current else None
-        is_replay = episode is not None and episode.mode == "replay" and not episode.evaluations_only
+        is_replay = episode is not None and episode.plan.is_isolated
         return cls(current, is_unobserved(), episode.episode_id if episode and is_replay else None)
 
     @classmethod

@@ -11,15 +11,19 @@ from typing import Any, Protocol, TypeVar
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.episodes.placeholder_env import placeholder_env, placeholder_variables
-from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.episodes.recorder import Recorder
+from softprobe_otel.episodes.run_report import RunReport
+from softprobe_otel.matching.keys import RequestKeys
+from softprobe_otel.redaction.redactor import Redactor
 from softprobe_otel.shared_state.closure import ClosureReport
 from softprobe_otel.shared_state.plan import Plan
-from softprobe_otel.shared_state.run_state import Failed, Noted, SharedRunState
-from softprobe_otel.tape.format import Setup
+from softprobe_otel.shared_state.run_state import SharedRunState
+from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.tape import Tape
 
 T = TypeVar("T")
@@ -36,36 +40,59 @@ class Fork(Protocol):
 
 
 class Episode:
-    """The context of a running episode. `tape`, `mode`, `episode_id` and `input` are public."""
+    """The context of a running episode: one process's part in a run.
 
-    def __init__(self, plan: Plan, tape: Tape, run_state: SharedRunState, make_fork: Callable[[Episode], Fork]) -> None:
-        self._make_fork = make_fork
+    Programs may read `tape`, `mode`, `episode_id` and `input`. docs/instrumentors.md lists what instrumentors may use.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        tape: Tape,
+        run_state: SharedRunState,
+        *,
+        folders: dict[str, str],
+        policy: Policy,
+        redactor: Redactor,
+        keys: RequestKeys,
+        recorder: Recorder | None,
+        report: RunReport,
+        make_gate: Callable[[Episode], Gate],
+        make_fork: Callable[[Episode], Fork],
+    ) -> None:
         self.plan = plan
         self.tape = tape
         self.run_state = run_state
+        self.folders = folders  # this run's paths that differ between machines, by the token that stands for each
+        self.policy = policy
+        self.redactor = redactor
+        self.keys = keys
+        self.recorder = recorder  # None if no tape is being written
+        self.report = report
         self.mode = plan.mode
         self.episode_id = plan.episode_id
         self.input: Any = plan.options.get("input", tape.setup.input if plan.mode == "replay" else None)
-        self.episode = self
         self.subject: Any = None
-        self.evaluations_only = plan.evaluations_only
         self.holds_process: bool = False
         self.outer = context.open_scope() or next((e for e in context.running if e.holds_process), None)
         self.is_open = False
-        self.raised_misses: list[ReplayMissError] = []
         self.final_closure: Callable[[], ClosureReport] | None = None
         self.at_end = contextlib.ExitStack()  # unwound while calls can still be taped
         self._teardown = contextlib.ExitStack()
         self._states: dict[object, Any] = {}
+        self._make_fork = make_fork
         self._handing_on = threading.RLock()
         renew_in_forked_children(self)
-        with unobserved():
-            self.gate = Gate(self)
-            for around in context.running:
-                if around.holds_process and around.gate.recorder and not around.evaluations_only:
-                    around.gate.recorder.remember(Setup(writes_anywhere=True))
-            if self.gate.recorder and self.input is not None:
-                self.gate.recorder.remember(Setup(input=self.gate.keys.scrubbed_value(self.input)))
+        self.gate = make_gate(self)
+
+    @property
+    def episode(self) -> Episode:
+        """Itself, since an episode is the outermost `Scope` of its calls."""
+        return self
+
+    def accepts(self, category: Category | None) -> bool:
+        """Return whether the episode handles calls of this category. An evaluation tape takes only evaluations."""
+        return category is Category.EVALUATION or not self.plan.evaluations_only
 
     def renew_after_fork(self) -> None:
         self._handing_on = threading.RLock()
@@ -73,20 +100,20 @@ class Episode:
     @property
     def has_tape(self) -> bool:
         """Whether calls are taped or served. In mode `trace` they are taped too, if payloads are exported."""
-        return self.gate.replaying or self.gate.recorder is not None
+        return self.mode == "replay" or self.recorder is not None
 
     def start(self, *, holds_process: bool = False) -> None:
         """Switch the instrumentors on. An episode that `holds_process` takes every call that no other does."""
         self.holds_process = holds_process
         with contextlib.ExitStack() as stack:
-            if self.gate.recorder:
-                stack.callback(self.gate.recorder.close)
+            if self.recorder:
+                stack.callback(self.recorder.close)
             with unobserved():
                 # Under a launcher all are on before the program binds any name, for the episodes that it may begin.
                 switched_on = instrumented(self.plan.instrument, has_tape=self.has_tape or holds_process)
                 for instrumentor in stack.enter_context(switched_on):
                     stack.enter_context(instrumentor.attached_to(self))
-            if self.mode == "replay" and not self.evaluations_only:  # whose other calls are live, and need real keys
+            if self.plan.is_isolated:
                 stack.enter_context(placeholder_env(placeholder_variables(self.tape.setup)))
             if self.mode != "trace" or holds_process:
                 context.running.append(self)
@@ -100,7 +127,9 @@ class Episode:
     def wind_up(self) -> None:
         """Tape what the program has left unfinished."""
         self.at_end.close()
-        self.gate.close()
+        self.gate.live_calls.finish_open_streams()
+        for observer in self.gate.observers:
+            observer.wound_up()
 
     def stop(self) -> None:
         try:
@@ -118,11 +147,11 @@ class Episode:
 
     def fail(self, cause: str) -> None:
         """Fail the run at its end, without disturbing the program."""
-        self.run_state.post(Failed(self.gate.scrubber.scrub_text(cause)))
+        self.report.fail(cause)
 
     def note(self, text: str) -> None:
         """Add a line to the summary."""
-        self.run_state.post(Noted(self.gate.scrubber.scrub_text(text)))
+        self.report.note(text)
 
     def fork(self) -> Fork:
         """A point to go back to. Raises UnsupportedForkError unless the episode was given a `subject`."""
@@ -136,7 +165,6 @@ class Episode:
 
                 save_tape(path := Path(self.plan.folder) / f"shared-{os.getpid()}.tape", self.tape)
                 self.plan.tape = os.fspath(path)
-            self.run_state.share()
             self.plan.publish()
         return self.plan.folder
 

@@ -2,137 +2,219 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.config.rules import Rules
-from softprobe_otel.diagnostics import MissDiagnostic
+from softprobe_otel.config.policy import Policy
+from softprobe_otel.diagnostics import NearEntry, Reason
 from softprobe_otel.episodes.calls import Answer, Call
+from softprobe_otel.episodes.canonicaliser import Canonicaliser
 from softprobe_otel.episodes.divergence.edited_files import EditedFiles
-from softprobe_otel.episodes.index import Index
-from softprobe_otel.episodes.misses import before_the_fork, explain
-from softprobe_otel.episodes.reporter import Reporter
+from softprobe_otel.episodes.divergence.fork_point import ForkPoint
+from softprobe_otel.episodes.divergence.out_tape_writer import OutTapeWriter, recorded_miss
+from softprobe_otel.episodes.entry_picker import EntryPicker
+from softprobe_otel.episodes.live_calls import LiveCalls
+from softprobe_otel.episodes.miss_explainer import MissExplainer
+from softprobe_otel.episodes.misses import before_the_fork
+from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.run_report import RunReport
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.errors import ReplayMissError, TapeError
+from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.redaction import outgoing
-from softprobe_otel.tape.format import FILE_FACT, READINGS, READINGS_TYPE, Category, Entry, Payload, Request, Response
+from softprobe_otel.shared_state.closure import Provider
+from softprobe_otel.tape.format import Category, Entry, Payload, Request, Response
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.divergence.fork_point import ForkPoint
-    from softprobe_otel.episodes.divergence.out_tape_writer import OutTapeWriter
-    from softprobe_otel.episodes.divergence.write_aware import WriteAwareMatcher
     from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.episodes.recorder import Recorder
 
 Placeholders = Callable[[], Iterable[str]]
 
-_COMMAND = Category.CHILD_PROCESS
-_MOST_TRACED = 10_000
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class Gate:
+    """Decides each call of one episode. `runs/assembly.py` gives it its collaborators.
 
-class Gate(Reporter):
-    def __init__(self, episode: Episode) -> None:
-        plan, options = episode.plan, episode.plan.options
-        self.replaying = plan.mode == "replay"
-        self.live = Rules(options.get("live", ()))
-        self.fallback = Rules(options.get("fallback", ()))
-        self.mute = Rules(options.get("mute", ()))
-        self.unfinished: set[Live] = set()
-        self.recorder: Recorder | None = None
-        if journal := plan.out if self.replaying else plan.tape:  # in mode `trace` too, when payloads are exported
-            from softprobe_otel.episodes.recorder import Recorder  # a plain replay need not import the SDK
+    Every answer from a tape leaves through `_served`, every made-up one through `_muted`, every real call through
+    `live_calls.begin`, and every miss through `report.record_miss`.
+    """
 
-            self.recorder = Recorder(plan, Path(journal), episode.run_state)
-        super().__init__(episode, self.recorder)
-        try:
-            self.index = Index(episode.tape.entries if self.replaying else [], self.key_of, episode.run_state)
-        except RecursionError:
-            raise TapeError(f"{episode.tape.path or 'the tape'} holds a request that is nested too deeply") from None
-        self.edits = EditedFiles(episode.run_state, self.secrets)
-        self.world: WriteAwareMatcher | None = None
-        self.fork_point: ForkPoint | None = None
-        self._trajectory: OutTapeWriter | None = None
-        self.needs_sites = not self.replaying or bool(self.live or self.fallback or self.recorder)  # of every call
-        if self.replaying and self.needs_sites:
-            self._prepare_another_route()
-        renew_in_forked_children(self)
-
-    def _prepare_another_route(self) -> None:
-        from softprobe_otel.episodes.divergence.fork_point import ForkPoint
-        from softprobe_otel.episodes.divergence.out_tape_writer import OutTapeWriter
-        from softprobe_otel.episodes.divergence.write_aware import WriteAwareMatcher
-
-        episode = self._episode
-        if self.live or self.fallback:
-            self.world = WriteAwareMatcher(episode.tape, self.index, episode.run_state, self.edits.state)
-            self.observers.append(self.world)
-        if last := episode.plan.options.get("fork_at"):
-            self.fork_point = ForkPoint(last, self.live, episode.tape, self.index, self.keys, episode.run_state)
-        if self.recorder:
-            self._trajectory = OutTapeWriter(episode, self.recorder)
-
-    def renew_after_fork(self) -> None:
-        self.unfinished = set()  # the parent finishes its own calls
+    episode: Episode
+    replaying: bool
+    policy: Policy
+    canonicaliser: Canonicaliser
+    picker: EntryPicker
+    explainer: MissExplainer
+    live_calls: LiveCalls
+    report: RunReport
+    observers: list[Observer]
+    edited_files: EditedFiles | None  # None where nothing depends on them
+    fork_point: ForkPoint | None
+    out_tape: OutTapeWriter | None
+    needs_sites: bool  # whether every call's site is wanted; a plain replay looks for one only on demand
 
     def open(self, call: Call, placeholders: Placeholders | None = None) -> Served | Live:
-        """Decide a call. A miss is latched and raised.
+        """Decide a call: return its recorded answer, or leave to make it. A miss is reported and raised.
 
         `placeholders` finds those that the call would send if it ran. By default, they are those among its `args`.
         """
-        if (call.telemetry or self.mute.spelled) and self.mutes(call):
+        is_muted = self.mutes(call)
+        if is_muted and not call.needs_answer:
             return self._muted(call)
-        canonical = self.canonicalise(call, with_site=self.needs_sites)
+        canonical = self.canonicaliser.canonicalise(call, with_site=self.needs_sites)
+        self._snapshot_edited_files(call)
         if not self.replaying:
-            return self.begin(call, canonical)
-        if call.category is _COMMAND:
-            self.take_stock(call)
-        if self.live.spelled and self.live.cover(call.category, call.operation, call.model_call):
-            if served := self._before_the_fork(call, canonical):
-                return served
-        elif served := self.answer(call, canonical) or self.serve_otherwise_read(call, canonical):
+            return self.live_calls.begin(call, canonical)
+        is_live = self.policy.live.cover(call.category, call.operation, call.model_call)
+        if served := self._before_the_fork(call, canonical) if is_live else self._from_tape(call, canonical):
             return served
-        elif not self.fallback.cover(call.category, call.operation, call.model_call):
-            raise self.miss(call, canonical)
-        self.refuse(call, placeholders() if placeholders else outgoing.in_value(call.request.get("args")))
-        return self.begin(call, canonical)
+        if is_muted:
+            return self._muted(call)
+        if not (is_live or self.policy.fallback.cover(call.category, call.operation, call.model_call)):
+            raise self._miss(call, canonical)
+        self.check_credentials(
+            call, placeholders() if placeholders else outgoing.placeholders_in_value(call.request.get("args"))
+        )
+        return self.live_calls.begin(call, canonical)
+
+    def record(self, call: Call, answer: Answer, *, started_ns: int | None = None) -> None:
+        """Tape something that has been observed already, such as a file's content. No rule applies to it."""
+        live = self.live_calls.begin(call, self.canonicaliser.canonicalise(call))
+        live.started_ns = started_ns or live.started_ns
+        live.finish(answer)
+
+    def serve(self, call: Call, *, tied: bool = False) -> Served | None:
+        """Return the next recorded answer to a call, or None where `open` would go live or miss.
+
+        A `tied` call is part of one that was served, so no rule can make it live.
+        """
+        if not self.replaying or (not tied and self.is_live(call)):
+            return None
+        return self._from_tape(call, self.canonicaliser.canonicalise(call), in_order=True)
+
+    def recorded(self, call: Call) -> Sequence[Entry]:
+        """Return every entry with this very request, used or not. Nothing is claimed."""
+        return self.picker.recorded(call, self.canonicaliser.canonicalise(call)) if self.replaying else ()
+
+    def candidates(self, call: Call, among: Sequence[Entry] | None = None) -> list[Entry]:
+        """Return the entries that may answer a call now, in recorded order, for `serve_entry`. Nothing is claimed.
+
+        By default they have this very request. For one that is not yet known in full, give those that fit so far.
+        """
+        if not self.uses_tape(call):
+            return []
+        self._snapshot_edited_files(call)
+        entries = self.recorded(call) if among is None else among
+        if self.fork_point and self.policy.live.cover(call.category, call.operation):
+            return self.picker.unused_before(entries, self.fork_point.last)
+        return self.picker.available(entries, call)
+
+    def serve_entry(self, entry: Entry, call: Call) -> Served | None:
+        """Claim one of the `candidates`, and return it as the call's answer, or None if another call was quicker."""
+        claimed = self.picker.claim(entry)
+        self.canonicaliser.clean_names(call)
+        return self._served(claimed, call) if claimed else None
+
+    def serve_shared(self, entry: Entry, call: Call) -> Served:
+        """Return an entry that may answer any number of calls, such as a file's content, and mark it as used."""
+        self.picker.mark_used(entry)
+        return self._served(entry, call)
+
+    def uses_tape(self, call: Call) -> bool:
+        """Return whether `open` would look for the call's answer on the tape."""
+        return self.replaying and not self.is_live(call) and (call.needs_answer or not self.mutes(call))
 
     def is_live(self, call: Call) -> bool:
-        """Whether a `live` rule covers the call, and has taken effect."""
-        covered = self.live.cover(call.category, call.operation, call.model_call)
+        """Return whether a `live` rule covers the call, and has taken effect."""
+        covered = self.policy.live.cover(call.category, call.operation, call.model_call)
         return covered and (self.fork_point is None or self.fork_point.due(call) is None)
+
+    def may_go_live(self, call: Call) -> bool:
+        """Return whether a `live` or `fallback` rule lets the call run for real."""
+        return self.is_live(call) or self.policy.fallback.cover(call.category, call.operation, call.model_call)
+
+    def mutes(self, call: Call) -> bool:
+        """Return whether the call is muted: `mute` outranks `live`, which outranks the default for telemetry."""
+        subject = call.category, call.operation, call.model_call
+        if self.policy.mute.cover(*subject):
+            return True
+        return call.telemetry and not (self.replaying and self.policy.live.cover(*subject))
+
+    def check_credentials(self, call: Call, placeholders: Iterable[str]) -> None:
+        """Raise a miss if a call that is about to run for real would send placeholders as its credentials."""
+        if diagnostic := self.explainer.for_missing_credentials(call, placeholders):
+            raise self.report.record_miss(diagnostic, always_fails=True)
+
+    def miss(self, call: Call) -> ReplayMissError:
+        """Report a call that `serve` or `candidates` had nothing for, and return the error to raise."""
+        return self._miss(call, self.canonicaliser.canonicalise(call))
+
+    def refuse(
+        self,
+        call: Call,
+        reason: Reason,
+        detail: str,
+        remedies: Sequence[str],
+        *,
+        nearest: Sequence[NearEntry] = (),
+        always_fails: bool = False,
+    ) -> ReplayMissError:
+        """As `miss`, for one whose cause the caller knows. `always_fails` holds even under `allow_misses`."""
+        miss = self.explainer.unexplained(call, self.canonicaliser.canonicalise(call))
+        scrub = self.episode.redactor.scrub_text
+        miss.reason, miss.detail, miss.remedies = reason, scrub(detail), [*map(scrub, remedies)]
+        miss.nearest = list(nearest)
+        return self.report.record_miss(miss, always_fails=always_fails)
+
+    def canonical(self, call: Call) -> bytes:
+        """Return a call's request as a tape holds it, and clean the call's names. Nothing is decided."""
+        return self.canonicaliser.canonicalise(call)
+
+    def touch(
+        self, category: str, operation: str, provider: Provider, site: str, digest: str = "", *capabilities: str
+    ) -> None:
+        """Name in the closure report a dependency that is not on the tape."""
+        self.report.add_untaped(category, operation, provider, site, digest, *capabilities)
+
+    def site_of(self, call: Call) -> str:
+        """Return where a call was made. Ask during the call: a plain replay searches the stack only on demand."""
+        return self.canonicaliser.site_of(call)
+
+    def _snapshot_edited_files(self, call: Call) -> None:
+        """A command's answer depends on the files that the program has edited."""
+        if self.edited_files and call.category is Category.CHILD_PROCESS:
+            call.edits = (call.edits or {}) | self.edited_files.since_last_command() or None
+
+    def _from_tape(self, call: Call, canonical: bytes, *, in_order: bool = False) -> Served | None:
+        found = self.picker.take(call, canonical, in_order=in_order)
+        return found and self._served(found[0], call, found[1])
 
     def _before_the_fork(self, call: Call, canonical: bytes) -> Served | None:
         if (fork := self.fork_point) is None:
             return None
-        key = self.key(call, canonical)
+        key = self.canonicaliser.key(call, canonical)
         if entry := fork.take(key, call, canonical):
-            return self.answer_with(entry, call, canonical)
+            return self._served(entry, call, canonical)
         if (due := fork.due(call)) and not fork.lets_through(key, call, canonical):
-            raise self.latch(before_the_fork(self._explained(call, canonical), due), always_fails=True)
+            miss = before_the_fork(self.explainer.explained(call, canonical), due)
+            raise self.report.record_miss(miss, always_fails=True)
         return None
 
-    def take_stock(self, call: Call) -> None:
-        """Before a command: note the files that the program has edited, on which its answer depends."""
-        if self.recorder or self.world:
-            with unobserved():
-                call.edits = (call.edits or {}) | self.edits.since_last_command() or None
-
-    def mutes(self, call: Call) -> bool:
-        """A `mute` rule outranks a `live` one, which outranks the default for well-known telemetry."""
-        subject = call.category, call.operation, call.model_call
-        return self.mute.cover(*subject) or (call.telemetry and not (self.replaying and self.live.cover(*subject)))
+    def _served(self, entry: Entry, call: Call, canonical: bytes | None = None) -> Served:
+        self.picker.note_served(entry)
+        served = Served(self.episode, entry)
+        if self.out_tape and not call.piecewise:
+            self.out_tape.served(call, canonical, served)
+        for observer in self.observers:
+            observer.served(call, served)
+        return served
 
     def _muted(self, call: Call) -> Served | Live:
-        """The call is not canonicalised and no observer hears of it, so it cannot affect how another is matched."""
-        if self._episode.is_open:
-            self.touch(call.category.value, call.operation, "simulated", "")
+        """No observer hears of a muted call, so it cannot affect how another is matched."""
+        if self.episode.is_open:
+            self.report.add_untaped(call.category.value, call.operation, "simulated", "")
         if not self.replaying:
-            return Live(self._episode, call, b"", muted=True)
+            return Live(self.episode, call, b"", muted=True)
         entry = Entry(
             category=call.category,
             operation=call.operation,
@@ -141,141 +223,23 @@ class Gate(Reporter):
             request=Request(""),
             response=Response("NoneType", body=Payload("null")),
         )
-        return Served(self._episode, entry, muted=True)
+        return Served(self.episode, entry, muted=True)
 
-    def begin(self, call: Call, canonical: bytes) -> Live:
-        """Let a canonicalised call run for real. On replay, only a rule may ask for this."""
-        if call.category is _COMMAND:
-            self.take_stock(call)
-        if self.world:
-            self.world.ran_live(self.key(call, canonical), call)
-        live = Live(self._episode, call, canonical)
-        for observer in self.observers:
-            observer.began(live)
-        return live
-
-    def serve(self, call: Call, canonical: bytes) -> Served | None:
-        """Take the next unused entry for a canonicalised call, whatever the rules say."""
-        places = self.index.places(self.key(call, canonical))
-        entry = self.index.take_among(places, self.site_of(call) if len(places) > 1 else "", call.causal_parent)
-        return None if entry is None else self.answer_with(entry, call, canonical)
-
-    def answer(self, call: Call, canonical: bytes) -> Served | None:
-        """As `serve`, but on another route the entry is the one that agrees with the writes so far."""
-        if self.world is None:
-            return self.serve(call, canonical)
-        entry = self.world.take(self.key(call, canonical), call)
-        return None if entry is None else self.answer_with(entry, call, canonical, chosen=True)
-
-    def offered(self, entries: list[Entry], call: Call) -> set[int]:
-        """The numbers of those that may answer a call whose request is not yet known in full."""
-        held = self._episode.run_state.held() if entries else set()
-        places = {entry.sequence - 1 for entry in entries}
-        if self.fork_point and self.live.cover(call.category, call.operation):
-            places = {place for place in places if place < self.fork_point.last}
-        elif self.world:
-            places = set()
-            for key in set(map(self.key_of, entries)):
-                agreeing, again = self.world.offers(key, call)
-                places.update(agreeing)
-                held.difference_update(agreeing[-1:] if again else ())
-        return {place + 1 for place in places - held}
-
-    def claim(self, entry: Entry) -> bool:
-        """Take an entry that was offered. It fails if another call was quicker, unless it may be served again."""
-        return self._episode.run_state.claim(entry.sequence - 1) or bool(self.world and self.world.is_read(entry))
-
-    def answer_with(self, entry: Entry, call: Call, canonical: bytes | None = None, *, chosen: bool = False) -> Served:
-        """`chosen` says that the entry was picked for the writes made so far, with which it may not agree."""
-        if world := self.world:
-            if chosen and world.disagrees(entry):
-                entry = msgspec.structs.replace(entry, under_other_writes=True)
-                self._note_once(f"recorded under other writes: entry {entry.sequence}, {entry.operation}")
-            world.happened(entry)
-        served = Served(self._episode, entry)
-        if self._trajectory:
-            self._trajectory.served(call, canonical, served)
-        for observer in self.observers:
-            observer.served(call, served)
-        return served
-
-    def serve_otherwise_read(self, call: Call, canonical: bytes) -> Served | None:
-        """Before a miss: the request may be a recorded one that was cleaned with other knowledge."""
-        scope = call.scope or call.operation
-        # Text that happens to equal this run's folder, such as /app, was no path in the recording.
-        if served := self.answer(call, self.keys.canonical(call.request, scope, self._recorded_folders)):
-            return served
-        recognised = self.secrets.recognise(canonical)
-        for word, placeholder in recognised.items():
-            canonical = canonical.replace(word.encode(), placeholder.encode())
-        served = self.answer(call, canonical) if recognised else None
-        for word, placeholder in recognised.items() if served else ():
-            self.secrets.adopt(word, placeholder)
-        return served
-
-    def miss(self, call: Call, canonical: bytes) -> ReplayMissError:
-        """Explain and latch the miss of a canonicalised call. The caller raises it."""
-        # Looking for its entry may have shown that it holds a secret.
-        canonical, call.operation = self.secrets.scrub_text(canonical.decode()).encode(), self._name(call.operation)
+    def _miss(self, call: Call, canonical: bytes) -> ReplayMissError:
+        canonical = self.canonicaliser.scrub_again(call, canonical)  # looking for its entry may have shown a secret
         self.site_of(call)
-        allowed = bool(self._episode.plan.options.get("allow_misses"))
-        if entry := self.index.take_miss(self.key(call, canonical)):
-            from softprobe_otel.episodes.divergence.out_tape_writer import recorded_miss
-
-            diagnostic, was_allowed = recorded_miss(Served(self._episode, entry))
-            if was_allowed and not self.world:  # a run on another route has its own say about misses
-                self._note_once(
+        repeats = False
+        if entry := self.picker.take_miss(call, canonical):
+            diagnostic, was_allowed = recorded_miss(Served(self.episode, entry))
+            # A run that may go live takes another route, and has its own say about misses.
+            if repeats := was_allowed and not self.policy.live_and_fallback:
+                self.report.note(
                     f"a miss, as in the run that wrote this tape: entry {entry.sequence}, {entry.operation}"
                 )
-                error, allowed = ReplayMissError(diagnostic), True
-            else:
-                error = self.latch(diagnostic)
         else:
-            error = self.latch(self._explained(call, canonical))
-        if self._trajectory:
-            self._trajectory.missed(call, canonical, error, allowed=allowed)
+            diagnostic = self.explainer.explained(call, canonical)
+        error = ReplayMissError(diagnostic) if repeats else self.report.record_miss(diagnostic)
+        if self.out_tape:
+            allowed = repeats or bool(self.episode.plan.options.get("allow_misses"))
+            self.out_tape.missed(call, canonical, error, allowed=allowed)
         return error
-
-    def _explained(self, call: Call, canonical: bytes) -> MissDiagnostic:
-        miss, equal = self.unexplained_miss(call, canonical), self.index.recorded(self.key(call, canonical))
-        try:
-            return explain(miss, canonical, equal, self._episode.tape, self._episode.run_state.used(), self.keys)
-        except (TapeError, ValueError, RecursionError):  # a hand-made entry must not keep the miss from being latched
-            return miss
-
-    def finish(self, live: Live, answer: Answer | None) -> None:
-        if live.on_abandon:
-            self.unfinished.discard(live)
-            live.on_abandon = None
-        call = live.call
-        if live.muted or not self._episode.is_open:
-            return
-        for observer in self.observers:
-            observer.finishing(live, answer)
-        if self.replaying and not _is_reading(call, answer):
-            self.touch(
-                call.category.value, call.operation, "live", call.call_site or "", self.keys.digest(live.canonical)
-            )
-        elif self.recorder is None and len(self._touched) < _MOST_TRACED:
-            # With no tape, a server may run for months: the report names kinds of call, and only so many.
-            self.touch(call.category.value, call.operation, "live", call.call_site or "")
-        if self.recorder is not None and answer is not None:
-            try:
-                self.secrets.refresh()
-                self.recorder.record(call, live.canonical, self.keys.digest(live.canonical), answer, live.started_ns)
-            except Exception as error:  # the program must not notice; the run fails at its end
-                self._episode.fail(f"{call.operation} could not be written to the tape: {error!r}")
-
-    def close(self) -> None:
-        """Tape the streams that the program has left open."""
-        for live in sorted(self.unfinished.copy(), key=lambda live: live.started_ns):
-            if live.on_abandon:
-                live.on_abandon()
-        for observer in self.observers:
-            observer.wound_up()
-
-
-def _is_reading(call: Call, answer: Answer | None) -> bool:
-    """What a replay reads from the clock or finds on the disk goes to the `out` tape as a live call's answer does."""
-    kind = answer.runtime_type if answer else ""
-    return kind == READINGS_TYPE if call.category in READINGS else kind.startswith(FILE_FACT)

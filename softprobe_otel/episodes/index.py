@@ -20,6 +20,7 @@ class Index:
         self._run_state = run_state
         self._first: dict[Key, int] = {}
         self._repeated: dict[Key, list[int]] = {}  # most keys stand once, and need no list
+        self._recorded: dict[Key, list[Entry]] = {}
         self._misses: dict[Key, list[int]] = {}
         self._queues: dict[tuple[int, int, int], dict[object, deque[int]]] = {}
         for index, key in enumerate(map(key_of, entries)):
@@ -37,7 +38,10 @@ class Index:
         return [] if first is None else self._repeated.get(key) or [first]
 
     def recorded(self, key: Key) -> list[Entry]:
-        return [self._entries[index] for index in self.places(key)]
+        """Return every entry with this key, used or not."""
+        if key not in self._recorded and key in self._first:
+            self._recorded[key] = [self._entries[index] for index in self.places(key)]
+        return self._recorded.get(key, [])
 
     def __contains__(self, key: Key) -> bool:
         return key in self._first

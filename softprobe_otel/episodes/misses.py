@@ -6,7 +6,7 @@ import difflib
 import heapq
 import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -40,7 +40,7 @@ def before_the_fork(miss: MissDiagnostic, due: Entry) -> MissDiagnostic:
 
 
 def explain(
-    miss: MissDiagnostic, canonical: bytes, equal: list[Entry], tape: Tape, used: set[int], keys: RequestKeys
+    miss: MissDiagnostic, canonical: bytes, equal: Sequence[Entry], tape: Tape, used: set[int], keys: RequestKeys
 ) -> MissDiagnostic:
     """Fill in `miss`. `equal` are the entries with its key, all of them used."""
     if equal:
@@ -74,7 +74,7 @@ def _similarly_named(entries: list[Entry], operation: str) -> list[Entry]:
 def _nearest(
     candidates: list[Entry], canonical: bytes, tape: Tape, used: set[int], keys: RequestKeys
 ) -> list[NearEntry]:
-    candidates = sorted(candidates, key=lambda entry: entry.sequence - 1 in used)[:_MOST_CANDIDATES]
+    candidates = sorted(candidates, key=lambda entry: entry.index in used)[:_MOST_CANDIDATES]
     if not candidates:
         return []
     actual = keys.matched_part(canonical)
@@ -103,7 +103,7 @@ def _nearest(
 
 
 def _near(entry: Entry, used: set[int], found: list[Difference]) -> NearEntry:
-    return NearEntry(entry.sequence, entry.operation, entry.call_site, entry.sequence - 1 in used, found)
+    return NearEntry(entry.sequence, entry.operation, entry.call_site, entry.index in used, found)
 
 
 def about_entry(entry: Entry, tape: Tape, reason: Reason, detail: str, remedies: list[str]) -> MissDiagnostic:

@@ -2,58 +2,39 @@
 
 from __future__ import annotations
 
-import hmac
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
 from softprobe_otel._util.clock import steady_ns
-from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.redaction import placeholders
-from softprobe_otel.redaction.bodies import is_one_document
+from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.shared_state.plan import Plan
-from softprobe_otel.shared_state.run_state import SharedRunState
-from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import (
     INLINE_LIMIT,
-    NOTHING,
     Entry,
     Payload,
     Request,
     Response,
-    Setup,
     encode_head,
-    encode_sorted,
 )
 from softprobe_otel.tape.spool import Spool, pack_sizes
-from softprobe_otel.tape.store import FolderStore, inline
-from softprobe_otel.tape.writer import Journal
-
-if TYPE_CHECKING:
-    from softprobe_otel.episodes.late_secrets.journal import JournalScrubber
 
 
 class Recorder:
-    scrubber: Scrubber  # set by the gate, which needs a recorder to make one
+    """Scrubs a finished call's answer, stores its payloads, and exports its span to the tape."""
 
-    def __init__(self, plan: Plan, journal: Path, run_state: SharedRunState) -> None:
-        self._plan = plan
-        self._run_state = run_state
-        self._path = journal
-        self._late: JournalScrubber | None = None
-        self._journal = Journal(journal)
-        self._store = FolderStore(store_path(journal))
+    def __init__(self, plan: Plan, writer: JournalWriter, scrubber: Scrubber) -> None:
+        self._plan, self._journal, self._scrubber = plan, writer.journal, scrubber
+        self._put, self.remember = writer.put, writer.remember
         self._export: Callable[[Entry], object] = self._export_first
-        self._remembered: set[bytes] = set()
 
     def record(
         self, call: Call, canonical: bytes, digest: str, answer: Answer, started_ns: int, source: Entry | None = None
     ) -> None:
-        """`source` is the entry of another tape that gave the answer."""
+        """Write a call to the tape. `source` is the entry of another tape that gave the answer."""
+        self._scrubber.secrets.refresh()
         duration_ns = steady_ns() - started_ns
         request = Request(digest)
         if len(canonical) <= INLINE_LIMIT:
@@ -93,17 +74,12 @@ class Recorder:
         self._export(entry)
 
     def _response(self, answer: Answer) -> Response:
-        scrubber, body = self.scrubber, answer.body
+        scrubber, body = self._scrubber, answer.body
         head = encode_head(answer.head) if answer.head else b""
-        if body is not None and (data := self._clean_document(answer, body, head)):
-            response = Response(answer.runtime_type, Raw(head) if head else NOTHING, inline(data))
-            if type(body) is Spool:
-                response.chunks = pack_sizes(body.sizes)
-            return response
         response = Response(answer.runtime_type, coding=answer.coding, end=answer.end)
         if isinstance(body, bytes) and not answer.coding and len(body) <= INLINE_LIMIT and body.startswith(_JSON):
             scrubbed = scrubber.scrub(scrubber.scrub_json_paths(body))
-            response.body, response.redacted = self._store.put(scrubbed), scrubbed != body
+            response.body, response.redacted = self._put(scrubbed), scrubbed != body
         elif body is not None:
             whole = answer.end == "complete" and answer.error is None
             spool, response.redacted, response.decoded = scrubber.scrub_body(_spool(body), answer.coding, whole=whole)
@@ -118,48 +94,13 @@ class Recorder:
             response.head = Raw(scrubber.scrub_json(head))
         return response
 
-    def _clean_document(self, answer: Answer, body: bytes | Spool, head: bytes) -> bytes | None:
-        """Most answers are small JSON with no secret, and one search of body and head together shows it."""
-        if answer.coding or answer.attachments or answer.error is not None or answer.end != "complete":
-            return None
-        data = body if isinstance(body, bytes) else body.read() if body.size <= INLINE_LIMIT else b""
-        if len(data) > INLINE_LIMIT or not is_one_document(data) or self.scrubber.secrets.redact.spelled:
-            return None
-        return None if self.scrubber.find(b"%b\n%b" % (data, head) if head else data) else data
-
     def _attached(self, data: bytes | Spool) -> Payload:
         """One that came whole is stored from memory, so that a large file which a call changes again is a delta."""
-        scrubbed = self.scrubber.scrub_body(_spool(data)).body
+        scrubbed = self._scrubber.scrub_body(_spool(data)).body
         return self._put(scrubbed.read() if isinstance(data, bytes) else scrubbed)
 
-    def _put(self, data: bytes | Spool) -> Payload:
-        if (data.size if isinstance(data, Spool) else len(data)) <= INLINE_LIMIT:
-            return self._store.put(data)
-        with unobserved():
-            return self._store.put(data)
-
-    def remember(self, more: Setup) -> None:
-        if (spelled := encode_sorted(more)) not in self._remembered:
-            self._remembered.add(spelled)
-            self._journal.add_setup(more)
-
-    def agree(self, value: str, *, issued_as: str | None) -> str | None:
-        subject = hmac.digest(self._plan.trace_id.encode(), value.encode(errors="surrogatepass"), "sha256")
-        label = (issued_as and "".join(letter if letter.isalnum() else "_" for letter in issued_as[:40])) or issued_as
-        if label and self._plan.out:  # the tape that is being replayed has numbered its own from 1
-            label += f"_{self._plan.trace_id[:6]}"
-        agreed = self._run_state.number(subject[:16].hex().encode(), label)
-        return placeholders.placeholder("issued", agreed[1], agreed[0]) if agreed else None
-
-    def scrub_earlier(self, value: str, placeholder: str) -> None:
-        if self._late is None:
-            from softprobe_otel.episodes.late_secrets.journal import JournalScrubber
-
-            self._late = JournalScrubber(self._plan, self._path, self._journal, self._run_state)
-        if self._late.learnt(value, placeholder):
-            self._store = FolderStore(self._store.folder)
-
     def close(self) -> None:
+        """Close the journal."""
         self._journal.close()
 
 

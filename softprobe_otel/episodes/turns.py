@@ -51,14 +51,14 @@ class Served:
         if payload is None:
             return b""
         try:
-            return self.episode.gate.secrets.restore(self.episode.tape.store.read(payload))
+            return self.episode.redactor.secrets.restore(self.episode.tape.store.read(payload))
         except TapeError as error:
             self._damaged(error)
 
     def blocks(self, payload: Payload | None) -> Iterator[bytes]:
         try:
             blocks = self.episode.tape.store.blocks(payload) if payload else ()
-            yield from map(self.episode.gate.secrets.restore, blocks)
+            yield from map(self.episode.redactor.secrets.restore, blocks)
         except TapeError as error:
             self._damaged(error)
 
@@ -86,7 +86,7 @@ class Served:
         entry = self.entry
         remedies = [RECORD_AGAIN, *live_remedy(entry.category, entry.operation, entry.model_call)]
         detail = f"entry {entry.sequence}: {detail or _ENDINGS[self.response.end]}"
-        return self.episode.gate.latch(about_entry(entry, self.episode.tape, reason, detail, remedies))
+        return self.episode.report.record_miss(about_entry(entry, self.episode.tape, reason, detail, remedies))
 
     async def await_cancellation(self) -> None:
         """If the recording cancelled this call, give this run the time to do the same."""
@@ -146,15 +146,20 @@ class Live(Struct, eq=False):
     @property
     def taped(self) -> bool:
         """Whether the answer is wanted. If not, the instrumentor need not collect it."""
-        return (self.episode.gate.recorder is not None and not self.muted) or self.watched
+        return (self.episode.recorder is not None and not self.muted) or self.watched
+
+    def describe_again(self, call: Call) -> None:
+        """Replace the request, for a call such as an upload that is known in full only at its end."""
+        call.call_site, call.edits = self.call.call_site, self.call.edits
+        self.call, self.canonical = call, self.episode.gate.canonical(call)
 
     def stays_open(self, on_abandon: Callable[[], None]) -> None:
         """For a stream: if the episode ends first, `on_abandon` must finish the call with what has arrived."""
         self.on_abandon = on_abandon
-        self.episode.gate.unfinished.add(self)
+        self.episode.gate.live_calls.open_streams.add(self)
 
     def finish(self, answer: Answer | None) -> None:
         """Call it before the program sees the call's end. Only the first call counts. It never raises."""
         if self.is_open:
             self.is_open = False
-            self.episode.gate.finish(self, answer)
+            self.episode.gate.live_calls.finish(self, answer)

@@ -56,7 +56,7 @@ def begin(asked: Normalised) -> Replayed | Fresh:
     if episode is None:
         return Fresh(asked, None)
     call = Call(Category.EVALUATION, asked.request.site_id, asked.plain, read_only=True, model_call=True)
-    if episode.evaluations_only and episode.gate.replaying:
+    if episode.plan.evaluations_only and episode.gate.replaying:
         return Replayed(*episode.state(Order).take(call))
     turn = episode.gate.open(call)
     return Replayed(turn, None) if isinstance(turn, Served) else Fresh(asked, turn)
@@ -67,9 +67,9 @@ def _taping_episode() -> Episode | None:
     episode = _run_around(context.open_scope())
     while episode is not None and not episode.has_tape:
         episode = _run_around(episode.outer)
-        if episode is not None and episode.is_open and episode.evaluations_only:
+        if episode is not None and episode.is_open and episode.plan.evaluations_only:
             return episode
-    return context.current_episode(evaluation_tapes=True)
+    return context.current_episode(Category.EVALUATION)
 
 
 def _run_around(scope: context.Scope | None) -> Episode | None:
@@ -110,7 +110,7 @@ class Fresh:
     def __init__(self, asked: Normalised, live: Live | None) -> None:
         run = _run_around(live or context.open_scope()) or next((e for e in context.running if e.holds_process), None)
         self._live = live
-        self._head = live.episode.state(Order).head() if live and live.episode.evaluations_only else None
+        self._head = live.episode.state(Order).head() if live and live.episode.plan.evaluations_only else None
         with unobserved():
             from softprobe_otel.evaluation.attempt import Attempt  # a replay needs no HTTP client
 
@@ -161,5 +161,5 @@ class Fresh:
 def _evaluation_id(asked: Normalised, live: Live | None) -> str:
     """The id goes on the tape, where a digest of a password would let anyone test guesses."""
     if live and MARK.encode() in live.canonical:
-        return digest_of(encode_sorted(live.episode.gate.keys.scrubbed_value(asked.plain)))
+        return digest_of(encode_sorted(live.episode.keys.scrubbed_value(asked.plain)))
     return digest_of(asked.spelled)

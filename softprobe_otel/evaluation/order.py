@@ -53,28 +53,27 @@ class Order:
     def take(self, call: Call) -> tuple[Served, Iterator[float] | None]:
         """The record for a call and, if it is early, the pauses to make. Either step may raise a latched miss."""
         episode, gate = self._episode, self._episode.gate
-        canonical = gate.canonicalise(call)
-        served = gate.serve(call, canonical) or gate.serve_otherwise_read(call, canonical)
+        served = gate.serve(call)
         due = self._due()
         if served is None:
-            raise self._miss(call, canonical, due, "differs" if due else "never recorded")
+            raise self._miss(call, due, "differs" if due else "never recorded")
         sequence = served.entry.sequence
         if self._ahead and self._ahead.get(_asker(), 0) > sequence:
-            raise self._miss(call, canonical, episode.tape.entries[self._ahead[_asker()] - 1], "out of order")
+            raise self._miss(call, episode.tape.entries[self._ahead[_asker()] - 1], "out of order")
         if due is None or due.sequence > sequence:
             return served, None
         if (asker := served.head().get("asked_by")) and asker == Served(episode, due).head().get("asked_by"):
-            raise self._miss(call, canonical, due, "out of order")
-        if len(gate.index.recorded(gate.key(call, canonical))) > 1:
+            raise self._miss(call, due, "out of order")
+        if len(gate.recorded(call)) > 1:
             return served, None  # which of two equal records was this asker's cannot be told, nor so its turn
         self._ahead[_asker()] = sequence
-        return served, self._pauses(call, canonical, sequence, _asker())
+        return served, self._pauses(call, sequence, _asker())
 
     def _due(self) -> Entry | None:
         entries, index = self._episode.tape.entries, self._episode.run_state.first_unused()
         return entries[index] if index < len(entries) else None
 
-    def _pauses(self, call: Call, canonical: bytes, sequence: int, asker: object) -> Iterator[float]:
+    def _pauses(self, call: Call, sequence: int, asker: object) -> Iterator[float]:
         awaited, deadline = None, 0.0
         try:
             while (due := self._due()) is not None and due.sequence < sequence:
@@ -82,7 +81,7 @@ class Order:
                     awaited, deadline = due, steady_ns() / 1e9 + self._patience_for(due)
                 has_failed = any(isinstance(event, Missed) for event in self._episode.run_state.events())
                 if has_failed or steady_ns() / 1e9 > deadline:
-                    raise self._miss(call, canonical, due, "out of order")
+                    raise self._miss(call, due, "out of order")
                 yield _POLL_S
         finally:
             if self._ahead.get(asker) == sequence:
@@ -93,23 +92,24 @@ class Order:
         before = self._episode.tape.entries[due.sequence - 2].start_us if due.sequence > 1 else 0
         return PATIENCE_S + (due.start_us - before) / 1e6
 
-    def _miss(self, call: Call, canonical: bytes, due: Entry | None, reason: Reason) -> ReplayMissError:
+    def _miss(self, call: Call, due: Entry | None, reason: Reason) -> ReplayMissError:
         gate, tape = self._episode.gate, self._episode.tape
-        miss = gate.unexplained_miss(call, canonical)
-        miss.reason = "already used" if reason != "out of order" and gate.key(call, canonical) in gate.index else reason
-        miss.detail, miss.remedies = "the tape has no record left for it", [_RECORD_AGAIN]
+        reason = "already used" if reason != "out of order" and gate.recorded(call) else reason
+        detail, nearest = "the tape has no record left for it", []
         if due is not None:
+            canonical = gate.canonical(call)
             recorded, actual = (
-                msgspec.json.decode(gate.keys.matched_part(data)) for data in (tape.canonical_request(due), canonical)
+                msgspec.json.decode(self._episode.keys.matched_part(data))
+                for data in (tape.canonical_request(due), canonical)
             )
             found = list(differences(recorded, actual))
             fields = {
                 difference.field.removeprefix("json:").partition(".")[0].partition("[")[0] for difference in found
             }
             parts = " and ".join(word for field, word in _PARTS.items() if field in fields) or "request"
-            miss.detail = f"record {due.sequence} was due, which has a different {parts}"
-            miss.nearest = [NearEntry(due.sequence, due.operation, due.call_site, False, found[:50])]
-        return gate.latch(miss)
+            detail = f"record {due.sequence} was due, which has a different {parts}"
+            nearest = [NearEntry(due.sequence, due.operation, due.call_site, False, found[:50])]
+        return gate.refuse(call, reason, detail, [_RECORD_AGAIN], nearest=nearest)
 
 
 def _task() -> Any:

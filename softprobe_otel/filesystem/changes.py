@@ -187,7 +187,7 @@ class Changes:
         if found.st_size - start <= SIZE_LIMIT:
             content = fact.content
             data = with_content(
-                Observation(fact), path, live.episode.gate.secrets, found.st_size - start, start=start
+                Observation(fact), path, live.episode.redactor.secrets, found.st_size - start, start=start
             ).data
             if data and _is_git_object_with_secret(path, data, live):
                 return None
@@ -215,7 +215,7 @@ def _is_git_object_with_secret(path: str, data: bytes, live: Live) -> bool:
     """It is compressed, and named by its content, so it can be neither searched as it is nor edited."""
     if os.path.basename(os.path.dirname(os.path.dirname(path))) == "objects":
         with contextlib.suppress(zlib.error):
-            return bool(live.episode.gate.scrubber.find(zlib.decompressobj().decompress(data, SIZE_LIMIT)))
+            return bool(live.episode.redactor.scrubber.find(zlib.decompressobj().decompress(data, SIZE_LIMIT)))
     return False
 
 

@@ -16,7 +16,7 @@ from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER
 from softprobe_otel.tape.format import digest_of
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.gate import Gate
+    from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.shared_state.plan import Plan
 
 MADE = "made"  # in place of a digest: the recording made the file, so it is no input
@@ -33,13 +33,13 @@ def read_small(path: str) -> bytes | None:
     return None
 
 
-def fingerprint(path: str, data: bytes, gate: Gate) -> str:
+def fingerprint(path: str, data: bytes, episode: Episode) -> str:
     """A file's secrets do not count: they could be guessed from the digest."""
-    data = secret_files.hide_dotenv(data, gate.secrets) if secret_files.is_dotenv(path) else data
-    return digest_of(_PLACEHOLDER.sub(b"", gate.scrubber.scrub(data)))
+    data = secret_files.hide_dotenv(data, episode.redactor.secrets) if secret_files.is_dotenv(path) else data
+    return digest_of(_PLACEHOLDER.sub(b"", episode.redactor.scrubber.scrub(data)))
 
 
-def what_was_left(model: FileStateIndex, places: Places, gate: Gate) -> dict[str, str]:
+def what_was_left(model: FileStateIndex, places: Places, episode: Episode) -> dict[str, str]:
     """Of the files that the recording read or found missing, those that are otherwise at its end."""
     left = {}
     for name, kind in model.originals.items():
@@ -50,8 +50,8 @@ def what_was_left(model: FileStateIndex, places: Places, gate: Gate) -> dict[str
         elif (node is None or node.written or node.open or _is_changed(name, node.signature)) and (
             data := read_small(name)
         ) is not None:
-            left[places.portable(name)] = fingerprint(name, data, gate)
-    return {gate.scrubber.scrub_text(name): digest for name, digest in left.items()}
+            left[places.portable(name)] = fingerprint(name, data, episode)
+    return {episode.redactor.scrubber.scrub_text(name): digest for name, digest in left.items()}
 
 
 def _is_changed(path: str, signature: Signature | None) -> bool:
@@ -62,17 +62,17 @@ def _is_changed(path: str, signature: Signature | None) -> bool:
     return signature != signature_of(found)
 
 
-def is_as_taped(path: str, taped: bytes, real: bytes, gate: Gate) -> bool:
+def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:
     """Whether the two differ in secrets at most."""
     if taped == real:
         return True
     if secret_files.is_dotenv(path):
-        return secret_files.same_settings(taped, real, gate.secrets)
-    if gate.scrubber.is_taped_as(real, taped):
+        return secret_files.same_settings(taped, real, episode.redactor.secrets)
+    if episode.redactor.scrubber.is_taped_as(real, taped):
         return True
     if MARK.encode() not in taped:
         return False
-    real = gate.scrubber.scrub_json_paths(real)
+    real = episode.redactor.scrubber.scrub_json_paths(real)
     first, *pieces = _PLACEHOLDER.split(taped)
     at = len(first) if real.startswith(first) else -1
     for piece in pieces:  # piece by piece, so that a tape cannot make the search backtrack for ever

@@ -52,7 +52,7 @@ class EpisodeFiles(Observer):
         # A project may lie in /usr/src/app, and its virtual environment in the project: the nearer folder decides.
         self.kept = tuple(folder for folder in self._own if folder.startswith(self._passing))
         self._output = output_of(episode)
-        self._shadow = shadow_root(episode.plan.folder_path)
+        self._shadow = shadow_root(episode.plan.folder)
         self._view: View | None = None
         self._lock = threading.RLock()
         self._used: dict[str, Workspace] = {}  # the last that was used comes last
@@ -65,7 +65,7 @@ class EpisodeFiles(Observer):
         for workspace in list(all_workspaces.values()):
             self.learn_of(workspace)
         for root in episode.tape.setup.workspaces if episode.mode == "replay" and not self._given else ():
-            episode.gate.keys.add_folder(WORKSPACE, root)
+            episode.keys.add_folder(WORKSPACE, root)
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
@@ -155,7 +155,7 @@ class EpisodeFiles(Observer):
 
     def learn_of(self, workspace: Workspace) -> None:
         if self._given is None or workspace is not self._given:
-            self.episode.gate.keys.add_folder(WORKSPACE, str(workspace.root))
+            self.episode.keys.add_folder(WORKSPACE, str(workspace.root))
 
     def use(self, workspace: Workspace) -> None:
         root = str(workspace.root)

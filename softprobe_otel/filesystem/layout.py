@@ -10,7 +10,7 @@ import msgspec
 
 from softprobe_otel.filesystem.passthrough import below
 from softprobe_otel.filesystem.places import normal
-from softprobe_otel.shared_state.run_folder import run_folders
+from softprobe_otel.shared_state.run_folder import first_proposal
 from softprobe_otel.tape.files import COMPANION_SUFFIXES, PARTIAL_SUFFIX
 
 if TYPE_CHECKING:
@@ -38,14 +38,14 @@ def places_of_run(episode: Episode) -> dict[str, str]:
     """Those of its first process."""
 
     def here() -> bytes:
-        folders = episode.gate.folders
-        temporary = os.path.dirname(episode.plan.folder_path)
+        folders = episode.folders
+        temporary = os.path.dirname(episode.plan.folder)
         places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
         places |= episode.plan.more_folders
         places["<home>"] = os.path.abspath(os.path.expanduser("~"))
         return msgspec.json.encode({stand_in: normal(path) for stand_in, path in places.items()})
 
-    return msgspec.json.decode(run_folders.agreed(episode.plan.folder_path, PLACES_NAME, here), type=dict[str, str])
+    return msgspec.json.decode(first_proposal(episode.plan.folder, PLACES_NAME, here), type=dict[str, str])
 
 
 def own_files(plan: Plan, tape: str | os.PathLike[str] | None) -> set[str]:
@@ -61,4 +61,4 @@ def _spellings(path: str | None) -> list[str]:
 def output_of(episode: Episode) -> tuple[str, ...]:
     plan = episode.plan
     tape = plan.tape and plan.tape.removesuffix(PARTIAL_SUFFIX)
-    return below([_real_folder(plan.folder_path), plan.folder_path, *own_files(plan, tape)])
+    return below([_real_folder(plan.folder), plan.folder, *own_files(plan, tape)])

@@ -84,7 +84,7 @@ class RunFiles:
         return notes, []
 
     def _in_shadow(self) -> Iterator[Written]:
-        folder = self._plan.folder_path
+        folder = self._plan.folder
         if self._plan.mode != "replay" or not os.path.exists(os.path.join(folder, LOG_NAME)):
             return
         from softprobe_otel.filesystem.facts import signature_of, status_or_none

@@ -32,19 +32,10 @@ _TOOLS = (
     *("_pytest.", "pytest_cov.", "xdist.", "coverage.", "hypothesis.", "debugpy.", "_pydev", "pydevd"),
     *("importlib_metadata.", "pkg_resources.", "executing.", "stack_data.", "rich.traceback.", "griffe."),
 )
-_OUR_OUTPUT = tuple(
-    f"softprobe_otel.{part}."
-    for part in (
-        "tape",
-        "report",
-        "evaluation",
-        "tracing",
-        "filesystem",
-        "redaction",
-        "matching",
-        "shared_state.closure",
-        "_util.fs",
-    )
+_OUR_OUTPUT = (
+    *("softprobe_otel.tape.", "softprobe_otel.report.", "softprobe_otel.evaluation.", "softprobe_otel.tracing."),
+    *("softprobe_otel.filesystem.", "softprobe_otel.redaction.", "softprobe_otel.matching."),
+    *("softprobe_otel.shared_state.closure.", "softprobe_otel._util.fs."),
 )
 # These ask for a file's status only to learn its kind, so its size and times need not be taped.
 _KIND_TESTS = frozenset(

@@ -92,10 +92,9 @@ class RecordedFiles:
                 self._view.model.spend(index)
 
     def _serve(self, index: int, ask: PathRequest) -> Served:
-        self._episode.run_state.claim(index)
         call = call_for(self._view.places, self._facts[index].at, ask.need)
         call.call_site = call_site()
-        return self._episode.gate.answer_with(self._entries[index], call)
+        return self._episode.gate.serve_shared(self._entries[index], call)
 
     def _refusal(self, index: int, ask: PathRequest) -> OSError:
         self._serve(index, ask)
@@ -138,23 +137,27 @@ class RecordedFiles:
 
     def _checked(self, name: str, path: str, taped: bytes, ask: PathRequest) -> bytes:
         """What to serve. A file that differs only in its secrets is served with the real ones."""
-        gate, real = self._episode.gate, edited_since.read_small(path)
+        episode, real = self._episode, edited_since.read_small(path)
         if real is None or real == taped:
             return taped
-        if edited_since.is_as_taped(path, taped, real, gate):
+        if edited_since.is_as_taped(path, taped, real, episode):
             if not secret_files.is_dotenv(path):
-                return real if gate.live or gate.fallback else taped
+                return real if episode.policy.live_and_fallback else taped
         elif not self._was_recorded(name, path, real):
             self._edited(name, path, ask, "was edited since the recording")
-        return secret_files.with_real_secrets(taped, real, gate.secrets) if secret_files.is_dotenv(path) else taped
+        return (
+            secret_files.with_real_secrets(taped, real, episode.redactor.secrets)
+            if secret_files.is_dotenv(path)
+            else taped
+        )
 
     def _was_recorded(self, name: str, path: str, real: bytes) -> bool:
-        tape, gate = self._episode.tape, self._episode.gate
+        tape, episode = self._episode.tape, self._episode
         left = tape.setup.files_left.get(self._view.places.portable(name))
-        if left is not None and left in (edited_since.MADE, edited_since.fingerprint(path, real, gate)):
+        if left is not None and left in (edited_since.MADE, edited_since.fingerprint(path, real, episode)):
             return True
         bodies = (self._entries[i].response.body for i in self._at[name] if self._facts[i].content == "whole")
-        return any(body and edited_since.is_as_taped(path, tape.store.read(body), real, gate) for body in bodies)
+        return any(body and edited_since.is_as_taped(path, tape.store.read(body), real, episode) for body in bodies)
 
     def _check_still_missing(self, name: str, path: str, ask: PathRequest) -> None:
         places = self._view.places
@@ -163,7 +166,9 @@ class RecordedFiles:
             real = edited_since.read_small(path)
             if real is None or secret_files.is_key_file(path, real):
                 return
-            if not (secret_files.is_dotenv(path) and secret_files.same_settings(b"", real, self._episode.gate.secrets)):
+            if not (
+                secret_files.is_dotenv(path) and secret_files.same_settings(b"", real, self._episode.redactor.secrets)
+            ):
                 self._edited(name, path, ask, "was added since the recording")
 
     def _edited(self, name: str, path: str, ask: PathRequest, how: str) -> None:
@@ -183,7 +188,7 @@ class RecordedFiles:
         if node.held.startswith("withheld"):
             data = edited_since.read_small(path)
             if data is not None:
-                secret_files.stand_in_for_key(path, data, self._episode.gate.secrets)
+                secret_files.stand_in_for_key(path, data, self._episode.redactor.secrets)
             else:
                 index = node.held.partition(" ")[2]
                 body = self._entries[int(index)].response.body if index else None
@@ -228,11 +233,8 @@ class RecordedFiles:
         *,
         always_fails: bool = False,
     ) -> ReplayMissError:
-        gate, call = self._episode.gate, call_for(self._view.places, name, ask.need)
-        miss = gate.unexplained_miss(call, gate.canonicalise(call))
-        miss.reason, miss.detail = reason, gate.scrubber.scrub_text(detail)
-        miss.remedies = [*map(gate.scrubber.scrub_text, remedies)]
-        return gate.latch(miss, always_fails=always_fails)
+        call = call_for(self._view.places, name, ask.need)
+        return self._episode.gate.refuse(call, reason, detail, remedies, always_fails=always_fails)
 
     def name_as_live(self, name: str) -> None:
         call = call_for(self._view.places, name, AccessKind.KIND)

@@ -37,7 +37,7 @@ class RecordingView(View):
                 self.model.set(self.places.recorded[stand_in], "dir")
 
     def remember(self, files_left: dict[str, str] | None = None) -> None:
-        if (recorder := self.episode.gate.recorder) and (files_left or not self._places_taped):
+        if (recorder := self.episode.recorder) and (files_left or not self._places_taped):
             self._places_taped = True
             recorder.remember(Setup(places=self.places.recorded, files_left=files_left or {}))
 
@@ -77,7 +77,7 @@ class RecordingView(View):
             fact.asked, fact.visit = asked, visit
             if fact.content in ("whole", "start"):
                 size = node.hole if node and fact.content == "start" else fact.status.size if fact.status else 0
-                finding = with_content(finding, name, self.episode.gate.secrets, size, spelled=asked)
+                finding = with_content(finding, name, self.episode.redactor.secrets, size, spelled=asked)
             self._tape(finding, wanted)
             self.model.learn(name, fact, finding.listing, signature=finding.signature)
             if not fact.after_write and (fact.content == "whole" or fact.kind == "missing"):
@@ -88,7 +88,7 @@ class RecordingView(View):
         gate = self.episode.gate
         self.remember()
         call = call_for(self.places, finding.fact.at, need)
-        gate.begin(call, gate.canonicalise(call)).finish(answer_for(self.places, finding))
+        gate.record(call, answer_for(self.places, finding))
 
     def refused(self, spot: ResolvedPath, code: int) -> None:
         if spot.zone == "modelled" and code not in _NATURAL:
@@ -142,7 +142,7 @@ class RecordingView(View):
                 self.model.set(name, node.kind, open=False, signature=signature_of(found))
 
     def wind_up(self) -> None:
-        if left := what_was_left(self.model, self.places, self.episode.gate):
+        if left := what_was_left(self.model, self.places, self.episode):
             self.remember(files_left=left)
 
 

@@ -39,7 +39,7 @@ class ReplayingView(View):
         super().__init__(around)
         self.shadow = Shadow(self.episode.plan.folder, self.model)
         self.taped = RecordedFiles(self)
-        self._fallback = Rules(["file:*"]) if self.episode.tape.setup.http_only else self.episode.gate.fallback
+        self._fallback = Rules(["file:*"]) if self.episode.tape.setup.http_only else self.episode.policy.fallback
         self.retaping = Retaping(self) if self.episode.plan.out else None
         self._commands = LiveCommands(self)
         self._names: dict[str, str] = {}
@@ -60,7 +60,7 @@ class ReplayingView(View):
         return name
 
     def is_live(self, path: str) -> bool:
-        return self.covered(self.episode.gate.live, path)
+        return self.covered(self.episode.policy.live, path)
 
     def reach(self, ask: PathRequest) -> ResolvedPath:
         spot = super().reach(ask)

@@ -36,7 +36,7 @@ class Retaping:
         self._overwritten: set[str] = set()
         self._surveys: dict[Live, Survey] = {}
         self._touched: dict[Live, set[str]] = {}
-        if recorder := view.episode.gate.recorder:
+        if recorder := view.episode.recorder:
             recorder.remember(Setup(places=view.places.recorded))
 
     def is_untaped(self, name: str, *, changed: bool = False) -> None:
@@ -75,12 +75,12 @@ class Retaping:
         fact, listing = finding.fact, finding.listing
         fact.asked, fact.visit, fact.after_write = spot.asked or name, visit, self._untaped.get(name, False)
         if fact.content == "whole" and found:
-            finding = with_content(finding, path, gate.secrets, found.st_size, spelled=name)
+            finding = with_content(finding, path, view.episode.redactor.secrets, found.st_size, spelled=name)
         if listing is not None:
             inside = {os.path.basename(one) for one in self._untaped if os.path.dirname(one) == name}
             listing.gone = sorted(inside - {"", *listing.order})
         call = call_for(view.places, name, need)
-        gate.begin(call, gate.canonicalise(call)).finish(answer_for(view.places, finding))
+        gate.record(call, answer_for(view.places, finding))
 
     def starts_process(self, live: Live, folder: str | None) -> None:
         around = self._view.around
@@ -99,7 +99,7 @@ class Retaping:
                 fact.target = spell(os.readlink(path))
             elif found is not None and fact.kind == "file":
                 fact.status, fact.content = Status.of(found), "whole"
-                finding = with_content(Observation(FileRecord(path, "file")), path, live.episode.gate.secrets, 0)
+                finding = with_content(Observation(FileRecord(path, "file")), path, live.episode.redactor.secrets, 0)
                 contents[f"file:{fact.at}"] = finding.data or b""
             facts.append(fact)
         if facts and answer is not None:

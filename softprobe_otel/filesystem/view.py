@@ -56,9 +56,9 @@ class View:
 
     def reach(self, ask: PathRequest) -> ResolvedPath:
         """Get ready for a call. On replay this may raise a miss, or the error that the recording met."""
-        spot, gate = self._locate(ask), self.episode.gate
-        if ask.writes and ask.beneath is None and spot.name and (gate.recorder or gate.world):
-            gate.edits.about_to_write(self.around.portable(spot.name), spot.real)
+        spot, edited_files = self._locate(ask), self.episode.gate.edited_files
+        if ask.writes and ask.beneath is None and spot.name and edited_files:
+            edited_files.about_to_write(self.around.portable(spot.name), spot.real)
         return spot
 
     def _locate(self, ask: PathRequest) -> ResolvedPath:

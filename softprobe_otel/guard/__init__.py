@@ -1,1 +1,43 @@
-"""Decides about connections and processes that no instrumentor tapes."""
+"""Decides about connections and processes that no instrumentor tapes.
+
+The names here are for instrumentors. The core imports each from its module.
+"""
+
+from typing import TYPE_CHECKING
+
+from softprobe_otel._util.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from softprobe_otel.config.rules import Rules as Rules
+    from softprobe_otel.guard.addresses import (
+        Address as Address,
+        covers as covers,
+        hosts_in as hosts_in,
+        internet_address as internet_address,
+        names_in as names_in,
+        numbers_of as numbers_of,
+        unix_address as unix_address,
+    )
+    from softprobe_otel.guard.linux.allowlist_client import (
+        allow as allow,
+        allow_once as allow_once,
+        is_filter_active as is_filter_active,
+        register_process as register_process,
+    )
+    from softprobe_otel.guard.linux.write_broker import (
+        BROKERED_CALLS as BROKERED_CALLS,
+        has_write_broker as has_write_broker,
+        with_broker_fallback as with_broker_fallback,
+    )
+    from softprobe_otel.guard.refusals import command_line as command_line, refusal as refusal
+else:
+    __all__, __getattr__ = lazy_exports(
+        __name__,
+        {
+            "softprobe_otel.config.rules": "Rules",
+            ".addresses": "Address covers hosts_in internet_address names_in numbers_of unix_address",
+            ".linux.allowlist_client": "allow allow_once is_filter_active register_process",
+            ".linux.write_broker": "BROKERED_CALLS has_write_broker with_broker_fallback",
+            ".refusals": "command_line refusal",
+        },
+    )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
 
-from softprobe_otel.episodes.gate import Gate
+from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.matching.prefix_cache import parse_json
 from softprobe_otel.redaction.bodies import Search, rewrite_body
 from softprobe_otel.redaction.replacements import Literals
@@ -35,7 +35,7 @@ def parameters(text: str, value_of: Callable[[str, str], str]) -> dict[str, Any]
 
 
 def describe_content(
-    canonical: dict[str, Any], headers: dict[str, str], body: bytes | Spool, gate: Gate, scope: str
+    canonical: dict[str, Any], headers: dict[str, str], body: bytes | Spool, episode: Episode, scope: str
 ) -> Spool | None:
     """Put the body in `canonical`. Returns the bytes to keep beside it, if it names any only by their digest."""
     if "content-encoding" in headers and (coding := codings.known_coding(headers["content-encoding"])):
@@ -49,9 +49,11 @@ def describe_content(
     if isinstance(body, Spool) and body.size <= PARSED_LIMIT:
         body = body.read()
     readable = body if isinstance(body, bytes) and len(body) <= PARSED_LIMIT else None
-    if readable == b"" or (readable and not boundary and _put_json(canonical, readable, gate.conversations.parse)):
+    if readable == b"" or (
+        readable and not boundary and _put_json(canonical, readable, episode.keys.conversations.parse)
+    ):
         return None
-    content = _Content(gate.scrubber, scope, canonical.get("url", ""))
+    content = _Content(episode.redactor.scrubber, scope, canonical.get("url", ""))
     if readable and content.put_readable(canonical, readable, content_type, boundary):
         return content.binary_parts(readable, boundary)
     kept = content.kept(body, boundary)

@@ -11,11 +11,10 @@ from softprobe_otel._util.unobserved import is_unobserved
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.gate import Gate
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import EditableRequest, Headers, HttpRequest, describe
+from softprobe_otel.http.request import EditableRequest, Headers, HttpRequest, describe_request
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.redaction import outgoing
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -35,21 +34,21 @@ def episode_for(translate: Callable[[T], HttpRequest], given: T) -> Episode | No
     if len(running) > 1 and context.open_scope() is None and not is_unobserved():
         request = translate(given)
         for episode in list(running):
-            if episode.gate.replaying and _muted_call(episode.gate, request):
+            if episode.gate.replaying and _muted_call(episode, request):
                 return episode
     current = context.current_episode()
     # A tool that a rule lets run for real makes requests of its own, with the keys that the replay has lent.
     if current is None and isinstance(live := context.open_scope(), Live) and not is_unobserved():
         gate = live.episode.gate
         if gate.replaying and live.call.category is not Category.HTTP_CLIENT:
-            gate.refuse(live.call, _placeholders_in_head(translate(given)))
+            gate.check_credentials(live.call, _placeholders_in_head(translate(given)))
     return current
 
 
 def open_exchange(episode: Episode, request: HttpRequest, body: bytes | Spool) -> Exchange:
     """For a request whose whole body is at hand. Raises ReplayMissError."""
     gate = episode.gate
-    call = _muted_call(gate, request) or describe(gate, request, body)
+    call = _muted_call(episode, request) or describe_request(episode, request, body)
     return _exchange(gate.open(call, lambda: _placeholders(request, body, call)), request)
 
 
@@ -59,19 +58,17 @@ def open_upload(episode: Episode, request: HttpRequest) -> Exchange | None:
     With a recording, send the body through its `watch`. With None, read it all and call `open_exchange`.
     """
     gate = episode.gate
-    if muted := _muted_call(gate, request):
+    if muted := _muted_call(episode, request):
         return None if gate.replaying else _exchange(gate.open(muted), request)
-    call = describe(gate, request, None)
-    canonical = gate.canonicalise(call)
+    call = describe_request(episode, request, None)
     if not gate.replaying:
-        return HttpRecording(gate.begin(call, canonical), request, uploading=True)
+        live = gate.open(call)
+        return HttpRecording(live, request, uploading=True) if isinstance(live, Live) else None
     # An attempt that failed before the body was read left it for the retry, and so must its replay.
-    failed = gate.index.recorded(gate.key(call, canonical))
-    if failed and not gate.is_live(call):
-        used, name = episode.run_state.used(), gate.keys.matched_name
-        unused = (entry for entry in episode.tape.entries if entry.sequence - 1 not in used)
-        due = next((entry for entry in unused if name(entry.operation) == name(call.operation)), None)
-        if any(entry is due for entry in failed) and (served := gate.serve(call, canonical)):
+    if failed := gate.candidates(call):
+        name = episode.keys.matched_name
+        attempts = [entry for entry in episode.tape.entries if name(entry.operation) == name(call.operation)]
+        if gate.candidates(call, attempts)[:1] == failed[:1] and (served := gate.serve_entry(failed[0], call)):
             return HttpReplay(served, request)
     return None
 
@@ -81,25 +78,24 @@ def open_connection(episode: Episode, origin: HttpRequest) -> Exchange | None:
     gate = episode.gate
     if not gate.replaying:
         return open_exchange(episode, origin, b"")
-    call = describe(gate, origin, b"")
-    canonical = gate.canonicalise(call)
-    if not gate.is_live(call) and (served := gate.serve(call, canonical)):
+    call = describe_request(episode, origin, b"")
+    if served := gate.serve(call):
         return HttpReplay(served, origin)
     # Whether a client has to connect again depends on when the server hangs up, so once on the tape is enough.
     site = " " + call.operation.partition(" ")[2]
     if gate.mutes(call) or any(site in entry.operation for entry in episode.tape.entries):
         return None
-    return None if gate.live or gate.fallback else open_exchange(episode, origin, b"")
+    return None if episode.policy.live_and_fallback else open_exchange(episode, origin, b"")
 
 
-def _muted_call(gate: Gate, request: HttpRequest) -> Call | None:
+def _muted_call(episode: Episode, request: HttpRequest) -> Call | None:
     """Named by its address alone. A credential learnt from it, at a moment that varies, could rename another's."""
     telemetry = is_telemetry(request)
-    if not telemetry and not gate.mute.spelled:
+    if not telemetry and not episode.policy.mute:
         return None
-    call = describe(gate, replace(request, target=request.target.partition("?")[0], headers=()), b"")
+    call = describe_request(episode, replace(request, target=request.target.partition("?")[0], headers=()), b"")
     call.telemetry = telemetry
-    return call if gate.mutes(call) else None
+    return call if episode.gate.mutes(call) else None
 
 
 def _exchange(turn: Served | Live, request: HttpRequest) -> Exchange:
@@ -109,7 +105,7 @@ def _exchange(turn: Served | Live, request: HttpRequest) -> Exchange:
 def _placeholders_in_head(request: HttpRequest) -> Iterator[str]:
     yield from PLACEHOLDER.findall(request.target)
     for _, value in request.headers:
-        yield from outgoing.in_header(value.decode("latin-1"))
+        yield from outgoing.placeholders_in_header(value.decode("latin-1"))
 
 
 def _without_taped_cookies(headers: Headers) -> Iterator[tuple[bytes, bytes]]:
@@ -126,9 +122,9 @@ def _placeholders(request: HttpRequest, body: bytes | Spool, call: Call) -> Iter
         request.headers[:] = _without_taped_cookies(request.headers)
     yield from _placeholders_in_head(request)
     if call.model_call:
-        yield from outgoing.in_model_request(call.request["json"])
+        yield from outgoing.placeholders_in_model_request(call.request["json"])
         return
     tail = b""
     for block in body.blocks() if isinstance(body, Spool) else (body,):
-        yield from outgoing.in_text((tail + block).decode("latin-1"))
+        yield from outgoing.placeholders_in_text((tail + block).decode("latin-1"))
         tail = block[-_LONGEST_FIELD:]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-Kind = Literal[
+FailureKind = Literal[
     "connect",
     "connect_timeout",
     "tls",
@@ -14,10 +14,10 @@ Kind = Literal[
     "broken",  # the connection failed, as on a reset
     "other",
 ]
-BEFORE_RESPONSE: frozenset[Kind] = frozenset({"connect", "connect_timeout", "tls", "proxy", "write_timeout"})
+BEFORE_RESPONSE: frozenset[FailureKind] = frozenset({"connect", "connect_timeout", "tls", "proxy", "write_timeout"})
 
 
-def kind_of(error: BaseException, kinds: Mapping[str, Kind]) -> Kind:
+def failure_kind(error: BaseException, kinds: Mapping[str, FailureKind]) -> FailureKind:
     """The first of the error's classes whose name is in `kinds` decides."""
     return next((kinds[base.__name__] for base in type(error).__mro__ if base.__name__ in kinds), "other")
 

@@ -10,9 +10,9 @@ from typing import Any
 from softprobe_otel.episodes.calls import Answer, end_for
 from softprobe_otel.episodes.context import scope
 from softprobe_otel.episodes.turns import Live
-from softprobe_otel.http.failures import Kind
+from softprobe_otel.http.failures import FailureKind
 from softprobe_otel.http.framing import Unchunker, is_bodiless
-from softprobe_otel.http.request import Headers, HttpRequest, describe, header_name
+from softprobe_otel.http.request import Headers, HttpRequest, describe_request, header_name
 from softprobe_otel.http.response_headers import layout_of, taped_lines
 from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape import codings
@@ -123,7 +123,7 @@ class HttpRecording:
             self._finish()
             return
         layout = layout_of(*map(header_name, headers))
-        self._head["headers"] = taped_lines(headers, layout, live.episode.gate.secrets)
+        self._head["headers"] = taped_lines(headers, layout, live.episode.redactor.secrets)
         if layout.coding >= 0:
             self._coding = codings.known_coding(headers[layout.coding][1].strip().decode("latin-1"))
             if self._coding and self._coding in self._request.header(b"accept-encoding"):
@@ -198,7 +198,7 @@ class HttpRecording:
             self._head.update(facts)
 
     def fail(
-        self, error: BaseException | None, kind: Kind, client: str, known: Mapping[str, object] | None = None
+        self, error: BaseException | None, kind: FailureKind, client: str, known: Mapping[str, object] | None = None
     ) -> None:
         """`client` names whose exception this is. With no exception, each client raises its own for `kind`."""
         if error is not None and end_for(error) != "complete":
@@ -236,8 +236,6 @@ class HttpRecording:
             return
         live = self.live
         try:
-            call = describe(live.episode.gate, self._request, upload)
-            call.call_site = live.call.call_site
-            live.call, live.canonical = call, live.episode.gate.canonicalise(call)
+            live.describe_again(describe_request(live.episode, self._request, upload))
         except OSError as error:
             self._give_up(error)

@@ -12,18 +12,18 @@ import msgspec
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.damage import corrupt_entry
 from softprobe_otel.episodes.turns import Served
-from softprobe_otel.http.failures import BEFORE_RESPONSE, Kind
+from softprobe_otel.http.failures import BEFORE_RESPONSE, FailureKind
 from softprobe_otel.http.request import HttpRequest
 from softprobe_otel.http.telemetry import empty_success
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Pair, Shape, Size
 from softprobe_otel.tape.store import size_of
 
-Translate = Callable[[Kind, str], BaseException | None]
+Translate = Callable[[FailureKind, str], BaseException | None]
 
 
 class _Failure(Shape):
-    kind: Kind
+    kind: FailureKind
     client: str
     message: str = ""
 

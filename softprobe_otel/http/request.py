@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.gate import Gate
+from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.http.content import describe_content, parameters
 from softprobe_otel.matching import volatile
 from softprobe_otel.matching.model_calls import Needs, fields_of_model_call, is_model_call
@@ -64,12 +64,12 @@ def _one_spelling(escape: re.Match[str]) -> str:
     return character if character.isascii() and (character.isalnum() or character in "-._~") else escape[0].upper()
 
 
-def describe(gate: Gate, request: HttpRequest, body: bytes | Spool | None) -> Call:
+def describe_request(episode: Episode, request: HttpRequest, body: bytes | Spool | None) -> Call:
     """`body` is None for an upload that the client gave up before its end."""
     method = request.method
     path, _, query = request.target.partition("?")
     authority, url, operation, model_apis = _route(method, request.scheme, request.host, request.port, path)
-    secrets = gate.secrets
+    secrets = episode.redactor.secrets
     secrets.refresh()
     headers = _headers(request.headers, authority, secrets)
     canonical: dict[str, Any] = {"method": method, "url": url}
@@ -82,7 +82,7 @@ def describe(gate: Gate, request: HttpRequest, body: bytes | Spool | None) -> Ca
         canonical["unsent"] = True
         headers.pop("content-type", None)
     else:
-        call.body = describe_content(canonical, headers, body, gate, authority)
+        call.body = describe_content(canonical, headers, body, episode, authority)
     if model_apis and is_model_call(model_apis, canonical.get("json")):
         call.model_call = True
         for field in volatile.MODEL_BODY_FIELDS:
@@ -90,7 +90,7 @@ def describe(gate: Gate, request: HttpRequest, body: bytes | Spool | None) -> Ca
     if headers:
         canonical["headers"] = headers
     if secrets.redact.spelled:
-        gate.keys.hide_fields(canonical, authority)
+        episode.keys.hide_fields(canonical, authority)
     return call
 
 

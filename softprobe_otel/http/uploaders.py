@@ -14,7 +14,7 @@ _FLUSHES: dict[str, Callable[[Any], object]] = {
     "sentry_sdk": lambda module: module.flush(timeout=_PATIENCE_S),
     "posthog": lambda module: module.default_client and module.default_client.flush(),
 }
-PACKAGES = {name.partition(".")[0] for name in _FLUSHES}
+UPLOADER_PACKAGES = {name.partition(".")[0] for name in _FLUSHES}
 
 
 def flush_uploaders() -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 from softprobe_otel.diagnostics import unsupported
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.failures import Kind, kind_of
+from softprobe_otel.http.failures import FailureKind, failure_kind
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
@@ -21,9 +21,9 @@ from softprobe_otel.tape.format import Category
 if TYPE_CHECKING:
     from http.client import HTTPResponse
 
-CLIENT = "http.client"  # which also reads the bodies of urllib3
+WIRE_CLIENT = "http.client"  # which also reads the bodies of urllib3
 LAST_CHUNK = b"0\r\n\r\n"
-_KINDS: dict[str, Kind] = {"TimeoutError": "read_timeout", "OSError": "broken"}
+_KINDS: dict[str, FailureKind] = {"TimeoutError": "read_timeout", "OSError": "broken"}
 
 
 def record_response(response: HTTPResponse, recording: HttpRecording) -> None:
@@ -87,7 +87,7 @@ class _Listener:
         try:
             data = read(size)
         except BaseException as error:
-            self._recording.fail(error, kind_of(error, _KINDS), CLIENT)
+            self._recording.fail(error, failure_kind(error, _KINDS), WIRE_CLIENT)
             raise
         self._recording.feed_wire(data[self._peeked :])
         self._peeked = max(self._peeked - len(data), 0)
@@ -97,7 +97,7 @@ class _Listener:
         if self._recording.ends_with_connection:
             self._recording.end()
         else:
-            self._recording.fail(None, "disconnected", CLIENT)
+            self._recording.fail(None, "disconnected", WIRE_CLIENT)
 
 
 class Wire:
@@ -149,13 +149,13 @@ class Wire:
         if replay.complete and replay.head.status:
             return
         replay.wait_for_the_end()
-        if error := replay.ending(CLIENT, _socket_error):
+        if error := replay.ending(WIRE_CLIENT, _socket_error):
             raise error
         if self.ends_with_connection:  # as after HTTP/2, where a plain end would pass for the whole body
             raise ConnectionResetError(errno.ECONNRESET, "the response was cut off")
 
 
-def _socket_error(kind: Kind, message: str) -> BaseException | None:
+def _socket_error(kind: FailureKind, message: str) -> BaseException | None:
     if kind == "disconnected":
         return None
     return TimeoutError("timed out") if kind.endswith("timeout") else ConnectionResetError(errno.ECONNRESET, message)
@@ -212,7 +212,7 @@ class TapeSocket:
     def _refuse(self, name: str) -> NoReturn:
         if self._episode is None:
             raise OSError(errno.ENOTCONN, "a replayed response has no socket")
-        raise self._episode.gate.latch(
+        raise self._episode.report.record_miss(
             unsupported(
                 Category.HTTP_CLIENT.value,
                 f"socket.{name}",

@@ -89,7 +89,6 @@ def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, CleanupWatch
         raise UsageError("this command is already inside a softprobe-otel run; use one launcher, not two")
     run = Run(tape, options)
     try:
-        run.run_state.share()
         run.plan.publish()
     except OSError as error:
         run.abandon()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from softprobe_otel.matching.folders import Folders
-from softprobe_otel.matching.prefix_cache import LARGE, Conversation, Recent
+from softprobe_otel.matching.prefix_cache import LARGE, Conversation, Conversations, Recent
 from softprobe_otel.redaction.replacements import LONGEST_MATCH, Edit, apply_edits, without_overlaps
 from softprobe_otel.redaction.scrubber import Scrubber, resorted
 from softprobe_otel.tape.fields import Fields, content_of
@@ -29,6 +29,7 @@ class RequestKeys:
         self._scrubber = scrubber
         self._folders = folders
         self.ignore = ignore
+        self.conversations = Conversations()
         self.recorded: Container[str] = ()  # digests of whole requests that a replay has on its tape
         self._last_digest = (b"", "")
         self._searched: Recent[_Searched] = Recent()

@@ -108,5 +108,5 @@ def _launchers_episode() -> Episode | None:
     """Under a launcher with a tape, the whole session is on that tape: a test's own might take a replay live."""
     running: list[Episode] = getattr(sys.modules.get("softprobe_otel.episodes.context"), "running", [])
     return next(
-        (one for one in running if one.holds_process and one.mode != "trace" and not one.evaluations_only), None
+        (one for one in running if one.holds_process and one.mode != "trace" and not one.plan.evaluations_only), None
     )

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import pytest
 
 from softprobe_otel.config.options import Options
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.episodes.divergence.effects import only_handles_files
 from softprobe_otel.episodes.outcome import Outcome
@@ -22,13 +23,6 @@ from softprobe_otel.tape.tape import empty_tape
 _WHOLE_HOST = re.compile(r"^(?:https?://|http:)(?=[^/]+$)")
 
 
-class _AlsoLocalFiles(Rules):
-    """Commands are how such fixtures make the repositories and folders that the tests then need."""
-
-    def cover_target(self, kind: str, target: str) -> bool:
-        return (kind == "process" and only_handles_files(target)) or super().cover_target(kind, target)
-
-
 @contextlib.contextmanager
 def watched(name: str, settings: Settings | None, keys: dict[str, str], summary: Summary) -> Iterator[None]:
     """`settings` are those of the marked test that sets the fixture up. For an unmarked one nothing is refused."""
@@ -40,10 +34,12 @@ def watched(name: str, settings: Settings | None, keys: dict[str, str], summary:
         mute=_for_guard(given.get("mute", ())),
         redact=given.get("redact", ()),
     )
+    # Commands are how such fixtures make the repositories and folders that the tests then need.
+    live = Rules(options["live"], also={"process": only_handles_files})
+    policy = Policy(live, Rules(()), Rules(options["mute"]))
     # Only the guard: the files, threads and workers that the fixture leaves behind must be real ones.
     with on_loan(keys if replays else {}):
-        owned = OwnedEpisode(empty_tape(), options, ["guard"])
-        owned.episode.gate.live = _AlsoLocalFiles(options["live"])
+        owned = OwnedEpisode(empty_tape(), options, ["guard"], policy=policy)
         try:
             yield
         finally:

@@ -105,12 +105,12 @@ def _imported_by(script: str) -> str:
     return ""
 
 
-def caller() -> FrameType | None:
+def classify_caller() -> FrameType | None:
     """The frame that called the function which calls this. There is none if C code did, as `atexit` does."""
     return sys._getframe(1).f_back
 
 
-def reader(frame: FrameType | None, needed: CallerKind) -> FrameType | None:
+def reading_function(frame: FrameType | None, needed: CallerKind) -> FrameType | None:
     """The frame that a reading made in `frame` belongs to, or None if it is not to be taped."""
     first = frame
     while frame is not None:

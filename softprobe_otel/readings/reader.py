@@ -18,7 +18,9 @@ class Reader(NamedTuple):
     call_site: str
 
     def call(self) -> Call:
-        return Call(self.source.category, self.source.operation, {"module": self.module}, self.call_site)
+        return Call(
+            self.source.category, self.source.operation, {"module": self.module}, self.call_site, piecewise=True
+        )
 
     def report(self, episode: Episode, provider: Provider) -> None:
         episode.gate.touch(self.source.category.value, self.source.operation, provider, self.call_site)

@@ -23,7 +23,7 @@ from softprobe_otel.tape.format import READINGS, READINGS_TYPE
 _MOST_HELD = 50_000
 
 
-class Recording(Observer):
+class ReadingsRecorder(Observer):
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self.waiting: deque[RecordedSequence] = deque()
@@ -65,16 +65,14 @@ class Recording(Observer):
         gate = self._episode.gate
         naming = {EVERY_TASK: True} if self._episode.state(has_every_task) else {}
         for reader, since, stretches in entries.values():
-            call = reader.call()
-            live = gate.begin(call, gate.canonicalise(call))
-            live.started_ns = since
-            live.finish(Answer(READINGS_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming))
+            answer = Answer(READINGS_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming)
+            gate.record(reader.call(), answer, started_ns=since)
 
 
 class RecordedSequence:
     __slots__ = ("_recording", "_values", "reader", "since_ns")
 
-    def __init__(self, reader: Reader, recording: Recording) -> None:
+    def __init__(self, reader: Reader, recording: ReadingsRecorder) -> None:
         self.reader = reader
         self._recording = recording
         self._values: list[Any] = []

@@ -67,8 +67,8 @@ class Replaying(Locking):
         episode = self._episode
         bodies = []
         for index in indexes:
-            episode.run_state.claim(index)  # other processes may take other sequences of the same entry
-            served = episode.gate.answer_with(episode.tape.entries[index], reader.call())
+            # Other processes may take other sequences of the same entry.
+            served = episode.gate.serve_shared(episode.tape.entries[index], reader.call())
             blocks = served.blocks(served.response.body)
             bodies.append(b"".join(codings.decode_leniently(blocks, served.response.coding)))
         queues: dict[object, deque[tuple[int, ValueRun]]] = {}

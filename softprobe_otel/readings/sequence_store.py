@@ -13,7 +13,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.readings import callers, strands
 from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.recording import RecordedSequence, Recording
+from softprobe_otel.readings.recording import ReadingsRecorder, RecordedSequence
 from softprobe_otel.readings.replaying import Replaying
 from softprobe_otel.readings.sources import Source
 
@@ -25,7 +25,7 @@ class SequenceStore:
 
     def __init__(self, episode: Episode) -> None:
         self.episode = episode
-        self.recording = episode.state(Recording) if episode.gate.recorder else None
+        self.recording = episode.state(ReadingsRecorder) if episode.recorder else None
 
     def begin(self, reader: Reader) -> Read:
         """Called at a reader's first reading."""
@@ -41,7 +41,7 @@ class SequenceStore:
         return self.episode.state(Replaying).seeds(source.operation) if self.episode.mode == "replay" else ()
 
 
-class Keepers:
+class SequenceStores:
     """The keeper of each episode that has an instrumentor on."""
 
     def __init__(self) -> None:
@@ -71,10 +71,10 @@ class Keepers:
 
         `keeper` is what `here` gives, for a caller that has asked already.
         """
-        frame = callers.reader(frame, source.needs)
+        frame = callers.reading_function(frame, source.needs)
         if frame is None or (keeper := keeper or self.here()) is None:
             return real
-        strand, code = strands.current(keeper.episode), frame.f_code
+        strand, code = strands.current_strand(keeper.episode), frame.f_code
         # Hashing a code object would go through all its constants.
         key = (source, code.co_filename, code.co_qualname, seed)
         read = strand.sequences.get(key)

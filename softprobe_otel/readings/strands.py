@@ -43,7 +43,7 @@ class _OfThread(threading.local):
 
 # Not a context variable: libraries run their work in contexts that they copied elsewhere.
 _thread = _OfThread()
-of_task: weakref.WeakKeyDictionary[Any, TaskIdentity] = weakref.WeakKeyDictionary()
+strand_of_task: weakref.WeakKeyDictionary[Any, TaskIdentity] = weakref.WeakKeyDictionary()
 
 
 def owning_episode() -> Episode | None:
@@ -53,12 +53,12 @@ def owning_episode() -> Episode | None:
     return context.current_episode()
 
 
-def root(episode: Episode) -> TaskIdentity:
+def root_strand(episode: Episode) -> TaskIdentity:
     return episode.state(_new_root)
 
 
 def _new_root(episode: Episode) -> TaskIdentity:
-    return TaskIdentity(episode.plan.folder_path)
+    return TaskIdentity(episode.plan.folder)
 
 
 def _task() -> Any:
@@ -75,29 +75,29 @@ def _task_called_back_about(kind: type) -> Any:
         frame = outer
     code = frame.f_code
     arguments = map(frame.f_locals.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    return next((task for task in arguments if issubclass(type(task), kind) and task in of_task), None)
+    return next((task for task in arguments if issubclass(type(task), kind) and task in strand_of_task), None)
 
 
-def current(episode: Episode) -> TaskIdentity:
+def current_strand(episode: Episode) -> TaskIdentity:
     task = _task()
-    strand = (task is not None and of_task.get(task)) or _thread.strand
-    return strand if strand is not None and strand.run == episode.plan.folder_path else root(episode)
+    strand = (task is not None and strand_of_task.get(task)) or _thread.strand
+    return strand if strand is not None and strand.run == episode.plan.folder else root_strand(episode)
 
 
-def branch(label: str) -> TaskIdentity | None:
+def branch_strand(label: str) -> TaskIdentity | None:
     """For work that is being started here. What a live call starts is not counted, since a replay will not start it."""
     episode = owning_episode()
-    return None if episode is None else current(episode).branch(label)
+    return None if episode is None else current_strand(episode).branch(label)
 
 
-def go_on_as(strand: TaskIdentity) -> None:
+def continue_in_strand(strand: TaskIdentity) -> None:
     if (task := _task()) is None:
         _thread.strand = strand
     else:
-        of_task[task] = strand
+        strand_of_task[task] = strand
 
 
-def run_as(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run_in_strand(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     outer, _thread.strand = _thread.strand, strand
     try:
         return function(*args, **kwargs)

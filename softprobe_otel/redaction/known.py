@@ -28,7 +28,7 @@ class SecretSink(Protocol):
     def remember(self, more: Setup) -> None:
         """Put this on the tape."""
 
-    def agree(self, value: str, *, issued_as: str | None) -> str | None:
+    def shared_placeholder(self, value: str, *, issued_as: str | None) -> str | None:
         """The placeholder that any process has issued for `value`. With `issued_as`, issue one if none has."""
 
     def scrub_earlier(self, value: str, placeholder: str) -> None:

@@ -16,14 +16,14 @@ _CONVERSATION = {"messages", "input", "contents", "prompt", "system", "instructi
 _NAMED = re.compile(rf'([\w.-]{{1,64}})(?:=|"\r\n\r\n|"\s*:\s*"|>)(?:\w+ )?({PLACEHOLDER.pattern})')
 
 
-def in_header(value: str) -> Iterator[str]:
+def placeholders_in_header(value: str) -> Iterator[str]:
     yield from PLACEHOLDER.findall(value)
     if value[:6].lower() == "basic ":
         with contextlib.suppress(ValueError):
             yield from PLACEHOLDER.findall(base64.b64decode(value[6:]).decode("latin-1"))
 
 
-def in_text(text: str) -> Iterator[str]:
+def placeholders_in_text(text: str) -> Iterator[str]:
     """One that was lent to a variable, or one of any kind under a credential's name."""
     for found in PLACEHOLDER.finditer(text):
         named = _NAMED.search(text, max(found.start() - 96, 0), found.end())
@@ -32,17 +32,17 @@ def in_text(text: str) -> Iterator[str]:
             yield found[0]
 
 
-def in_value(value: Any) -> Iterator[str]:
+def placeholders_in_value(value: Any) -> Iterator[str]:
     """Anywhere in parsed JSON."""
     if isinstance(value, str):
         yield from PLACEHOLDER.findall(value)
     elif isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from in_value(inner)
+            yield from placeholders_in_value(inner)
 
 
-def in_model_request(body: dict[str, Any]) -> Iterator[str]:
-    return in_value([value for name, value in body.items() if name not in _CONVERSATION])
+def placeholders_in_model_request(body: dict[str, Any]) -> Iterator[str]:
+    return placeholders_in_value([value for name, value in body.items() if name not in _CONVERSATION])
 
 
 def what_is_missing(placeholders: Iterable[str]) -> tuple[str, list[str]] | None:

@@ -120,7 +120,7 @@ class Secrets(KnownSecrets):
             if placeholders.NAMED_FOR_SOURCE.search(self.scrub_text(value)):
                 self.learn(value, self.around_known(value), everywhere=True)
                 return self.names[value][0]
-            agreed = self.notary.agree(value, issued_as=name) if self.notary else None
+            agreed = self.notary.shared_placeholder(value, issued_as=name) if self.notary else None
             placeholder = agreed or placeholders.for_literal(value, guessable=is_password(name))
             self.learn(value, placeholder, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value))
         return self.names[value][0]

@@ -100,7 +100,7 @@ class SentCredentials:
             if names[0] == self._known.scrub_text(value):
                 return names[0]
         if names is None:
-            issued = self._notary.agree(value, issued_as=None) if self._notary else None
+            issued = self._notary.shared_placeholder(value, issued_as=None) if self._notary else None
             names = [issued or placeholders.for_literal(value, guessable=guessable)]
         chosen = next((name for name in names if name in recorded), None)
         if chosen is None and guessable and (same := placeholders.for_literal(value, guessable=True)) in recorded:

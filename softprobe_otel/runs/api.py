@@ -111,11 +111,11 @@ def _running(
 
 
 def _raise_verdict(outcome: Outcome, running: Episode, error: BaseException | None, succeeded: bool) -> None:
-    if isinstance(error, KeyboardInterrupt) or (outcome.misses_fail and error in running.raised_misses):
+    if isinstance(error, KeyboardInterrupt) or (outcome.misses_fail and error in running.report.raised_misses):
         return
     if outcome.misses_fail:
         first = outcome.misses[0]
-        raise next((miss for miss in running.raised_misses if miss.diagnostic == first), ReplayMissError(first))
+        raise next((miss for miss in running.report.raised_misses if miss.diagnostic == first), ReplayMissError(first))
     if outcome.failures and succeeded:
         raise RecordingError("; ".join(outcome.failures))
     if outcome.failures and error is not None:

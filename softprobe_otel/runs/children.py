@@ -58,7 +58,7 @@ def is_worker(argv: Sequence[str]) -> bool:
 
 
 def _asked_live(episode: Episode, operation: str) -> bool:
-    return bool(operation) and episode.gate.live.cover(Category.CHILD_PROCESS, operation)
+    return bool(operation) and episode.policy.live.cover(Category.CHILD_PROCESS, operation)
 
 
 def member_environment(episode: Episode, env: Mapping[Any, Any] | None, operation: str = "") -> dict[str, str]:

@@ -8,11 +8,13 @@ from typing import Any
 
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.config.options import Options, PathLike
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.runs.assembly import start_episode
 from softprobe_otel.runs.run import Run
 from softprobe_otel.shared_state.plan import Plan
+from softprobe_otel.shared_state.run_state import Joined
 from softprobe_otel.tape.tape import Tape
 
 
@@ -24,6 +26,7 @@ class OwnedEpisode:
         instrument: list[str] | None,
         *,
         subject: Any = None,
+        policy: Policy | None = None,
         under_pytest: bool = False,
         more_folders: Mapping[str, str] | None = None,
     ) -> None:
@@ -32,11 +35,11 @@ class OwnedEpisode:
             run = self._run = Run(tape, options, instrument)
             run.plan.under_pytest, run.plan.more_folders = under_pytest, dict(more_folders or {})
             try:
-                self.episode = start_episode(run.plan, run.tape, run.run_state, subject=subject)
+                self.episode = start_episode(run.plan, run.tape, run.run_state, subject=subject, policy=policy)
             except BaseException:
                 run.abandon()
                 raise
-            run.run_state.owner_joins()
+            run.run_state.post(Joined())
         if run.span:
             run.span.enter()
         self._owner, self._outer = os.getpid(), context.scope.get()
@@ -64,5 +67,5 @@ class OwnedEpisode:
 def _binds_services(plan: Plan) -> bool:
     """Whether its tasks and daemon threads may never go live. A `socket:` rule asks for a service that is."""
     is_guarded = plan.instrument is None or {"guard", "threads"} <= set(plan.instrument)
-    rules = [*plan.options.get("live", ()), *plan.options.get("fallback", ())]
+    rules = Policy.of(plan.options).live_and_fallback
     return plan.mode == "replay" and is_guarded and not any(rule.startswith("socket:") for rule in rules)

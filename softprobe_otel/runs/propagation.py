@@ -121,12 +121,10 @@ def arrive_as_fork_server(ticket: bytes) -> None:
 
 
 def _seat_in(episode: Episode) -> EpisodeRef:
-    around = episode.outer if episode.evaluations_only else None
+    around = episode.outer if episode.plan.evaluations_only else None
     outer = around.state(_seat_in) if isinstance(around, Episode) else None
-    is_closed = episode.mode == "replay" and not episode.evaluations_only
-    return EpisodeRef(
-        episode.hand_on(), episode.episode_id, is_closed, episode.holds_process, episode.gate.folders, outer
-    )
+    is_closed = episode.plan.is_isolated
+    return EpisodeRef(episode.hand_on(), episode.episode_id, is_closed, episode.holds_process, episode.folders, outer)
 
 
 def _known() -> dict[str, Episode]:

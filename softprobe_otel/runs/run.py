@@ -18,8 +18,9 @@ from softprobe_otel.redaction.fingerprints import remember_redact
 from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
 from softprobe_otel.shared_state.closure import save_closure_report
 from softprobe_otel.shared_state.plan import Mode, Plan
-from softprobe_otel.shared_state.run_folder import run_folders
+from softprobe_otel.shared_state.run_folder import remove_run_folder
 from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, SharedRunState
+from softprobe_otel.shared_state.temp_dirs import temporary_folder
 from softprobe_otel.tape.format import Setup, holds_readings
 from softprobe_otel.tape.reader import load_tape, read_tape
 from softprobe_otel.tape.tape import Tape, empty_tape
@@ -47,13 +48,15 @@ class Run:
         self._out = out_tape.out_path(options, self._path or self.tape.path, mode)
         out_tape.check_fork_point(options, self.tape, mode)
         with contextlib.ExitStack() as stack:
-            folder = run_folders.reserve()
-            stack.callback(run_folders.remove, folder)
-            self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))
+            try:
+                stack.callback(remove_run_folder, folder := temporary_folder())
+                self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))
+            except OSError as error:
+                raise RecordingError(f"the run's temporary folder cannot be made: {error}") from None
             trace_id = os.urandom(16).hex()
             recorded_id = self.tape.setup.episode_id if mode == "replay" else ""
             self.plan = Plan(
-                folder_path=folder,
+                folder=folder,
                 mode=mode,
                 tape=str(self._path) if self._path else None,
                 episode_id=options.get("episode_id") or recorded_id or f"episode-{trace_id[:12]}",
@@ -87,10 +90,6 @@ class Run:
         return "replay" if exists else "record"
 
     def _start_journal(self, target: Path, stack: contextlib.ExitStack, *, shared: bool) -> Path:
-        try:
-            run_folders.made(self.plan.folder_path)  # now, since a failure later on would reach the program
-        except OSError as error:
-            raise RecordingError(f"the temporary folder {self.plan.folder} cannot be made: {error.strerror}") from None
         options = self._options
         setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
         remember_redact(setup, options.get("redact", ()))

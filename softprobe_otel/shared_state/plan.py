@@ -10,7 +10,6 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel.config.options import Options
-from softprobe_otel.shared_state.run_folder import run_folders
 
 Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
 
@@ -26,7 +25,7 @@ def stdin_identity() -> tuple[int, int] | None:
 
 
 class Plan(Struct, kw_only=True):
-    folder_path: str  # of `folder`, for those who only name it
+    folder: str  # private to the run, and removed at its end
     mode: Mode
     tape: str | None  # the journal when recording; None for a tape that is still only in the owner's memory
     out: str | None = None  # the journal on which a replay writes its own trajectory
@@ -44,11 +43,6 @@ class Plan(Struct, kw_only=True):
     stdin: tuple[int, int] | None = msgspec.field(default_factory=stdin_identity)  # the one that the run was given
 
     @property
-    def folder(self) -> str:
-        """Private to the run, and removed at its end. Asking for it makes it."""
-        return run_folders.made(self.folder_path)
-
-    @property
     def options(self) -> Options:
         return cast(Options, self.given)
 
@@ -56,6 +50,11 @@ class Plan(Struct, kw_only=True):
     def evaluations_only(self) -> bool:
         """Whether the tape is an evaluation tape, which no other kind of call may notice."""
         return "evaluation_tape" in self.given
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether the run is a replay that is cut off from the world. One of an evaluation tape is not."""
+        return self.mode == "replay" and not self.evaluations_only
 
     def publish(self) -> None:
         """Only the first call writes, since a member may be reading the file by the second."""

@@ -10,7 +10,6 @@ import functools
 import os
 import struct
 import threading
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -20,8 +19,7 @@ from msgspec import Struct
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.shared_state.closure import ClosureReport, Dependency, closure_of
-from softprobe_otel.shared_state.run_folder import run_folders
-from softprobe_otel.tape.files import SharedFile, append
+from softprobe_otel.tape.files import SharedFile, append, create_private
 
 if TYPE_CHECKING:
     from softprobe_otel.shared_state.plan import Plan
@@ -78,22 +76,18 @@ _HEALTHY = "healthy"
 
 class SharedLog:
     def __init__(self, folder: str, name: str) -> None:
-        self._folder = folder
         self._file = SharedFile(os.path.join(folder, name))
         self._read_to = 0
 
     def add(self, record: bytes) -> None:
-        run_folders.made(self._folder)
         descriptor = self._file.take()
         try:
             append(descriptor, record)
         finally:
             self._file.release(descriptor)
 
-    def news(self) -> bytes:
+    def read_new(self) -> bytes:
         """What any process has added since the last call."""
-        if run_folders.is_unmade(self._folder):
-            return b""
         descriptor = self._file.take()
         try:
             size = os.lseek(descriptor, 0, os.SEEK_END) - self._read_to
@@ -105,7 +99,7 @@ class SharedLog:
         return data
 
     def add_and_catch_up(self, record: bytes) -> bytes | None:
-        """Returns the news, or None if this record is all of it. The folder must have been made."""
+        """Returns the news, or None if this record is all of it."""
         descriptor = self._file.take()
         try:
             append(descriptor, record)
@@ -115,13 +109,13 @@ class SharedLog:
         if end == self._read_to + len(record):
             self._read_to = end
             return None
-        return self.news()
+        return self.read_new()
 
     def unread(self, size: int) -> None:
         self._read_to -= size
 
     def new_lines(self) -> list[bytes]:
-        *lines, unfinished = self.news().split(b"\n")
+        *lines, unfinished = self.read_new().split(b"\n")
         self.unread(len(unfinished))
         return lines
 
@@ -142,25 +136,13 @@ class SharedRunState:
         self._numbers: dict[bytes, tuple[int, str]] = {}
         self._seen: list[Event] = []
         self._pid = os.getpid()
-        self._alone = False
         renew_in_forked_children(self)
 
     @classmethod
     def create(cls, folder: str) -> SharedRunState:
-        run_folders.agreed(folder, _HEALTHY, bytes)
-        run_state = cls(folder)
-        run_state._alone = True
-        _unshared.add(run_state)
-        return run_state
-
-    def share(self) -> None:
-        """Before another process can join. Until then, claims need not be written down."""
-        with self._lock:
-            if self._alone:
-                run_folders.made(self._folder)
-                self._alone = False
-                self._claims.add(b"".join(_CLAIM.pack(*claim) for claim in self._owners.items()))
-            _unshared.discard(self)
+        """Start the shared state of a new run in its empty folder."""
+        os.close(create_private(os.path.join(folder, _HEALTHY)))
+        return cls(folder)
 
     def renew_after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -183,7 +165,7 @@ class SharedRunState:
         with self._lock:
             if index in self._owners:
                 return False
-            news = None if self._alone else self._claims.add_and_catch_up(_CLAIM.pack(index, self._pid))
+            news = self._claims.add_and_catch_up(_CLAIM.pack(index, self._pid))
             if news is not None:
                 self._take_claims(news)
             return self._owners.setdefault(index, self._pid) == self._pid
@@ -203,7 +185,6 @@ class SharedRunState:
     def give_back(self, indexes: set[int]) -> None:
         """Let entries be taken again."""
         with self._lock:
-            self.share()
             self._claims.add(b"".join(_CLAIM.pack(index, _NOBODY) for index in indexes))
             self._catch_up()
 
@@ -216,8 +197,7 @@ class SharedRunState:
             return self._first_unused
 
     def _catch_up(self) -> None:
-        if not self._alone:
-            self._take_claims(self._claims.news())
+        self._take_claims(self._claims.read_new())
 
     def _take_claims(self, news: bytes) -> None:
         unfinished = len(news) % _CLAIM.size
@@ -248,15 +228,8 @@ class SharedRunState:
                 with contextlib.suppress(OSError):
                     os.unlink(os.path.join(self._folder, _HEALTHY))
 
-    def owner_joins(self) -> None:
-        """Only the owner counts those who have joined, so this need not be written down."""
-        with self._lock:
-            self._seen.append(Joined())
-
     def events(self) -> list[Event]:
         with self._lock:
-            if run_folders.is_unmade(self._folder):
-                return list(self._seen)
             if not os.path.exists(os.path.join(self._folder, _HEALTHY)):
                 return [Joined(), Failed(f"the run's notes in {self._folder} were lost; is that disk full?")]
             self._seen += [msgspec.json.decode(line, type=Event) for line in self._events.new_lines()]
@@ -271,17 +244,5 @@ class SharedRunState:
         return functools.partial(closure_of, plan.episode_id, entries, others)
 
     def close(self) -> None:
-        _unshared.discard(self)
         for log in self._logs:
             log.close()
-
-
-def _share_all() -> None:
-    for run_state in list(_unshared):
-        with contextlib.suppress(OSError):  # a run whose folder could not be made fails at its end
-            run_state.share()
-
-
-_unshared: weakref.WeakSet[SharedRunState] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_share_all)

@@ -111,6 +111,11 @@ class Entry(Shape, kw_only=True):
     duration_us: Microseconds = 0
     check: str = ""
 
+    @property
+    def index(self) -> int:
+        """The entry's place in `Tape.entries`."""
+        return self.sequence - 1
+
     def payloads(self) -> Iterator[Payload]:
         request, response = self.request, self.response
         yield from filter(None, (request.stored, request.body, response.body, response.error))

@@ -23,14 +23,14 @@ _CAPTURED_HEADERS = ("http.request.header.", "http.response.header.")
 
 class Describer:
     def __init__(self, episode: Episode) -> None:
-        self._gate = episode.gate
-        self._scrub = episode.gate.scrubber.scrub_text
+        self._episode = episode
+        self._scrub = episode.redactor.scrub_text
         self._identity = {names.EPISODE_ID: self._scrub(episode.episode_id), names.EPISODE_MODE: episode.mode}
 
     def live(self, draft: PendingSpan, live: Live, answer: Answer | None) -> None:
-        gate, call = self._gate, live.call
-        provider = "live" if gate.replaying or gate.recorder is None else "recorded"
-        self._call(draft, call, gate.keys.digest(live.canonical), provider)
+        episode, call = self._episode, live.call
+        provider = "live" if episode.mode == "replay" or episode.recorder is None else "recorded"
+        self._call(draft, call, episode.keys.digest(live.canonical), provider)
         if answer is not None:
             describe_answer(draft, call.category, answer)
             if call.model_call:
@@ -38,7 +38,7 @@ class Describer:
 
     def served(self, draft: PendingSpan, call: Call, served: Served) -> None:
         response = served.response
-        self._gate.site_of(call)
+        self._episode.gate.site_of(call)
         self._call(draft, call, served.entry.request.canonical_digest, "recorded")
         error, body = b"" if response.error else None, (response.body and response.body.text) or ""
         answer = Answer(response.runtime_type, body.encode(), served.head(), error=error, end=response.end)
@@ -51,8 +51,8 @@ class Describer:
 
     def inner_request(self, draft: PendingSpan, method: str, url: str) -> None:
         """It belongs to the call above it, so no gate has read its credentials."""
-        self._gate.secrets.refresh()
-        operation = self._gate.keys.name(f"{method} {url}")
+        self._episode.redactor.secrets.refresh()
+        operation = self._episode.keys.name(f"{method} {url}")
         convention = convention_for(Category.HTTP_CLIENT, operation)
         draft.name = convention.name
         draft.attributes |= {**convention.attributes, **self._identity}
@@ -67,7 +67,7 @@ class Describer:
         for key, values in hop.reported.items():
             if key.startswith(_CAPTURED_HEADERS):
                 name = key.split(".", 3)[3].replace("_", "-")
-                shown = secrecy(name) is Secrecy.NONE and not self._gate.secrets.redact.has_header(name)
+                shown = secrecy(name) is Secrecy.NONE and not self._episode.redactor.secrets.redact.has_header(name)
                 draft.attributes[key] = [self._scrub(value) if shown else "[REDACTED]" for value in values]
 
     def _dependency(self, draft: PendingSpan, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
@@ -88,7 +88,7 @@ class Describer:
         if is_wrapper(call):
             draft.attributes[names.OPERATION] = call.operation
         if call.category is Category.FILESYSTEM and isinstance(path := call.request.get("path"), str):
-            draft.attributes["file.path"] = self._gate.keys.name(path)
+            draft.attributes["file.path"] = self._episode.keys.name(path)
         if call.causal_parent:
             draft.attributes[names.CAUSAL_PARENT] = call.causal_parent
         if call.model_call:

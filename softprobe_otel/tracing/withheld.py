@@ -80,11 +80,11 @@ class DelayedSpans:
         if self._waiting:
             episode = self._episode
             alone = not self._forked and episode.run_state.events().count(Joined()) <= 1
-            self._release(all_is_known=alone and episode.gate.recorder is not None)
+            self._release(all_is_known=alone and episode.recorder is not None)
 
     def _scrubber(self) -> Callable[[str], str]:
         """For what this process knows, and what the others have shared."""
-        known, late = self._episode.gate.secrets.scrub_text, []
+        known, late = self._episode.redactor.secrets.scrub_text, []
         with contextlib.suppress(OSError), unobserved():  # the run may be over
             late = [event for event in self._episode.run_state.events() if isinstance(event, LateSecret)]
         if not late:

@@ -50,10 +50,10 @@ def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Sha
 
 def _refuse_unkeyable(episode: Episode, call: Call) -> None:
     gate = episode.gate
-    may_run = gate.is_live(call) or gate.fallback.cover(call.category, call.operation)
-    if not episode.has_tape or (may_run and gate.recorder is None):
+    may_run = gate.may_go_live(call)
+    if not episode.has_tape or (may_run and episode.recorder is None):
         return
-    matched = msgspec.json.decode(gate.keys.matched_part(msgspec.json.encode(call.request)))["args"]
+    matched = msgspec.json.decode(episode.keys.matched_part(msgspec.json.encode(call.request)))["args"]
     for name, argument in matched.items() if isinstance(matched, dict) else enumerate(matched):
         if isinstance(argument, dict) and UNKEYABLE in argument:
             problem = (

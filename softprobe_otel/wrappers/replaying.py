@@ -78,7 +78,7 @@ class Replaying:
         step = self._rebuilt(_parse_step, line) if line else {}
         given = given_to(sent, thrown)
         if given is not None:
-            given = self._served.episode.gate.keys.scrubbed_value(given)
+            given = self._served.episode.keys.scrubbed_value(given)
         if not step or encode_sorted(step.get("given")) != encode_sorted(given):
             if isinstance(thrown, GeneratorExit):  # leaving early asks nothing of the tape
                 raise thrown

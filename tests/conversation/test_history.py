@@ -1,8 +1,7 @@
 import httpx
 import msgspec
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.conversation.layout import Layouts

@@ -1,8 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.conversation.events import documents_in
 from softprobe_otel.conversation.messages import read_message

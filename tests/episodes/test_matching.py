@@ -4,8 +4,7 @@ import re
 
 import httpx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
 from support.world import token

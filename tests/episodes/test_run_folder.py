@@ -1,7 +1,8 @@
-"""A replay makes its temporary folder only when it has something to put there."""
+"""A run's temporary folder."""
 
 import contextlib
 import os
+import shutil
 import tempfile
 
 import pytest
@@ -22,13 +23,7 @@ def temporary(tmp_path, tape, monkeypatch):
     return folder
 
 
-def test_a_replay_that_is_served_whole_makes_none(tape, temporary):
-    with sp.episode(tape, strict=True, instrument=False):
-        assert add(1) == 2
-        assert not os.listdir(temporary)
-
-
-def test_a_miss_makes_it_and_it_is_removed(tape, temporary):
+def test_it_is_private_and_is_removed(tape, temporary):
     with pytest.raises(sp.ReplayMissError), sp.episode(tape, instrument=False):
         with contextlib.suppress(sp.ReplayMissError):
             add(2)
@@ -38,13 +33,15 @@ def test_a_miss_makes_it_and_it_is_removed(tape, temporary):
 
 
 def test_a_miss_that_cannot_be_written_down_still_fails_the_replay(tape, temporary):
-    temporary.rmdir()
-    with pytest.raises(sp.RecordingError, match="were lost"), sp.episode(tape), contextlib.suppress(sp.ReplayMissError):
-        add(2)
+    with pytest.raises(sp.RecordingError, match="were lost"), sp.episode(tape, instrument=False):
+        shutil.rmtree(temporary)
+        with contextlib.suppress(sp.ReplayMissError):
+            add(2)
 
 
-def test_a_recording_without_one_does_not_start(tape, temporary):
+@pytest.mark.parametrize("mode", ["record", "replay"])
+def test_a_run_without_one_does_not_start(tape, temporary, mode):
     temporary.rmdir()
-    with pytest.raises(sp.RecordingError, match="temporary folder"), sp.episode(tape, mode="record"):
+    with pytest.raises(sp.RecordingError, match="temporary folder"), sp.episode(tape, mode=mode):
         pytest.fail("the program started")
     assert len(sp.load_tape(tape).entries) == 1

@@ -3,8 +3,7 @@ import json
 
 import pydantic
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 import softprobe_otel as sp
 from support.evaluations import QUESTIONS, request

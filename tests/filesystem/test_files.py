@@ -25,8 +25,7 @@ from os import listdir, remove
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel._util.unobserved import unobserved

@@ -6,8 +6,7 @@ import sys
 import pytest
 import requests
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.importing.vcr import plain_yaml

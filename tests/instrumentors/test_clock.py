@@ -16,8 +16,7 @@ import sys
 import time
 import zipfile
 from datetime import UTC, date, datetime
-from time import monotonic
-from time import time as early_time
+from time import monotonic, time as early_time
 from unittest import mock
 
 import aiohttp

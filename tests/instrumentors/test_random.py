@@ -6,8 +6,7 @@ import secrets
 import tempfile
 import threading
 import uuid
-from random import choice
-from random import random as early_random
+from random import choice, random as early_random
 from unittest import mock
 from uuid import uuid4
 

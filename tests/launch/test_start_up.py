@@ -14,7 +14,7 @@ NEVER = (
     "softprobe_otel.conversation softprobe_otel.evaluation softprobe_otel.http.exchange "
     "softprobe_otel.tracing.pipeline softprobe_otel.filesystem.view softprobe_instrumentors.subprocess.start"
 )
-NOT_ON_REPLAY = "filelock softprobe_otel.episodes.recorder"
+NOT_ON_REPLAY = "filelock softprobe_otel.tape.exporter"
 NOT_IN_A_SUPERVISOR = "wrapt importlib.metadata softprobe_otel.episodes.gate softprobe_otel.redaction.scrubber"
 # Writes the modules of the command's own process, however that ends.
 SPYING_CLI = """

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.readings.callers import CallerKind
 from softprobe_otel.readings.sources import Clock, Names, Numbers

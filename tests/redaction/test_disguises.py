@@ -21,8 +21,7 @@ import httpx
 import pytest
 import zstandard
 from botocore.eventstream import EventStreamBuffer
-from hypothesis import example, given
-from hypothesis import strategies as st
+from hypothesis import example, given, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.redaction.scrubber import Scrubber

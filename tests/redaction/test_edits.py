@@ -2,8 +2,7 @@ import gzip
 import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.redaction.replacements import Literals, apply_to_stream, find_in_stream, sizes_after
 from softprobe_otel.tape import codings

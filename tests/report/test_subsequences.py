@@ -1,8 +1,7 @@
 import itertools
 import random
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.report.excerpts import line_changes
 from softprobe_otel.report.subsequences import common_subsequence, in_order

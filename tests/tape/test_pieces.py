@@ -1,7 +1,6 @@
 import random
 
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.tape.delta import apply_delta, common_prefix, common_suffix, make_delta, resemblance
 from softprobe_otel.tape.spool import Spool, cut, pack_sizes, unpack_sizes

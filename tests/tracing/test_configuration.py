@@ -38,7 +38,7 @@ def test_with_nothing_configured_nothing_more_is_imported_or_followed(tmp_path):
         import json, sys, softprobe_otel as sp
         with sp.episode(export_payloads=True) as episode:
             sp.wrap_tool_call(operation="add", args=[], fn=int)
-        assert episode.gate.recorder is None
+        assert episode.recorder is None
         assert not [o for o in episode.gate.observers if "tracing" in type(o).__module__]
         print(json.dumps(list(sys.modules)))
     """

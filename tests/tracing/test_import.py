@@ -15,8 +15,7 @@ import yaml
 import zstandard
 from click.testing import CliRunner
 from google.protobuf.json_format import MessageToJson
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 import softprobe_otel as sp

@@ -15,8 +15,7 @@ from decimal import Decimal
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.serialization.values import Decoder, Encoder

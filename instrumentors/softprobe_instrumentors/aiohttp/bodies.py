@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from softprobe_otel.http.recording import HttpRecording, as_bytes
-from softprobe_otel.tape.spool import Spool
+from softprobe_otel.http import HttpRecording, as_bytes
+from softprobe_otel.instrumentor import Spool
 
 
 class Collector:

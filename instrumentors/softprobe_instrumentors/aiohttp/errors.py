@@ -9,12 +9,10 @@ from typing import Any
 
 import aiohttp
 
-from softprobe_otel.http.failures import Kind, kind_of, tls_error
-from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.replay import HttpReplay
+from softprobe_otel.http import FailureKind, HttpRecording, HttpReplay, failure_kind, tls_error
 
 _CLIENT = "aiohttp"
-_CONNECTING: dict[str, Kind] = {
+_CONNECTING: dict[str, FailureKind] = {
     "ClientProxyConnectionError": "proxy",
     "ClientHttpProxyError": "proxy",
     "ClientSSLError": "tls",
@@ -22,7 +20,7 @@ _CONNECTING: dict[str, Kind] = {
     "TimeoutError": "connect_timeout",
     "OSError": "connect",
 }
-_CONNECTED: dict[str, Kind] = {
+_CONNECTED: dict[str, FailureKind] = {
     "TimeoutError": "read_timeout",
     "ServerDisconnectedError": "disconnected",
     "ClientPayloadError": "disconnected",
@@ -40,7 +38,7 @@ def note_failure(recording: HttpRecording, error: BaseException, request: Any, *
         known["tunnel" if info.method == "CONNECT" else "request"] = info
     if connecting:
         recording.note(while_sending=True)
-    recording.fail(error, kind_of(error, _CONNECTING if connecting else _CONNECTED), _CLIENT, known)
+    recording.fail(error, failure_kind(error, _CONNECTING if connecting else _CONNECTED), _CLIENT, known)
 
 
 def error_of(replay: HttpReplay, request: Any) -> BaseException:
@@ -53,7 +51,7 @@ def error_of(replay: HttpReplay, request: Any) -> BaseException:
     return replay.ending(_CLIENT, translate, known) or aiohttp.ServerDisconnectedError()
 
 
-def _error_for(in_body: bool, known: dict[str, Any], kind: Kind, message: str) -> BaseException | None:
+def _error_for(in_body: bool, known: dict[str, Any], kind: FailureKind, message: str) -> BaseException | None:
     if kind.endswith("timeout"):
         return aiohttp.SocketTimeoutError("Timeout on reading data from socket")
     if in_body:

@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 
 from softprobe_instrumentors.aiohttp.errors import note_failure
-from softprobe_otel.http.recording import HttpRecording
+from softprobe_otel.http import HttpRecording
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 

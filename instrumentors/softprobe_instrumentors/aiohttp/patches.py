@@ -11,12 +11,16 @@ from softprobe_instrumentors.aiohttp.bodies import Collector, Spooled, Watcher
 from softprobe_instrumentors.aiohttp.errors import error_of, note_failure
 from softprobe_instrumentors.aiohttp.listener import Listener
 from softprobe_instrumentors.aiohttp.player import Player
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.exchange import Exchange, episode_for, open_exchange, open_upload
-from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import HttpRequest
-from softprobe_otel.tape.spool import Spool
+from softprobe_otel.http import (
+    Exchange,
+    HttpRecording,
+    HttpReplay,
+    HttpRequest,
+    episode_for,
+    open_exchange,
+    open_upload,
+)
+from softprobe_otel.instrumentor import Episode, Spool
 
 Arguments = tuple[Any, ...]
 

@@ -11,9 +11,8 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from softprobe_instrumentors.aiohttp.errors import error_of
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.wire import Wire
-from softprobe_otel.tape.spool import unpack_sizes
+from softprobe_otel.http import HttpReplay, Wire
+from softprobe_otel.tape import unpack_sizes
 
 
 class Player(asyncio.Transport):

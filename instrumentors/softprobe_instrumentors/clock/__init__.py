@@ -12,9 +12,8 @@ from softprobe_instrumentors.clock.cookies import JARS, JarTime
 from softprobe_instrumentors.clock.diversions import Diversions
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.sequences import ClockSequences
-from softprobe_otel._util.clock import is_travelling
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel._util import is_travelling
+from softprobe_otel.instrumentor import Episode, Instrumentor
 
 _diversions = functools.cache(Diversions)
 

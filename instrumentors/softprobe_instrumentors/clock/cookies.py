@@ -8,7 +8,7 @@ from typing import Any
 
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.sequences import ClockSequences
-from softprobe_otel._util.clock import is_travelling, real_time
+from softprobe_otel._util import is_travelling, real_time
 
 JARS = ("http.cookiejar", "aiohttp.cookiejar")
 

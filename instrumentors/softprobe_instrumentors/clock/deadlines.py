@@ -9,7 +9,7 @@ from typing import Any
 
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.sequences import DEADLINE
-from softprobe_otel._util.patch_in_place import Function
+from softprobe_otel.instrumentor import Function
 
 
 def timeout_at(original: Function) -> Function:

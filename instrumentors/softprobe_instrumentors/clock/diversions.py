@@ -10,8 +10,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import METHODS, WALL_FUNCTIONS, genuine, other_functions
-from softprobe_otel._util.native_types import Unlocked
-from softprobe_otel._util.patch_in_place import InPlacePatch, patch_in_place
+from softprobe_otel._util import InPlacePatch, Unlocked, patch_in_place
 
 
 class Diversions:

@@ -5,17 +5,9 @@ from __future__ import annotations
 import contextlib
 from typing import cast
 
-from softprobe_otel._util.clock import steady_ns, wall_ns
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.turns import Served
-from softprobe_otel.readings.callers import CallerKind
-from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.sequence_store import Read, SequenceStore
-from softprobe_otel.readings.sources import WALL, Clock
-from softprobe_otel.readings.zone import in_zone
-from softprobe_otel.tape.format import Category, Entry
+from softprobe_otel._util import steady_ns, wall_ns
+from softprobe_otel.instrumentor import Call, Category, Entry, Episode, Observer, Served
+from softprobe_otel.readings import WALL, CallerKind, Clock, Read, Reader, SequenceStore, in_zone
 
 DEADLINE = Clock("asyncio.deadline", CallerKind.APPLICATION, "monotonic")
 

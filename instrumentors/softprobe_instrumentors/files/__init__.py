@@ -10,17 +10,16 @@ from typing import Any
 
 from softprobe_instrumentors.files import calls, imports, listing, opening, routing, working_folder
 from softprobe_instrumentors.files.patching import Patches
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.filesystem.episode_files import EpisodeFiles, files_of_episode
-from softprobe_otel.guard.linux import write_broker
-from softprobe_otel.instrumentor import Instrumentor, Wrapper
-from softprobe_otel.tape.format import Setup
+from softprobe_otel.filesystem import EpisodeFiles, files_of_episode
+from softprobe_otel.guard import BROKERED_CALLS, has_write_broker, with_broker_fallback
+from softprobe_otel.instrumentor import Episode, Instrumentor, Wrapper
+from softprobe_otel.tape import Setup
 
 
 def _with_deputy(wrapper: Wrapper) -> Wrapper:
-    if write_broker.run_folder is None:
+    if not has_write_broker():
         return wrapper
-    backed = functools.lru_cache(write_broker.with_broker_fallback)
+    backed = functools.lru_cache(with_broker_fallback)
     return lambda wrapped, instance, args, kwargs: wrapper(backed(wrapped), instance, args, kwargs)
 
 
@@ -44,7 +43,7 @@ class FilesInstrumentor(Instrumentor):
         patches = Patches(self.on_removal)
         for name, wrapper in {**calls.WRAPPERS, **listing.WRAPPERS, **working_folder.WRAPPERS}.items():
             if hasattr(os, name):
-                patches.wrap(os, name, _with_deputy(wrapper) if name in write_broker.CALLS else wrapper)
+                patches.wrap(os, name, _with_deputy(wrapper) if name in BROKERED_CALLS else wrapper)
         patches.wrap(os, "open", _with_deputy(opening.os_open))
         patches.wrap(builtins, "open", opening.builtin_open)
         patches.wrap(io, "open", opening.io_open)
@@ -65,7 +64,7 @@ class FilesInstrumentor(Instrumentor):
         self.wrap(machinery.SourceFileLoader, "path_stats", imports.by_path)
 
     def _patch_sqlite(self, sqlite3: Any) -> None:
-        from softprobe_otel._util.native_types import set_special_method
+        from softprobe_otel._util import set_special_method
 
         kind = sqlite3.Connection
         self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
@@ -89,8 +88,8 @@ class FilesInstrumentor(Instrumentor):
             stack.callback(functools.partial(files_of_episode.pop, episode))
             routing.refresh()
             episode.gate.observers.insert(0, around)  # before any that reads a finished answer
-            if episode.mode != "replay" and episode.gate.recorder:
-                episode.gate.recorder.remember(Setup(stored_functions=True))
+            if episode.mode != "replay" and episode.recorder:
+                episode.recorder.remember(Setup(stored_functions=True))
             if not episode.holds_process:
                 from softprobe_instrumentors.files import stored
 

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route, shared
-from softprobe_otel.filesystem.facts import AccessKind, kind_of, status_or_none
-from softprobe_otel.filesystem.places import normal
+from softprobe_otel.filesystem import AccessKind, kind_of, normal, status_or_none
 from softprobe_otel.instrumentor import Wrapper
 
 if TYPE_CHECKING:
-    from softprobe_otel.filesystem.view import ResolvedPath, View
+    from softprobe_otel.filesystem import ResolvedPath, View
 
 Make = Callable[[Any], Any]  # makes the call on the given real path, or with None on the program's own
 Handler = Callable[["View", "ResolvedPath", Make], Any]
@@ -154,7 +153,7 @@ def _moving(*, linked: bool) -> Wrapper:
 
 
 def _reach(view: View, to: Route | None, path: Any, need: AccessKind) -> ResolvedPath:
-    from softprobe_otel.filesystem.view import PathRequest, ResolvedPath
+    from softprobe_otel.filesystem import PathRequest, ResolvedPath
 
     if to is None:
         return ResolvedPath(PathRequest(real := os.path.abspath(os.fsdecode(path)), need), "real", real)

@@ -9,7 +9,7 @@ from importlib.util import spec_from_file_location
 from typing import Any
 
 from softprobe_instrumentors.files.routing import authored
-from softprobe_otel.filesystem.episode_files import files_of_episode
+from softprobe_otel.filesystem import files_of_episode
 
 Arguments = tuple[Any, ...]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route
-from softprobe_otel.filesystem.facts import AccessKind, Kind, list_kinds
+from softprobe_otel.filesystem import AccessKind, Kind, list_kinds
 from softprobe_otel.instrumentor import Wrapper
 
 _REAL_ENTRY = os.DirEntry

@@ -20,11 +20,11 @@ from softprobe_instrumentors.files.routing import (
     shared,
     was_not_taped,
 )
-from softprobe_otel.filesystem.facts import AccessKind
-from softprobe_otel.guard.linux import write_broker
+from softprobe_otel.filesystem import AccessKind
+from softprobe_otel.guard import has_write_broker, with_broker_fallback
 from softprobe_otel.instrumentor import Wrapper
 
-_real_open = write_broker.with_broker_fallback(sys.modules[os.name].open)
+_real_open = with_broker_fallback(sys.modules[os.name].open)
 _real_fstat = os.fstat  # a test may mock it
 _is_routed = contextvars.ContextVar("is_routed", default=False)
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -100,7 +100,7 @@ def _opening(opener_at: int) -> Wrapper:
             kwargs["opener"] = lambda _, flags: _open(to, flags, lambda real: _real_open(real or path, flags, 0o666))
         elif shared.in_shadow and (outside := outside_shadow(path)) is not path:
             kwargs["opener"] = lambda _, flags: _real_open(outside, flags, 0o666)
-        elif write_broker.run_folder is not None and mode not in ("r", "rb", "rt"):
+        elif has_write_broker() and mode not in ("r", "rb", "rt"):
             kwargs["opener"] = lambda name, flags: _real_open(name, flags, 0o666)
         return wrapped(*args[:opener_at], *args[opener_at + 1 :], **kwargs)
 

@@ -8,18 +8,25 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel._util.stack import is_library
-from softprobe_otel._util.unobserved import is_unobserved, unobserved
-from softprobe_otel.episodes import context
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.filesystem.episode_files import EpisodeFiles, all_workspaces, files_of_episode
-from softprobe_otel.filesystem.facts import AccessKind, Kind
-from softprobe_otel.filesystem.passthrough import CallerKind, passing_folders, who_asks
-from softprobe_otel.filesystem.paths import visible_path
-from softprobe_otel.filesystem.places import is_within, normal
+from softprobe_otel._util import is_library, is_unobserved
+from softprobe_otel.episodes import open_scope, running
+from softprobe_otel.filesystem import (
+    AccessKind,
+    CallerKind,
+    EpisodeFiles,
+    Kind,
+    all_workspaces,
+    files_of_episode,
+    is_within,
+    normal,
+    passing_folders,
+    visible_path,
+    who_asks,
+)
+from softprobe_otel.instrumentor import Live, current_episode, unobserved
 
 if TYPE_CHECKING:
-    from softprobe_otel.filesystem.view import ResolvedPath, View
+    from softprobe_otel.filesystem import ResolvedPath, View
 
 real_getcwd = sys.modules[os.name].getcwd
 
@@ -57,7 +64,7 @@ class Route:
     def reach(
         self, view: View, need: AccessKind, *, follow: bool = True, writes: bool = False, creates: bool = False
     ) -> ResolvedPath:
-        from softprobe_otel.filesystem.view import PathRequest
+        from softprobe_otel.filesystem import PathRequest
 
         return view.reach(
             PathRequest(
@@ -87,7 +94,7 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
         return None
     if not files_of_episode or is_unobserved() or "\0" in path:
         return None
-    scope = context.open_scope()
+    scope = open_scope()
     beneath = scope if isinstance(scope, Live) else None
     if beneath is not None and reads and beneath.episode.mode != "replay" and not beneath.episode.plan.workspace:
         return None
@@ -104,7 +111,7 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if asker is CallerKind.TOOLING or (asker is CallerKind.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:
-        around = files_of_episode.get(context.current_episode())  # type: ignore[arg-type]
+        around = files_of_episode.get(current_episode())  # type: ignore[arg-type]
     if around is None or (not around.episode.has_tape and not all_workspaces):
         return None
     if around.episode.plan.under_pytest and _is_log_of_tests(plain, around):
@@ -116,8 +123,8 @@ def authored(given: Any, kind: Kind = "file") -> str | None:
     """The real path of what the program has written in this replay, for Python's own machinery to find."""
     if not any(around.has_authored for around in list(files_of_episode.values())) or is_unobserved():
         return None
-    scope = context.open_scope()
-    episode = scope.episode if scope is not None else context.running[0] if len(context.running) == 1 else None
+    scope = open_scope()
+    episode = scope.episode if scope is not None else running[0] if len(running) == 1 else None
     around = files_of_episode.get(episode)  # type: ignore[arg-type]
     path = _absolute(os.fspath(given), None) if isinstance(given, str | os.PathLike) else None
     return around.authored(normal(path), kind) if around and isinstance(path, str) else None
@@ -125,8 +132,8 @@ def authored(given: Any, kind: Kind = "file") -> str | None:
 
 def was_not_taped() -> bool:
     """For a route that the first release did not see: a replay of its tapes must find the same real files."""
-    scope = context.open_scope()
-    episodes = [scope.episode] if scope is not None else context.running
+    scope = open_scope()
+    episodes = [scope.episode] if scope is not None else running
     return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)
 
 
@@ -143,7 +150,7 @@ def _is_log_of_tests(path: str, around: EpisodeFiles) -> bool:
 
 
 def _is_credential(path: str) -> bool:
-    from softprobe_otel.filesystem.secret_files import is_credential
+    from softprobe_otel.filesystem import is_credential
 
     return is_credential(path)
 
@@ -198,7 +205,7 @@ class Operation:
 
 def starts_process(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Beneath a wrapped call, a child's writes can only be found by a survey."""
-    scope = context.open_scope()
+    scope = open_scope()
     if isinstance(scope, Live) and not is_unobserved() and (around := files_of_episode.get(scope.episode)):
         folder = kwargs.get("cwd")
         around.starts_process(scope, os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else None)

@@ -16,7 +16,8 @@ from typing import Any
 
 from softprobe_instrumentors.files.patching import wrappers_of
 from softprobe_instrumentors.files.routing import was_not_taped
-from softprobe_otel._util.patch_in_place import Function, InPlacePatch, patch_in_place
+from softprobe_otel._util import InPlacePatch, patch_in_place
+from softprobe_otel.instrumentor import Function
 
 # These hold the built-ins in order to reach the real disk.
 _PAST_THE_PATCHES = (

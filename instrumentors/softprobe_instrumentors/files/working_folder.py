@@ -17,14 +17,18 @@ from softprobe_instrumentors.files.routing import (
     shared,
     starts_process,
 )
-from softprobe_otel._util import audit
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.context import open_scope
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.filesystem.episode_files import EpisodeFiles, files_of_episode
-from softprobe_otel.filesystem.facts import AccessKind
-from softprobe_otel.filesystem.paths import visible_path
-from softprobe_otel.filesystem.places import ancestors, is_within, normal
+from softprobe_otel._util import listen_to_audit_events
+from softprobe_otel.episodes import open_scope
+from softprobe_otel.filesystem import (
+    AccessKind,
+    EpisodeFiles,
+    ancestors,
+    files_of_episode,
+    is_within,
+    normal,
+    visible_path,
+)
+from softprobe_otel.instrumentor import Live, unobserved
 
 _real_chdir = sys.modules[os.name].chdir
 _CWD_AT = 9  # among Popen's positional arguments
@@ -78,8 +82,8 @@ def _stays_in_shadow(around: EpisodeFiles) -> bool:
     native code as well.
     """
     episode = around.episode
-    is_sole_replay = episode.mode == "replay" and episode.holds_process and not episode.evaluations_only
-    return is_sole_replay and not any(rule.startswith("file:") for rule in episode.gate.live.spelled)
+    is_sole_replay = episode.plan.is_isolated and episode.holds_process
+    return is_sole_replay and not any(rule.startswith("file:") for rule in episode.policy.live.spelled)
 
 
 def _prepare_for_shadow() -> None:
@@ -175,7 +179,7 @@ def _once_started(action: Callable[[], None]) -> None:
         return
     waiting = [action]
 
-    audit.listen(dict.fromkeys(_STARTS, lambda *_: waiting and waiting.pop()()))
+    listen_to_audit_events(dict.fromkeys(_STARTS, lambda *_: waiting and waiting.pop()()))
 
 
 WRAPPERS = {"getcwd": getcwd, "getcwdb": getcwd, "chdir": chdir, "fchdir": fchdir}

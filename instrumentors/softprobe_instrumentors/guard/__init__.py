@@ -11,9 +11,8 @@ from typing import Any
 from softprobe_instrumentors.guard import clients, native, postgres, processes, sockets
 from softprobe_instrumentors.guard.kernel_allowlist import known_to_warden
 from softprobe_instrumentors.guard.verdict import guarded
-from softprobe_otel._util import audit
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel._util import listen_to_audit_events
+from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class GuardInstrumentor(Instrumentor):
@@ -36,4 +35,4 @@ class GuardInstrumentor(Instrumentor):
 @functools.cache
 def _add_audit_hook() -> None:
     """It cannot be removed. Between episodes it stops only the work that a replay left behind."""
-    audit.listen(sockets.EVENTS | processes.EVENTS)
+    listen_to_audit_events(sockets.EVENTS | processes.EVENTS)

@@ -8,12 +8,19 @@ import sys
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import guarded, guarding_episode, judge
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.config.rules import Rules
-from softprobe_otel.episodes.context import candidate_episodes, open_scope
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.guard.addresses import Address, covers, hosts_in, internet_address, names_in, numbers_of
-from softprobe_otel.guard.linux import allowlist_client
+from softprobe_otel.episodes import candidate_episodes, open_scope
+from softprobe_otel.guard import (
+    Address,
+    Rules,
+    allow_once,
+    covers,
+    hosts_in,
+    internet_address,
+    is_filter_active,
+    names_in,
+    numbers_of,
+)
+from softprobe_otel.instrumentor import Episode, unobserved
 
 
 def learn_name(name: Any, numbers: list[Any]) -> None:
@@ -40,30 +47,30 @@ def check_lookup(address: Address, library: str = "socket", *, is_reverse: bool 
         return
     if not address.is_this_machine and (episode := guarding_episode()):
         judge(episode, "SOCKET", str(address), f"socket:{address}", library, lambda rules: covers(rules, address))
-    allowlist_client.vouch_once("name", address.host)
+    allow_once("name", address.host)
 
 
 def check_connection(address: Address, library: str = "socket") -> None:
     """A socket of Python's is vouched for by itself. Another library's is known only by where it goes."""
     _judge_connection(address, library)
-    if allowlist_client.filter_active and library != "socket":
-        allowlist_client.vouch_once("rule", f"socket:{address}")
-    elif allowlist_client.filter_active and address.port and not address.is_number:
-        allowlist_client.vouch_once("name", address.host)
+    if is_filter_active() and library != "socket":
+        allow_once("rule", f"socket:{address}")
+    elif is_filter_active() and address.port and not address.is_number:
+        allow_once("name", address.host)
 
 
 def check_service(service: str, library: str) -> None:
     """With no address known, any `socket:` rule may be meant for it. A warden can tell whether one is."""
     if episode := guarding_episode():
-        gate = episode.gate
-        if not (allowlist_client.filter_active and any(map(hosts_in, (gate.live, gate.fallback, gate.mute)))):
+        policy = episode.policy
+        if not (is_filter_active() and any(map(hosts_in, (policy.live, policy.fallback, policy.mute)))):
             judge(
                 episode,
                 "SOCKET",
                 service,
                 "socket:HOST",
                 library,
-                lambda rules: "*" in hosts_in(rules) if rules is gate.mute else bool(hosts_in(rules)),
+                lambda rules: "*" in hosts_in(rules) if rules is policy.mute else bool(hosts_in(rules)),
             )
 
 
@@ -75,7 +82,7 @@ def _judge_connection(address: Address, library: str) -> None:
     if episode is None or _is_served(episode, address):
         return
     named = address._replace(host=episode.state(_names).get(address.host, address.host))
-    live = (episode.gate.live, episode.gate.fallback)
+    live = (episode.policy.live, episode.policy.fallback)
 
     def cover(rules: Rules) -> bool:
         return covers(rules, address) or covers(rules, named) or (rules in live and _cover_by_lookup(rules, address))

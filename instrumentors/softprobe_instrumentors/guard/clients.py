@@ -13,9 +13,8 @@ from urllib.parse import urljoin, urlsplit
 
 from softprobe_instrumentors.guard.addresses import check_connection, check_service, note_served
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
-from softprobe_otel._util.native_types import Unlocked
-from softprobe_otel.guard.addresses import Address, internet_address, unix_address
-from softprobe_otel.guard.linux import allowlist_client
+from softprobe_otel._util import Unlocked
+from softprobe_otel.guard import Address, internet_address, is_filter_active, unix_address
 
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21}
 _IMMUTABLE = 1 << 8  # among the flags of a type
@@ -143,7 +142,7 @@ def _patch_zmq(wrap: Wrap, zmq: Any) -> None:
         if isinstance(addr, str | bytes) and (address := _zmq_address(addr)):
             # The other end may be the program's own, and be bound only later. A warden can wait for that.
             is_local = address.port is None or address.is_this_machine
-            if not (is_local and allowlist_client.filter_active and guarding_episode()):
+            if not (is_local and is_filter_active() and guarding_episode()):
                 check_connection(address, "zmq")
 
     def bind(wrapped: Any, socket: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -3,14 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
-from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.context import open_scope
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.guard.linux import allowlist_client
-from softprobe_otel.tape.format import Category
+from softprobe_otel._util import renew_in_forked_children
+from softprobe_otel.episodes import open_scope
+from softprobe_otel.guard import allow, is_filter_active, register_process
+from softprobe_otel.instrumentor import Answer, Category, Episode, Live, Observer
 
 
 class _LiveCalls(Observer):
@@ -22,10 +18,10 @@ class _LiveCalls(Observer):
 
     def open(self, scope: object) -> None:
         self._open.add(scope)
-        allowlist_client.allow("live", 1)
+        allow("live", 1)
 
     def close(self) -> None:
-        allowlist_client.allow("live", -len(self._open))
+        allow("live", -len(self._open))
         self._open.clear()
 
     def began(self, live: Live) -> None:
@@ -35,28 +31,28 @@ class _LiveCalls(Observer):
     def finishing(self, live: Live, answer: Answer | None) -> None:
         if live in self._open:
             self._open.discard(live)
-            allowlist_client.allow("live", -1)
+            allow("live", -1)
 
     def renew_after_fork(self) -> None:
         self._open &= {open_scope()}
         if self._open:
-            allowlist_client.allow("live", 1)
+            allow("live", 1)
 
 
 @contextlib.contextmanager
 def known_to_warden(episode: Episode) -> Iterator[None]:
     gate = episode.gate
-    if episode.holds_process and gate.replaying and not episode.evaluations_only:
-        allowlist_client.register_process()
-    if not allowlist_client.filter_active:
+    if episode.holds_process and episode.plan.is_isolated:
+        register_process()
+    if not is_filter_active():
         yield
         return
     with contextlib.closing(_LiveCalls()) as calls:
         if not gate.replaying:  # a recording that the replayed program makes
             calls.open(episode)
         if not episode.holds_process:
-            for rule in (*gate.live.spelled, *gate.fallback.spelled):
-                allowlist_client.allow("rule", rule)
-        if gate.live or gate.fallback:
+            for rule in episode.policy.live_and_fallback:
+                allow("rule", rule)
+        if episode.policy.live_and_fallback:
             gate.observers.append(calls)
         yield

@@ -19,11 +19,10 @@ from softprobe_instrumentors.guard.addresses import (
 from softprobe_instrumentors.guard.processes import check_process
 from softprobe_instrumentors.guard.sockets import address_on, note_outgoing, note_serving, peer_to_check
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
-from softprobe_otel._util.native_types import Unlocked
-from softprobe_otel.episodes.episode import Episode
+from softprobe_otel._util import Unlocked
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.guard.addresses import Address, internet_address, unix_address
-from softprobe_otel.instrumentor import require
+from softprobe_otel.guard import Address, internet_address, unix_address
+from softprobe_otel.instrumentor import Episode, require
 
 _GRPC_PORT = 443
 _GRPC_CALLS = ("UnaryUnary", "UnaryStream", "StreamUnary", "StreamStream")

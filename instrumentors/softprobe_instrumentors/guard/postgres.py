@@ -9,8 +9,8 @@ from typing import Any
 
 from softprobe_instrumentors.guard.addresses import check_connection
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
-from softprobe_otel._util.native_types import Unlocked
-from softprobe_otel.guard.addresses import internet_address, unix_address
+from softprobe_otel._util import Unlocked
+from softprobe_otel.guard import internet_address, unix_address
 
 _PORT = "5432"
 _CURSOR_METHODS = ("execute", "executemany", "callproc", "copy_from", "copy_to", "copy_expert")

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode, is_called_from, judge
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.guard.linux import allowlist_client
-from softprobe_otel.guard.refusals import command_line
-from softprobe_otel.tape.format import Category
+from softprobe_otel.guard import allow_once, command_line, is_filter_active
+from softprobe_otel.instrumentor import Category, unobserved
 
 _KIND = Category.CHILD_PROCESS
 
@@ -16,13 +14,13 @@ _KIND = Category.CHILD_PROCESS
 def check_process(command: Any, library: str) -> None:
     """`command` is a line for the shell, or a list of words."""
     episode = None if is_called_from("platform.") else guarding_episode()  # model SDKs run `uname -p` that way
-    if episode is None and not allowlist_client.filter_active:
+    if episode is None and not is_filter_active():
         return
     line = command_line(command)
     if episode is not None:
         program = os.path.basename(line.partition(" ")[0])
         judge(episode, _KIND.value, line, f"process:{program}", library, lambda rules: rules.cover(_KIND, line))
-    allowlist_client.vouch_once("command", line)
+    allow_once("command", line)
 
 
 def _exec(path: Any, argv: Any, *_: Any) -> None:

@@ -11,12 +11,11 @@ from typing import Any
 
 from softprobe_instrumentors.guard.addresses import check_connection, check_lookup, learn_name, note_served
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, is_called_from
-from softprobe_otel._util.unobserved import is_unobserved, unobserved
-from softprobe_otel.episodes.context import open_scope
+from softprobe_otel._util import is_unobserved
+from softprobe_otel.episodes import open_scope
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.guard.addresses import Address, internet_address, unix_address
-from softprobe_otel.guard.linux import allowlist_client
-from softprobe_otel.tape.format import Category
+from softprobe_otel.guard import Address, allow, internet_address, is_filter_active, unix_address
+from softprobe_otel.instrumentor import Category, unobserved
 
 # Where a write on each open socket goes. None stands for a socket whose writes are not the guard's business.
 _peers: weakref.WeakKeyDictionary[Any, Address | None] = weakref.WeakKeyDictionary()
@@ -49,7 +48,7 @@ def _vouching_for(check: Callable[[Any, Any], None]) -> Callable[[Any, Any], Non
     def checked(sock: Any, address: Any) -> None:
         check(sock, address)
         if address is not None:
-            allowlist_client.allow("socket", sock.fileno())
+            allow("socket", sock.fileno())
 
     return checked
 
@@ -67,7 +66,7 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
     _connecting(sock, *args)
     if args:
         note_outgoing(sock, sock, args[0])
-    while allowlist_client.filter_active:
+    while is_filter_active():
         # A signal can break the call off before the warden has heard of it, which Python takes for one in progress.
         try:
             code = wrapped(*args, **kwargs)

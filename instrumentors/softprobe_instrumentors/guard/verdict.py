@@ -6,15 +6,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from softprobe_otel._util.stack import is_library
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.config.rules import Rules
-from softprobe_otel.episodes.call_site import call_site
-from softprobe_otel.episodes.context import current_episode, running
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.guard.refusals import refusal
-from softprobe_otel.instrumentor import Wrapper
-from softprobe_otel.shared_state.closure import Provider
+from softprobe_otel._util import is_library
+from softprobe_otel.episodes import running
+from softprobe_otel.guard import Rules, refusal
+from softprobe_otel.instrumentor import Episode, Wrapper, call_site, current_episode, unobserved
 
 Wrap = Callable[[Any, str, Wrapper], None]
 Patcher = Callable[[Wrap, Any], None]
@@ -76,11 +71,10 @@ def judge(
         passed = episode.state(_passed)
         if (category, target) in passed or is_called_from(*_ONLOOKERS):
             return
-        gate.secrets.refresh()
+        episode.redactor.secrets.refresh()
         library, site = _library() or library, call_site()
         operation = f"{target} via {library}"
-        may_run = cover(gate.live) or (gate.replaying and cover(gate.fallback))  # no tape has an answer for it
-        provider: Provider = "simulated" if cover(gate.mute) else "live" if may_run else "unsupported"
+        provider = episode.policy.for_untaped(cover, replaying=gate.replaying)
         if provider == "live" and episode.plan.out:
             episode.note(f"{operation} cannot be taped, so a replay of the new tape needs the same rule")
         gate.touch(category, operation, provider, site)
@@ -89,8 +83,8 @@ def judge(
             return
         if provider == "simulated":  # with no protocol to answer in, the quietest reply is that nobody is there
             raise ConnectionRefusedError(errno.ECONNREFUSED, "muted during a replay")
-        name = gate.keys.name
-        raise gate.latch(refusal(category, name(operation), name(site), library, name(rule)))
+        name = episode.keys.name
+        raise episode.report.record_miss(refusal(category, name(operation), name(site), library, name(rule)))
 
 
 def _passed(_: Episode) -> set[tuple[str, str]]:

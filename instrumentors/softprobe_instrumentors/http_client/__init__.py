@@ -6,9 +6,8 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.uploaders import flush_uploaders
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.http import flush_uploaders
+from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class HttpClientInstrumentor(Instrumentor):

@@ -5,14 +5,11 @@ from __future__ import annotations
 import errno
 from typing import Any, NoReturn
 
-from softprobe_otel.http.failures import Kind, kind_of, tls_error
-from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.wire import CLIENT
+from softprobe_otel.http import WIRE_CLIENT, FailureKind, HttpRecording, HttpReplay, failure_kind, tls_error
 
-_CONNECTING: dict[str, Kind] = {"TimeoutError": "connect_timeout", "SSLError": "tls", "OSError": "connect"}
-_SENDING: dict[str, Kind] = {"TimeoutError": "write_timeout", "SSLError": "tls", "OSError": "broken"}
-_WAITING: dict[str, Kind] = {
+_CONNECTING: dict[str, FailureKind] = {"TimeoutError": "connect_timeout", "SSLError": "tls", "OSError": "connect"}
+_SENDING: dict[str, FailureKind] = {"TimeoutError": "write_timeout", "SSLError": "tls", "OSError": "broken"}
+_WAITING: dict[str, FailureKind] = {
     "TimeoutError": "read_timeout",
     "RemoteDisconnected": "disconnected",
     "HTTPException": "disconnected",
@@ -21,19 +18,19 @@ _WAITING: dict[str, Kind] = {
 
 
 def note_failure(recording: HttpRecording, error: BaseException, connection: Any, *, sending: bool) -> None:
-    kind = kind_of(error, _WAITING if not sending else _CONNECTING if connection.sock is None else _SENDING)
+    kind = failure_kind(error, _WAITING if not sending else _CONNECTING if connection.sock is None else _SENDING)
     if sending:
         recording.note(while_sending=True)
-    recording.fail(error, "proxy" if kind == "connect" and connection._tunnel_host else kind, CLIENT)
+    recording.fail(error, "proxy" if kind == "connect" and connection._tunnel_host else kind, WIRE_CLIENT)
 
 
 def raise_failure(replay: HttpReplay) -> NoReturn:
     """For one that came while connecting or sending."""
     replay.wait_for_the_end()
-    raise replay.ending(CLIENT, _error_for) or ConnectionResetError()
+    raise replay.ending(WIRE_CLIENT, _error_for) or ConnectionResetError()
 
 
-def _error_for(kind: Kind, message: str) -> BaseException:
+def _error_for(kind: FailureKind, message: str) -> BaseException:
     if kind.endswith("timeout"):
         return TimeoutError("timed out")
     if kind == "connect":

@@ -8,14 +8,19 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from softprobe_instrumentors.http_client.errors import note_failure, raise_failure
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.exchange import Exchange, open_exchange, open_upload
-from softprobe_otel.http.framing import Unchunker
-from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import HttpRequest
-from softprobe_otel.http.wire import TapeSocket, Wire, record_response
-from softprobe_otel.tape.spool import Spool
+from softprobe_otel.http import (
+    Exchange,
+    HttpRecording,
+    HttpReplay,
+    HttpRequest,
+    TapeSocket,
+    Unchunker,
+    Wire,
+    open_exchange,
+    open_upload,
+    record_response,
+)
+from softprobe_otel.instrumentor import Episode, Spool
 
 UNDER_WAY = "_softprobe_outgoing"
 

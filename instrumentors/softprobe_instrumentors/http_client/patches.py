@@ -10,11 +10,8 @@ from typing import Any
 
 from softprobe_instrumentors.http_client.errors import note_failure, raise_failure
 from softprobe_instrumentors.http_client.outgoing import UNDER_WAY, Outgoing, origin_of, translated
-from softprobe_otel.episodes.context import current_episode
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.exchange import episode_for, open_connection
-from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.wire import TapeSocket
+from softprobe_otel.http import HttpRecording, TapeSocket, episode_for, open_connection
+from softprobe_otel.instrumentor import Episode, current_episode
 
 Arguments = tuple[Any, ...]
 

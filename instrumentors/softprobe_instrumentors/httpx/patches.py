@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.exchange import Exchange, episode_for, open_exchange, open_upload
-from softprobe_otel.http.failures import Kind
-from softprobe_otel.http.recording import HttpRecording, as_bytes
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import EditableRequest, HttpRequest
-from softprobe_otel.tape.spool import Spool
+from softprobe_otel.http import (
+    EditableRequest,
+    Exchange,
+    FailureKind,
+    HttpRecording,
+    HttpReplay,
+    HttpRequest,
+    as_bytes,
+    episode_for,
+    open_exchange,
+    open_upload,
+)
+from softprobe_otel.instrumentor import Episode, Spool
 
-_ERRORS: dict[Kind, str] = {
+_ERRORS: dict[FailureKind, str] = {
     "connect": "ConnectError",
     "connect_timeout": "ConnectTimeout",
     "proxy": "ProxyError",
@@ -22,7 +28,7 @@ _ERRORS: dict[Kind, str] = {
     "disconnected": "RemoteProtocolError",
     "broken": "ReadError",
 }
-_KINDS: dict[str, Kind] = {name: kind for kind, name in _ERRORS.items()} | {
+_KINDS: dict[str, FailureKind] = {name: kind for kind, name in _ERRORS.items()} | {
     "PoolTimeout": "connect_timeout",
     "WriteError": "broken",
 }

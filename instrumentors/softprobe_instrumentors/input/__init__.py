@@ -10,14 +10,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_instrumentors.input.stream import watched
-from softprobe_otel._util.patch_in_place import Function
-from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.context import current_episode
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Served
-from softprobe_otel.instrumentor import Instrumentor
-from softprobe_otel.serialization.exceptions import dump_exception
-from softprobe_otel.tape.format import Category
+from softprobe_otel.instrumentor import (
+    Answer,
+    Call,
+    Category,
+    Episode,
+    Function,
+    Instrumentor,
+    Served,
+    current_episode,
+    dump_exception,
+)
 
 _DEBUGGERS = frozenset({"bdb", "pdb", "code"})
 
@@ -52,7 +55,7 @@ def _getpass(original: Function) -> Function:
             return original(prompt, stream, **more)
         real = functools.partial(original, prompt, stream, **more)
         echo = functools.partial(_echo_hidden, stream or sys.stderr)
-        return _turn(episode, "getpass", str(prompt), real, echo, episode.gate.secrets.typed)
+        return _turn(episode, "getpass", str(prompt), real, echo, episode.redactor.secrets.typed)
 
     return ask
 
@@ -101,6 +104,6 @@ def _echo_hidden(stream: Any, prompt: str, _: str) -> None:
 
 
 def _hide_if_asked_for(episode: Episode, prompt: str, answer: str) -> str:
-    from softprobe_otel.redaction.prompts import is_secret_answer
+    from softprobe_otel.redaction import is_secret_answer
 
-    return episode.gate.secrets.typed(answer) if is_secret_answer(prompt, answer) else answer
+    return episode.redactor.secrets.typed(answer) if is_secret_answer(prompt, answer) else answer

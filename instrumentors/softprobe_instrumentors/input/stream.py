@@ -10,18 +10,10 @@ import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
-from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel._util.lazy import lazy_pattern
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.diagnostics import unsupported
-from softprobe_otel.episodes.call_site import call_site
-from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.readings.strands import owning_episode
-from softprobe_otel.shared_state.plan import stdin_identity
-from softprobe_otel.tape.format import Category
+from softprobe_otel._util import lazy_pattern, renew_in_forked_children
+from softprobe_otel.instrumentor import Answer, Call, Category, Episode, Live, Observer, call_site, unobserved
+from softprobe_otel.readings import owning_episode
+from softprobe_otel.runs import stdin_identity
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"
 _MOST_HELD = 4 << 20
@@ -146,7 +138,7 @@ class _Input(Observer):
         self._is_decided = self._is_served or self._on_tape is None
         self.renew_after_fork()
         renew_in_forked_children(self)
-        if episode.gate.recorder:
+        if episode.recorder:
             episode.gate.observers.append(self)
             episode.at_end.callback(self._flush)
 
@@ -155,18 +147,15 @@ class _Input(Observer):
         self._size = 0
         self._lock = threading.RLock()
 
-    def _call(self) -> tuple[Call, bytes]:
-        call = Call(Category.USER_TURN, self._operation, {}, self._site)
-        return call, self._episode.gate.canonicalise(call)
+    def _call(self) -> Call:
+        return Call(Category.USER_TURN, self._operation, {}, self._site, piecewise=True)
 
     def _recorded(self) -> IO[Any] | None:
-        episode, gate = self._episode, self._episode.gate
-        places = gate.index.places(gate.key(*self._call()))
-        if not places:
+        gate, call = self._episode.gate, self._call()
+        if not (entries := gate.recorded(call)):
             return None
-        entries = [episode.tape.entries[place] for place in places if episode.run_state.claim(place)]
-        self._is_whole = all(entry.response.runtime_type != _WITHHELD for entry in entries)
-        served = (Served(episode, entry) for entry in entries)
+        served = [one for entry in entries if (one := gate.serve_entry(entry, call))]
+        self._is_whole = all(one.response.runtime_type != _WITHHELD for one in served)
         data = b"".join(one.read(one.response.body) for one in served)
         if self._operation == _BYTES:
             return io.BufferedReader(io.BytesIO(data))
@@ -180,7 +169,7 @@ class _Input(Observer):
             if not self._is_whole:
                 raise self._lacking()
             result = getattr(self._on_tape, method)(*args)
-        if self._episode.gate.recorder and result is not None and method != "peek":
+        if self._episode.recorder and result is not None and method != "peek":
             piece = result if method != "readlines" else ("" if self._operation == _TEXT else b"").join(result)
             self._held.append(piece)
             self._size += len(piece)
@@ -191,8 +180,7 @@ class _Input(Observer):
     def _lacking(self) -> Exception:
         detail = "the recorded input may have been a key or a password, so it is not on the tape"
         remedies = ["give the replay that input, as the recording was given it"]
-        miss = unsupported(Category.USER_TURN.value, self._operation, self._site, detail=detail, remedies=remedies)
-        return self._episode.gate.latch(miss)
+        return self._episode.gate.refuse(self._call(), "unsupported", detail, remedies)
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
         if self._held and live.call.operation != self._operation:
@@ -206,11 +194,11 @@ class _Input(Observer):
                 data = (
                     "".join(pieces).encode(errors="surrogateescape") if self._operation == _TEXT else b"".join(pieces)
                 )
-                self._episode.gate.begin(*self._call()).finish(self._as_taped(data))
+                self._episode.gate.record(self._call(), self._as_taped(data))
                 self._is_first = False
 
     def _as_taped(self, data: bytes) -> Answer:
-        secrets = self._episode.gate.secrets
+        secrets = self._episode.redactor.secrets
         if any(map(_READS_PASSWORD.fullmatch, sys.argv)):
             return Answer("bytes", secrets.typed(data.decode(errors="replace").rstrip()).encode() + b"\n")
         word = data.decode(errors="replace").strip() if self._is_first and len(data) <= _LONGEST_KEY else ""

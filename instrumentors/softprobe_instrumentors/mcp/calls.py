@@ -8,10 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from softprobe_instrumentors.mcp.servers import Server
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.matching import volatile
-from softprobe_otel.tape.format import Category
+from softprobe_otel.http import HEADERS
+from softprobe_otel.instrumentor import Call, Category, Episode
 
 Id = int | str
 
@@ -32,7 +30,7 @@ _READ_ONLY = REPEATABLE | SETS_UP | {"resources/read", "prompts/get", "completio
 _VOLATILE_META = frozenset(
     {
         "progressToken",
-        *volatile.HEADERS,
+        *HEADERS,
         *(f"fastmcp.{name}" for name in ("traceparent", "tracestate")),
         *(
             f"io.modelcontextprotocol/{name}"

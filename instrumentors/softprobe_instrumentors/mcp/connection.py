@@ -33,11 +33,8 @@ from softprobe_instrumentors.mcp.repeats import Repeats
 from softprobe_instrumentors.mcp.replaying import Player
 from softprobe_instrumentors.mcp.servers import Server
 from softprobe_instrumentors.mcp.session import Session
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.context import current_episode
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.redaction import outgoing
+from softprobe_otel.instrumentor import Call, Episode, Live, Served, current_episode
+from softprobe_otel.redaction import placeholders_in_value
 
 awaited: ContextVar[list[Any] | None] = ContextVar("softprobe_mcp_awaited", default=None)  # takes the id that is sent
 
@@ -78,8 +75,8 @@ class Connection:
         call = call_for(episode, self._session.server, Message(None, CONNECT, {}))
         call.read_only = True
         gate = episode.gate
-        call.request["attempt"] = next_mark(episode, gate.keys.matched_name(call.operation))
-        gate.canonicalise(call)
+        call.request["attempt"] = next_mark(episode, episode.keys.matched_name(call.operation))
+        gate.canonical(call)
         return Origin(call.request["attempt"], call.scope, "", call.call_site), call
 
     @contextlib.asynccontextmanager
@@ -128,7 +125,7 @@ class Connection:
         origin, call = self._attempt(episode)
         gate = episode.gate
         is_live = gate.is_live(call)
-        if served := None if is_live else gate.serve(call, gate.canonicalise(call)):
+        if served := gate.serve(call):
             if served.response.error:
                 raise served.error()
             if tell := self._transport.arguments.pop("on_session_created", None):
@@ -190,14 +187,11 @@ class Connection:
     def _decide(self, episode: Episode, call: Call, message: Message) -> Served | Live:
         gate, method = episode.gate, message.method
         if method in REPEATABLE:
-            canonical = gate.canonicalise(call)
-            if not gate.replaying:
-                return gate.begin(call, canonical)  # even for a muted server: there is no empty handshake
-            if not gate.is_live(call):
-                reached = None if method in HANDSHAKES else self.player.reached
-                if served := episode.state(Repeats).serve(call, canonical, reached):
-                    return served
-        return gate.open(call, lambda: [*self._session.server.placeholders(), *outgoing.in_value(message.content)])
+            call.needs_answer = True
+            reached = None if method in HANDSHAKES else self.player.reached
+            if gate.uses_tape(call) and (served := episode.state(Repeats).serve(call, reached)):
+                return served
+        return gate.open(call, lambda: [*self._session.server.placeholders(), *placeholders_in_value(message.content)])
 
     async def _send_aside(self, message: Message, item: Any) -> None:
         """A message that only goes with another, and so never starts a server."""

@@ -13,8 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_instrumentors.mcp.calls import Message, lasting
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.tape.format import Category
+from softprobe_otel.instrumentor import Call, Category
 
 PUSH, REPLY, CONNECT = "push", "reply", "connect"  # the runtime types of entries that are no request of the client's
 

@@ -15,9 +15,9 @@ from anyio.abc import TaskGroup
 from softprobe_instrumentors.mcp import sdk
 from softprobe_instrumentors.mcp.calls import Message, same_id
 from softprobe_instrumentors.mcp.inbox import Inbox
-from softprobe_otel.episodes.context import Scope, running, scope
+from softprobe_otel.episodes import Scope, running, scope
 
-_NO_EPISODE = SimpleNamespace(is_open=False, evaluations_only=False)  # a connection may be opened between episodes
+_NO_EPISODE = SimpleNamespace(is_open=False, accepts=lambda _: True)  # a connection may be opened between episodes
 
 
 class Owner:

@@ -9,7 +9,7 @@ from typing import Any
 from softprobe_instrumentors.mcp.connection import Writer, awaited, connect
 from softprobe_instrumentors.mcp.early import EarlyTransports
 from softprobe_instrumentors.mcp.link import Transport, is_owned
-from softprobe_otel.episodes.context import current_episode
+from softprobe_otel.instrumentor import current_episode
 
 
 def enter(transports: Collection[CodeType], wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:

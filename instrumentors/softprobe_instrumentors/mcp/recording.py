@@ -13,12 +13,9 @@ from softprobe_instrumentors.mcp import sdk
 from softprobe_instrumentors.mcp.calls import CANCELLED, LISTEN, PROGRESS, REPEATABLE, SUBSCRIPTION, Message, same_id
 from softprobe_instrumentors.mcp.events import CONNECT, PUSH, REPLY, Event, Origin, encode
 from softprobe_instrumentors.mcp.session import Session
-from softprobe_otel.episodes.calls import Answer, Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.serialization.classes import class_name
-from softprobe_otel.serialization.exceptions import dump_exception
-from softprobe_otel.tape.format import End
+from softprobe_otel.instrumentor import Answer, Call, Episode, Live, dump_exception
+from softprobe_otel.serialization import class_name
+from softprobe_otel.tape import End
 
 
 def _occurrences(_: Episode) -> Counter[str]:
@@ -51,7 +48,7 @@ class _Exchange:
         """Make an entry that is tied to this one."""
         if self.live and self.live.taped and self.live.episode.is_open:
             gate = self.live.episode.gate
-            gate.begin(call, gate.canonicalise(call)).finish(answer)
+            gate.record(call, answer)
 
 
 class Recorder:
@@ -70,7 +67,10 @@ class Recorder:
             self._last.tape(call, Answer(CONNECT, error=self._dump(episode, error)))
         elif self._session.id:
             self._last.tape(
-                call, Answer(CONNECT, head={"session": episode.gate.secrets.issued("session", self._session.id)})
+                call,
+                Answer(
+                    CONNECT, head={"session": episode.redactor.for_response_credential("session", self._session.id)}
+                ),
             )
 
     def sent(self, message: Message, live: Live | None) -> None:
@@ -201,14 +201,14 @@ class Recorder:
         self._name = self._name or exchange.origin.mark
         answer.end, answer.head = end, {"connection": self._name, "mark": exchange.origin.mark}
         if exchange.message.method == "initialize" and (session_id := self._session.live_id()):
-            answer.head["session"] = exchange.live.episode.gate.secrets.issued("session", session_id)
+            answer.head["session"] = exchange.live.episode.redactor.for_response_credential("session", session_id)
         if exchange.live.taped:
             answer.attachments = {"events": encode(exchange.events)} if exchange.events else None
             self._last = exchange
         exchange.live.finish(answer)
 
     def _dump(self, episode: Episode, error: Exception) -> bytes:
-        return self._session.server.hide_url(episode.gate, dump_exception(error).decode()).encode()
+        return self._session.server.hide_url(episode, dump_exception(error).decode()).encode()
 
     def _spell(self, exchange: _Exchange, error: Exception) -> list[Any]:
         live = exchange.live

@@ -9,12 +9,9 @@ from __future__ import annotations
 import bisect
 import functools
 from collections import defaultdict, deque
+from collections.abc import Sequence
 
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.index import Key
-from softprobe_otel.episodes.turns import Served
-from softprobe_otel.tape.format import Category, Entry
+from softprobe_otel.instrumentor import Call, Category, Entry, Episode, Served
 
 
 def _sequence(entry: Entry) -> int:
@@ -24,24 +21,22 @@ def _sequence(entry: Entry) -> int:
 class Repeats:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
-        self._recorded: dict[Key, tuple[list[Entry], dict[str, list[Entry]] | None]] = {}
-        self._unused: dict[tuple[Key, str, int], deque[Entry]] = {}
+        self._differing: dict[int, dict[str, list[Entry]] | None] = {}  # by the first entry of a request
+        self._unused: dict[tuple[int, str, int], deque[Entry]] = {}
 
-    def serve(self, call: Call, canonical: bytes, reached: Entry | None) -> Served | None:
+    def serve(self, call: Call, reached: Entry | None) -> Served | None:
         """`reached` is the connection's latest entry that was no listing. A handshake has none."""
         gate = self._episode.gate
-        key = gate.key(call, canonical)
-        if key not in self._recorded:
-            entries = gate.index.recorded(key)
-            differ = any(entry.response.body != entries[0].response.body for entry in entries)
-            self._recorded[key] = entries, self._by_connection(entries) if differ else None
-        entries, differing = self._recorded[key]
-        if not entries:
+        if not (entries := gate.recorded(call)):
             return None
+        if (key := entries[0].sequence) not in self._differing:
+            differ = any(entry.response.body != entries[0].response.body for entry in entries)
+            self._differing[key] = self._by_connection(entries) if differ else None
+        differing = self._differing[key]
         if reached is None or differing is None:
-            return gate.serve(call, canonical) or self._again(entries[-1], call)
-        if gate.world:  # the route is another, so only the writes so far can tell
-            return gate.answer(call, canonical)
+            return gate.serve(call) or gate.serve_shared(entries[-1], call)
+        if self._episode.policy.live_and_fallback:  # the route may be another, so the gate goes by the writes so far
+            return None
         # The listings that this connection made between the call that it has reached and its next change.
         connection = self._connection(reached)
         entries, changes = differing.get(connection, entries), self._changes.get(connection, [])
@@ -54,20 +49,16 @@ class Repeats:
             self._unused[key, connection, start] = deque(entries[start:end])
         unused = self._unused[key, connection, start]
         while unused:
-            if self._episode.run_state.claim((entry := unused.popleft()).sequence - 1):
-                return gate.answer_with(entry, call)
-        return self._again(entries[max(end - 1, 0)], call)
-
-    def _again(self, entry: Entry, call: Call) -> Served:
-        self._episode.run_state.claim(entry.sequence - 1)
-        return self._episode.gate.answer_with(entry, call)
+            if served := gate.serve_entry(unused.popleft(), call):
+                return served
+        return gate.serve_shared(entries[max(end - 1, 0)], call)
 
     @functools.cached_property
     def _changes(self) -> dict[str, list[Entry]]:
         entries = self._episode.tape.entries
         return self._by_connection([one for one in entries if one.category is Category.MCP_CALL and not one.read_only])
 
-    def _by_connection(self, entries: list[Entry]) -> dict[str, list[Entry]]:
+    def _by_connection(self, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
         grouped: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             grouped[self._connection(entry)].append(entry)

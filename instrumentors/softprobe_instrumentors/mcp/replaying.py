@@ -17,14 +17,10 @@ from softprobe_instrumentors.mcp.calls import CANCELLED, LISTINGS, PROGRESS, SUB
 from softprobe_instrumentors.mcp.events import PUSH, REPLY, Event, Origin, decode_event, decode_events
 from softprobe_instrumentors.mcp.inbox import Inbox
 from softprobe_instrumentors.mcp.session import Session
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.damage import as_tape_error, corrupt_entry
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Served
+from softprobe_otel.episodes import as_tape_error, corrupt_entry
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.serialization.classes import find_class
-from softprobe_otel.serialization.exceptions import load_exception
-from softprobe_otel.tape.format import Category, Entry
+from softprobe_otel.instrumentor import Call, Category, Entry, Episode, Served, load_exception
+from softprobe_otel.serialization import find_class
 
 _INTERNAL_ERROR = -32603
 _EMPTY_SUCCESS = {"content": [], "contents": [], "messages": [], "resultType": "complete"}
@@ -63,7 +59,7 @@ class _Part:
         gate = self.episode.gate
         for position, method in sorted(self.episode.state(_Tied).pushes.get(self.origin.mark, {}).items()):
             call = self.origin.push(position, method)
-            if served := gate.serve(call, gate.canonicalise(call)):
+            if served := gate.serve(call, tied=True):
                 with as_tape_error(self.episode, served.entry):
                     event = decode_event(served.read(served.response.body))
                 yield event
@@ -218,9 +214,8 @@ class Player:
         try:
             if question.label in part.episode.state(_Tied).replies and part.episode.is_open:
                 gate, call = part.episode.gate, part.origin.reply(question.label, question.method, reply)
-                canonical = gate.canonicalise(call)
-                if gate.serve(call, canonical) is None:  # no rule helps: the question came from no real server
-                    raise gate.miss(call, canonical)
+                if gate.serve(call, tied=True) is None:  # no rule helps: the question came from no real server
+                    raise gate.miss(call)
         except ReplayMissError as miss:
             if self._playing.get(same_id(part.request.id)) is part:
                 self._fail(part, miss)

@@ -10,12 +10,18 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.gate import Gate
-from softprobe_otel.http.request import HttpRequest, describe
-from softprobe_otel.redaction import outgoing
-from softprobe_otel.redaction.placeholders import MARK
-from softprobe_otel.redaction.secret_names import Secrecy, hides_variable, is_distinctive, is_secret_variable, secrecy
+from softprobe_otel.http import HttpRequest, describe_request
+from softprobe_otel.instrumentor import Episode
+from softprobe_otel.redaction import (
+    MARK,
+    Secrecy,
+    hides_variable,
+    is_distinctive,
+    is_secret_variable,
+    placeholders_in_header,
+    placeholders_in_value,
+    secrecy,
+)
 
 _RUNNER = re.compile(
     r"<python>|(python|pypy)[\d.]*|node|npx|bunx?|deno|tsx|uvx?|pipx|poetry|pnpm|yarn|npm|docker|podman"
@@ -44,51 +50,55 @@ class Server:
     def placeholders(self) -> Iterator[str]:
         """Those that the server would be given if it were really started or reached."""
         process = [self._process.args, self._process.env] if self._process else []
-        yield from outgoing.in_value([*process, str(self._opened_with.get("url")), self._credentials])
+        yield from placeholders_in_value([*process, str(self._opened_with.get("url")), self._credentials])
         headers = self._client.headers if self._client is not None else self._opened_with.get("headers") or {}
         for value in headers.values():
-            yield from outgoing.in_header(str(value))
+            yield from placeholders_in_header(str(value))
 
     def identify(self, episode: Episode, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """The server's name, and the request that sends it these params."""
         headers = self._client.headers.raw if self._client is not None else None
         if self._known is None or self._known[0] is not episode or self._known[1] != headers:
-            episode.gate.secrets.refresh()
-            found = self._by_command(episode.gate) if self._process else self._by_url(episode.gate, headers)
+            episode.redactor.secrets.refresh()
+            found = self._by_command(episode) if self._process else self._by_url(episode, headers)
             self._known = (episode, headers, *found)
         *_, name, identity = self._known
         # Variables stand among the params so that `--ignore 'json:$env.NAME'` can reach them.
         return name, {**identity, "params": {**params, **identity.get("params", {})}}
 
-    def hide_url(self, gate: Gate, text: str) -> str:
+    def hide_url(self, episode: Episode, text: str) -> str:
         """For an error, which may quote a URL that is itself the credential."""
         for token in _TOKEN.findall(str(self._opened_with.get("url", ""))):
-            text = text.replace(token, gate.secrets.hidden(token))
+            text = text.replace(token, episode.redactor.mask_here(token))
         return text
 
-    def _by_command(self, gate: Gate) -> tuple[str, dict[str, Any]]:
+    def _by_command(self, episode: Episode) -> tuple[str, dict[str, Any]]:
         process: Any = self._process
         command = _portable(process.command)
-        variables = dict(_variables(gate, command, process.env or {}))
-        words = [gate.keys.name(command), *_arguments(gate, command, process.args)]
+        variables = dict(_variables(episode, command, process.env or {}))
+        words = [episode.keys.name(command), *_arguments(episode, command, process.args)]
         identity: dict[str, Any] = {"command": words, "params": {"$env": variables}}
         if process.cwd is not None:
             identity["cwd"] = os.fspath(process.cwd)
         return _name_in(words), identity
 
-    def _by_url(self, gate: Gate, raw_headers: list[tuple[bytes, bytes]] | None) -> tuple[str, dict[str, Any]]:
+    def _by_url(self, episode: Episode, raw_headers: list[tuple[bytes, bytes]] | None) -> tuple[str, dict[str, Any]]:
         url = urlsplit(str(self._opened_with["url"]))
         given = [*(self._opened_with.get("headers") or {}).items()]
         headers = raw_headers or [(_as_bytes(name), _as_bytes(value)) for name, value in given]
-        path = _TOKEN.sub(lambda token: gate.secrets.withheld(token[0]), quote(url.path, safe="/%:@"))
+        path = _TOKEN.sub(lambda token: episode.redactor.secrets.withheld(token[0]), quote(url.path, safe="/%:@"))
         target = f"{path}?{url.query}" if url.query else path
-        call = describe(gate, HttpRequest("POST", url.scheme, url.hostname or "", url.port, target, headers), b"")
+        call = describe_request(
+            episode, HttpRequest("POST", url.scheme, url.hostname or "", url.port, target, headers), b""
+        )
         identity = {part: value for part, value in call.request.items() if part != "method"}
         credentials = self._credentials + ([("password", url.password)] if url.password else [])
         if credentials:
-            identity["auth"] = {name: gate.secrets.sent(call.scope, name, value) for name, value in credentials}
+            identity["auth"] = {
+                name: episode.redactor.for_request_credential(call.scope, name, value) for name, value in credentials
+            }
         if url.username:
-            identity["user"] = gate.secrets.hidden(url.username)
+            identity["user"] = episode.redactor.mask_here(url.username)
         return call.scope, identity
 
 
@@ -118,7 +128,7 @@ def _portable(command: str) -> str:
     return program if installed and command != sys.executable else command
 
 
-def _variables(gate: Gate, scope: str, given: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _variables(episode: Episode, scope: str, given: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """Those that the program chose for this server, as opposed to those that describe the machine."""
     is_copy = 2 * len(given.keys() & os.environ.keys()) > len(os.environ) and "PATH" in given
     inherited_anyway = sys.modules["mcp.client.stdio"].DEFAULT_INHERITED_ENV_VARS
@@ -126,42 +136,46 @@ def _variables(gate: Gate, scope: str, given: Mapping[str, str]) -> Iterator[tup
         passed_on = os.environ.get(name) == value
         if not value or (passed_on and (is_copy or name in inherited_anyway or os.path.isabs(value))):
             continue
-        if hides_variable(gate.secrets.redact, name, value):
-            yield name, gate.secrets.sent(scope, name, value)
+        if hides_variable(episode.redactor.secrets.redact, name, value):
+            yield name, episode.redactor.for_request_credential(scope, name, value)
         else:  # a name such as NOTION or DATABASE does not say whether it holds a credential
-            _withhold_tokens(gate, value)
-            shown = gate.keys.name(value)
-            yield name, gate.secrets.hidden(shown) if is_distinctive(shown) else shown
+            _withhold_tokens(episode, value)
+            shown = episode.keys.name(value)
+            yield name, episode.redactor.mask_here(shown) if is_distinctive(shown) else shown
 
 
-def _arguments(gate: Gate, scope: str, arguments: list[str]) -> Iterator[str]:
+def _arguments(episode: Episode, scope: str, arguments: list[str]) -> Iterator[str]:
     option = ""
     for argument in arguments:
         if not argument.startswith("-") and _is_secret(option, argument):
-            yield gate.secrets.sent(scope, option, argument)
+            yield episode.redactor.for_request_credential(scope, option, argument)
         else:
-            yield _one_argument(gate, scope, argument)
+            yield _one_argument(episode, scope, argument)
         option = argument.lstrip("-") if argument.startswith("-") and "=" not in argument else ""
 
 
-def _one_argument(gate: Gate, scope: str, argument: str) -> str:
+def _one_argument(episode: Episode, scope: str, argument: str) -> str:
     """`--token=VALUE`, `NAME=VALUE` and `Header: VALUE` name what they hold, and one may hold another."""
     if named := _NAMED_VALUE.fullmatch(argument):
         lead, name, value = named.groups()
         secret = _is_secret(name, value)
-        return lead + (gate.secrets.sent(scope, name, value) if secret else _one_argument(gate, scope, value))
-    _withhold_tokens(gate, argument)
-    shown = gate.keys.name(argument)
+        return lead + (
+            episode.redactor.for_request_credential(scope, name, value)
+            if secret
+            else _one_argument(episode, scope, value)
+        )
+    _withhold_tokens(episode, argument)
+    shown = episode.keys.name(argument)
     if MARK in shown or ("/" in shown and "://" not in shown):
         return shown
-    return _TOKEN.sub(lambda token: gate.secrets.hidden(token[0]), shown)
+    return _TOKEN.sub(lambda token: episode.redactor.mask_here(token[0]), shown)
 
 
-def _withhold_tokens(gate: Gate, text: str) -> None:
+def _withhold_tokens(episode: Episode, text: str) -> None:
     """The server may echo them. The parts of a file's path are no credentials."""
-    gate.keys.name(text)  # what is a credential for certain is learnt as one first
+    episode.keys.name(text)  # what is a credential for certain is learnt as one first
     for token in _TOKEN.findall(text) if "/" not in text or "://" in text or "{" in text else ():
-        gate.secrets.withheld(token)
+        episode.redactor.secrets.withheld(token)
 
 
 def _is_secret(name: str, value: str) -> bool:

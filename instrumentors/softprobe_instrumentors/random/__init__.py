@@ -11,9 +11,7 @@ from typing import Any
 
 from softprobe_instrumentors.random import functions, generators
 from softprobe_instrumentors.random.sequences import RandomSequences
-from softprobe_otel._util.patch_in_place import Function
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.instrumentor import Episode, Function, Instrumentor
 
 # Each is taped as a whole, since they take their bits from os.urandom or from native code.
 _UUID_MAKERS = {

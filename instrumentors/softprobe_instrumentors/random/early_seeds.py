@@ -31,7 +31,7 @@ def chosen_seed(generator: random.Random) -> int | None:
 
 def is_spelled_out(seed: int) -> bool:
     """Whether someone wrote it down. A process id, a draw or the time's last digits are small too."""
-    from softprobe_otel.redaction.source_text import is_hard_coded
+    from softprobe_otel.redaction import is_hard_coded
 
     given = [*re.findall(r"\w+", " ".join(sys.argv[1:])), *os.environ.values()]
     return str(seed) in given or is_hard_coded(str(seed)) or is_hard_coded(f"{seed:_}")

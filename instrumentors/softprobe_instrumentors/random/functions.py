@@ -8,13 +8,19 @@ import sys
 from typing import Any
 
 from softprobe_instrumentors.random.sequences import Draw
-from softprobe_otel._util.patch_in_place import Function
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.readings.callers import CallerKind, caller, reader
-from softprobe_otel.readings.sequence_store import Keepers, SequenceStore
-from softprobe_otel.readings.sources import Names, Numbers, Source
+from softprobe_otel.instrumentor import Function, unobserved
+from softprobe_otel.readings import (
+    CallerKind,
+    Names,
+    Numbers,
+    SequenceStore,
+    SequenceStores,
+    Source,
+    classify_caller,
+    reading_function,
+)
 
-keepers = Keepers()
+keepers = SequenceStores()
 
 _NUMPY_SEED = Numbers("numpy.random.default_rng", CallerKind.APPLICATION)
 _TEMPORARY = Names("tempfile.name", CallerKind.LIBRARY, "[a-z0-9_]{8}")
@@ -32,13 +38,13 @@ def entropy(source: Source, frame: Any, real: int) -> int:
 
 
 def numpy_entropy(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return entropy(_NUMPY_SEED, caller(), wrapped(*args, **kwargs))
+    return entropy(_NUMPY_SEED, classify_caller(), wrapped(*args, **kwargs))
 
 
 def temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with unobserved():
         real = wrapped(*args, **kwargs)
-    frame = caller()
+    frame = classify_caller()
     if frame is None or frame.f_code.co_name == "_get_default_tempdir":  # a probe, made once in a process
         return real
     return draw(_TEMPORARY, frame, Draw(real, lambda generator: "".join(generator.choices(_NAME_LETTERS, k=8))))
@@ -57,7 +63,7 @@ def uuid_maker(name: str, original: Function) -> Function:
     source, invent = _uuids(name), _invent_uuid4 if name == "uuid4" else None
 
     def make(*args: Any, **kwargs: Any) -> Any:
-        frame = reader(sys._getframe(1).f_back, source.needs)  # past the function's own frame
+        frame = reading_function(sys._getframe(1).f_back, source.needs)  # past the function's own frame
         if frame is None:
             return original(*args, **kwargs)
         with unobserved():

@@ -18,11 +18,17 @@ from typing import Any
 from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_out
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
 from softprobe_instrumentors.random.sequences import Draw, Invent, RandomSequences
-from softprobe_otel._util.patch_in_place import Function
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.readings import strands
-from softprobe_otel.readings.callers import CallerKind, caller, is_library_starting_up, reader
-from softprobe_otel.readings.sources import Numbers, Source
+from softprobe_otel.instrumentor import Function, unobserved
+from softprobe_otel.readings import (
+    CallerKind,
+    Numbers,
+    Source,
+    TaskIdentity,
+    classify_caller,
+    current_strand,
+    is_library_starting_up,
+    reading_function,
+)
 
 _FRACTION = Numbers("random.random", CallerKind.LIBRARY)
 _BITS = Numbers("random.getrandbits", CallerKind.LIBRARY)
@@ -41,7 +47,7 @@ class _History:
 
     __slots__ = ("count", "is_disturbed", "name", "strand", "taped_as", "watcher")
 
-    def __init__(self, generator: random.Random, strand: strands.TaskIdentity) -> None:
+    def __init__(self, generator: random.Random, strand: TaskIdentity) -> None:
         self.strand = strand
         self.name = strand.branch(_seed_name(generator)).name
         self.count = 0  # of the draws that needed no tape
@@ -77,7 +83,7 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
     if generator is _SHARED:
         return draw(source, frame, Draw(real, invent, keeper.shared_seed is not None), keeper.shared_seed, keeper)
     name = None
-    if history and (strand := strands.current(keeper.episode)) is not history.strand:
+    if history and (strand := current_strand(keeper.episode)) is not history.strand:
         history.is_disturbed = True
         name = history.name if strand.run == history.strand.run else None
     elif history and (name := history.taped_as) is None:
@@ -93,7 +99,7 @@ def _pick(generator: random.Random, frame: Any, source: Source, real: int, inven
 def _is_reseeded(generator: random.Random, frame: Any, keeper: RandomSequences) -> bool:
     """Whether the program now gives it another seed before the episode than it did in the recording."""
     if (verdict := keeper.reseeded.get(id(generator))) is None:
-        if reader(frame, CallerKind.LIBRARY) is None:
+        if reading_function(frame, CallerKind.LIBRARY) is None:
             return False
         source = _SHARED_SEED if generator is _SHARED else _EARLY_SEED
         recorded = keeper.recorded_seeds(source)
@@ -113,7 +119,7 @@ def _invent_fraction(generator: random.Random) -> int:
 
 def fraction(original: Function) -> Function:
     def method(self: random.Random) -> float:
-        value: int = _pick(self, caller(), _FRACTION, int(original(self) * _FRACTIONS), _invent_fraction)
+        value: int = _pick(self, classify_caller(), _FRACTION, int(original(self) * _FRACTIONS), _invent_fraction)
         return value % _FRACTIONS / _FRACTIONS
 
     return method
@@ -121,7 +127,9 @@ def fraction(original: Function) -> Function:
 
 def bits(original: Function) -> Function:
     def method(self: random.Random, count: int, /) -> int:
-        value: int = _pick(self, caller(), _BITS, original(self, count), lambda other: other.getrandbits(count))
+        value: int = _pick(
+            self, classify_caller(), _BITS, original(self, count), lambda other: other.getrandbits(count)
+        )
         return value & ((1 << count.__index__()) - 1)  # the recording may have asked for more
 
     return method
@@ -143,7 +151,7 @@ def gauss(original: Function) -> Function:
             real = _as_number(original(self, 0.0, 1.0))
         if history:
             history.is_disturbed = was_disturbed
-        value = _pick(self, caller(), _GAUSS, real, lambda other: _as_number(other.gauss()))
+        value = _pick(self, classify_caller(), _GAUSS, real, lambda other: _as_number(other.gauss()))
         return mu + struct.unpack(">d", (value % 2**64).to_bytes(8))[0] * sigma
 
     return method
@@ -153,7 +161,7 @@ def seed(original: Function) -> Function:
     """Draws are taped under their seed, so a program that now gives another does not get the old ones."""
 
     def method(self: random.Random, a: Any = None, version: int = 2) -> None:
-        frame, keeper = reader(caller(), CallerKind.LIBRARY), keepers.here()
+        frame, keeper = reading_function(classify_caller(), CallerKind.LIBRARY), keepers.here()
         if frame is None or not isinstance(keeper, RandomSequences):
             original(self, a, version)
             _disturb(self)
@@ -164,7 +172,7 @@ def seed(original: Function) -> Function:
             original(self, a, version)
         else:
             original(self, entropy(_OWN_SEED, frame, int.from_bytes(os.urandom(16))) if a is None else a, version)
-            _histories[id(self)] = _History(self, strands.current(keeper.episode))
+            _histories[id(self)] = _History(self, current_strand(keeper.episode))
 
     return method
 

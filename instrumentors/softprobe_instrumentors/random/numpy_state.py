@@ -10,10 +10,7 @@ from typing import Any
 
 from softprobe_instrumentors.random.functions import entropy, keepers
 from softprobe_instrumentors.random.sequences import RandomSequences
-from softprobe_otel.readings import strands
-from softprobe_otel.readings.callers import CallerKind, caller
-from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.sources import Numbers
+from softprobe_otel.readings import CallerKind, Numbers, Reader, classify_caller, current_strand
 
 _STATE = Numbers("numpy.random.get_state", CallerKind.APPLICATION)
 _SEED = Numbers("numpy.random.seed", CallerKind.APPLICATION)
@@ -27,7 +24,7 @@ def follow(module: Any, dealer: RandomSequences) -> None:
     episode = dealer.episode
     if not _is_unseeded(module):
         return
-    reader = Reader(_STATE, module.__name__, "<module>", strands.current(episode).name, "library")
+    reader = Reader(_STATE, module.__name__, "<module>", current_strand(episode).name, "library")
     for number in dealer.recorded(reader)[:1]:
         episode.at_end.callback(functools.partial(_put_back, module, _state(module)))
         _set_state(module, number)
@@ -48,7 +45,7 @@ def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         tape_if_drawn_from()
     if [*args, *kwargs.values(), None][0] is not None or keepers.here() is None:
         return wrapped(*args, **kwargs)
-    number = entropy(_SEED, caller(), int.from_bytes(os.urandom(16))) % 2**128
+    number = entropy(_SEED, classify_caller(), int.from_bytes(os.urandom(16))) % 2**128
     return wrapped(struct.unpack(">4I", number.to_bytes(16)))
 
 

@@ -8,10 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.readings.reader import Reader
-from softprobe_otel.readings.sequence_store import Read, SequenceStore
+from softprobe_otel.instrumentor import Episode, unobserved
+from softprobe_otel.readings import Read, Reader, SequenceStore
 
 Invent = Callable[[random.Random], Any]
 

@@ -13,8 +13,7 @@ from typing import Any
 
 from softprobe_instrumentors.subprocess import ambient, hooks
 from softprobe_instrumentors.subprocess.hooks import when_followed
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class SubprocessInstrumentor(Instrumentor):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from softprobe_otel._util.environ import variables
-from softprobe_otel.episodes import context
-from softprobe_otel.episodes.episode import Episode
+from softprobe_otel._util import variables
+from softprobe_otel.episodes import running
+from softprobe_otel.instrumentor import Episode
 
 
 def ambient_variables(_: Episode) -> dict[str, str]:
@@ -19,5 +19,5 @@ def load_dotenv(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, A
     try:
         return wrapped(*args, **kwargs)
     finally:
-        for episode in list(context.running):
+        for episode in list(running):
             episode.state(ambient_variables).update(os.environ.items() - before.items())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from softprobe_instrumentors.subprocess.candidates import Heard, Recording, Take
 from softprobe_instrumentors.subprocess.command import Command
-from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.instrumentor import Served
 
 _FEW = 8
 
@@ -64,17 +64,14 @@ class Choice:
     def commit(self, take: Take) -> None:
         """Use up its entry. If another command has been quicker, it is only struck off."""
         command = self._command
-        if not command.episode.gate.claim(take.recording.served.entry):
+        served = command.episode.gate.serve_entry(take.recording.served.entry, command.call())
+        if served is None:
             self.takes.remove(take)
             self._recordings.remove(take.recording)
             if self._is_narrow:
                 self._widen()
             return
-        self.takes, self._is_narrow = [take], False
-        call = command.call()
-        command.episode.gate.canonicalise(call)
-        self.served = command.episode.gate.answer_with(take.recording.served.entry, call, chosen=True)
+        self.takes, self._is_narrow, self.served = [take], False, served
 
     def miss_of_input(self) -> ReplayMissError:
-        gate, call = self._command.episode.gate, self._command.call(bytes(self.heard.data))
-        return gate.miss(call, gate.canonicalise(call))
+        return self._command.episode.gate.miss(self._command.call(bytes(self.heard.data)))

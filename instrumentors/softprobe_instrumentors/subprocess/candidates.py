@@ -10,8 +10,8 @@ import msgspec
 
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.script import CUES, Reel, Script, Step
-from softprobe_otel.episodes.call_site import without_line
-from softprobe_otel.episodes.turns import Served
+from softprobe_otel.episodes import without_line
+from softprobe_otel.instrumentor import Served
 
 _LONG_LINE = 1 << 16
 _FINALE = [
@@ -47,7 +47,7 @@ class Recording:
 
     @functools.cached_property
     def digest(self) -> str:
-        return self.served.episode.gate.keys.digest(self.canonical)
+        return self.served.episode.keys.digest(self.canonical)
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -68,7 +68,7 @@ class Heard:
 
     def __init__(self, command: Command) -> None:
         self._command = command
-        self.matched = command.episode.gate.keys.matched_name
+        self.matched = command.episode.keys.matched_name
         self.data = bytearray()
         self.lines: list[str] = []
         self._settled = 0
@@ -81,8 +81,8 @@ class Heard:
     def add(self, data: bytes) -> None:
         """With nothing, the input has ended."""
         if not data:
-            gate = self._command.episode.gate
-            self.digest = gate.keys.digest(gate.canonicalise(self._command.call(bytes(self.data))))
+            episode = self._command.episode
+            self.digest = episode.keys.digest(episode.gate.canonical(self._command.call(bytes(self.data))))
         self.data += data
         self._partial = None
         if b"\n" in data:

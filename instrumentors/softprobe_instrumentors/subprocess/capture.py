@@ -20,9 +20,7 @@ from softprobe_instrumentors.subprocess.script import Step
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.taps import FileTap, OutputTap, input_tap
 from softprobe_instrumentors.subprocess.transcript import Transcript
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.turns import Live
+from softprobe_otel.instrumentor import Answer, Live, unobserved
 
 _EXIT_GRACE_S = 0.25  # a process closes its streams a moment before it has a status
 _CHECK_EVERY_S = 0.005

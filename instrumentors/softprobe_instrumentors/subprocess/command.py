@@ -12,11 +12,8 @@ from softprobe_instrumentors.subprocess.ambient import ambient_variables
 from softprobe_instrumentors.subprocess.credentials import Credentials
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.variables import Variables
-from softprobe_otel.episodes.call_site import call_site
-from softprobe_otel.episodes.calls import Call
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.tape.format import Category
-from softprobe_otel.tape.spool import BLOCK
+from softprobe_otel.instrumentor import Call, Category, Episode, call_site
+from softprobe_otel.tape import BLOCK
 
 _LARGEST_COPIED_FILE = 8 << 20
 # JSON cannot hold a byte that is not UTF-8, so each becomes a character of a private-use plane.
@@ -35,7 +32,7 @@ class Command:
         self.site = call_site()
         self.edits: dict[str, str] | None = None
         self.given = b""  # the input that it starts with
-        episode.gate.secrets.refresh()
+        episode.redactor.secrets.refresh()
         words, shell = spawn.words()
         self._scope = spellable(os.path.basename(words[0].strip().partition(" ")[0] if shell else words[0]))
         self._scope = "python" if self._scope.startswith("python") else "sh" if "=" in self._scope else self._scope
@@ -61,7 +58,7 @@ class Command:
 
     def _line(self, words: list[str], shell: bool) -> str:
         # Names are cleaned before they are quoted: whether a path needs quotes depends on the checkout.
-        names = [self.episode.gate.keys.name(word) for word in words]
+        names = [self.episode.keys.name(word) for word in words]
         if shell:
             return " ".join(names)
         bare = (name.replace("<cwd>", "a").replace("<project>", "a").replace("<python>", "a") for name in names)
@@ -86,13 +83,13 @@ class Command:
 
     def input_text(self, data: bytes, *, is_start: bool = True, line: int = 0) -> str:
         """Input as a request holds it: with no credentials, and none of this checkout's paths."""
-        gate = self.episode.gate
+        keys, scrubber = self.episode.keys, self.episode.redactor.scrubber
         if is_start:
             data = self.credentials.in_first_line(self.operation, data)
         data = self.credentials.in_answers(data, line)
         self.credentials.learn_settings((data,))
-        data = gate.scrubber.scrub(gate.scrubber.scrub_json_paths(data), self._scope)
-        return gate.keys.name(spellable(data.decode(errors="surrogateescape")))
+        data = scrubber.scrub(scrubber.scrub_json_paths(data), self._scope)
+        return keys.name(spellable(data.decode(errors="surrogateescape")))
 
     def call(self, streamed: bytes | None = None) -> Call:
         """`streamed` is the input that came after the start."""

@@ -8,10 +8,9 @@ import msgspec
 
 from softprobe_instrumentors.subprocess.candidates import Recording
 from softprobe_instrumentors.subprocess.command import Command
-from softprobe_otel.episodes.call_site import without_line
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Served
-from softprobe_otel.tape.format import MISSED, Category, Entry, encode_sorted
+from softprobe_otel.episodes import without_line
+from softprobe_otel.instrumentor import Category, Entry, Episode, Served
+from softprobe_otel.tape import MISSED, encode_sorted
 
 
 def _is_ours(entry: Entry) -> bool:
@@ -22,17 +21,17 @@ def _is_ours(entry: Entry) -> bool:
 
 class Library:
     def __init__(self, episode: Episode) -> None:
-        self._gate = episode.gate
+        self._gate, self._keys = episode.gate, episode.keys
         self._by_operation: dict[str, list[Recording]] = {}
         self._by_start: dict[str, dict[str, list[Recording]]] = {}
         for entry in episode.tape.entries:
             if entry.category is Category.CHILD_PROCESS and _is_ours(entry):
-                name = self._gate.keys.matched_name(entry.operation)
+                name = self._keys.matched_name(entry.operation)
                 self._by_operation.setdefault(name, []).append(Recording(Served(episode, entry)))
 
     def _starts(self, command: Command) -> dict[str, list[Recording]]:
         """The recordings of this command line, by the digest of their request less its input."""
-        name = self._gate.keys.matched_name(command.operation)
+        name = self._keys.matched_name(command.operation)
         if name not in self._by_start:
             starts: dict[str, list[Recording]] = {}
             for recording in self._by_operation.get(name, ()):
@@ -41,10 +40,10 @@ class Library:
         return self._by_start[name]
 
     def _start_of(self, params: dict[str, Any]) -> str:
-        return self._gate.keys.digest(encode_sorted({"params": {**params, "input": None}}))
+        return self._keys.digest(encode_sorted({"params": {**params, "input": None}}))
 
     def _start(self, command: Command) -> str:
-        canonical = self._gate.canonicalise(command.call())
+        canonical = self._gate.canonical(command.call())
         return self._start_of(msgspec.json.decode(canonical)["params"])
 
     def reconcile_variables(self, command: Command) -> None:
@@ -65,6 +64,8 @@ class Library:
         """Those that may answer now, the likeliest first."""
         site = without_line(command.site)
         alike = self._starts(command).get(self._start(command), [])
-        offered = self._gate.offered([recording.served.entry for recording in alike], command.call())
+        call = command.call()
+        offered = {entry.sequence for entry in self._gate.candidates(call, [one.served.entry for one in alike])}
+        command.edits = call.edits
         found = [recording for recording in alike if recording.served.entry.sequence in offered]
         return sorted(found, key=lambda recording: recording.site != site)

@@ -8,17 +8,17 @@ from collections.abc import Iterable
 
 from softprobe_instrumentors.subprocess import passwords
 from softprobe_instrumentors.subprocess.passwords import START, VALUE
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.redaction.placeholders import MARK, for_literal
-from softprobe_otel.redaction.secret_names import (
+from softprobe_otel.instrumentor import Category, Episode
+from softprobe_otel.redaction import (
+    MARK,
     Secrecy,
+    for_literal,
     hides_variable,
     is_distinctive,
     is_opaque,
     is_stand_in,
     secrecy,
 )
-from softprobe_otel.tape.format import Category
 
 _OPTION = re.compile(rf"{START}--?(?P<name>[A-Za-z][\w.-]+)(?:=|\0| +){VALUE}")
 _SWITCH = re.compile(r"(no|ask|prompt|show|skip|with|without)-")  # what follows one is not its value
@@ -34,7 +34,7 @@ class Credentials:
     def __init__(self, episode: Episode, scope: str) -> None:
         self.asked_for: set[int] = set()  # the lines of its input that it was seen to read as passwords
         self._episode = episode
-        self._secrets = secrets = episode.gate.secrets
+        self._secrets = secrets = episode.redactor.secrets
         self._scope = scope
         self._is_secret_variable = functools.partial(hides_variable, secrets.redact)
 

@@ -12,7 +12,7 @@ import termios
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util import renew_in_forked_children
 
 CHUNK = 1 << 16
 _GONE = select.POLLERR | select.POLLHUP | select.POLLNVAL

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from softprobe_otel.episodes.context import current_episode
+from softprobe_otel.instrumentor import current_episode
 
 if TYPE_CHECKING:
     from softprobe_instrumentors.subprocess.running import Running

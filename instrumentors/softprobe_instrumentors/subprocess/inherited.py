@@ -15,7 +15,7 @@ from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import ready
 from softprobe_instrumentors.subprocess.script import Script
-from softprobe_otel.redaction.placeholders import for_literal
+from softprobe_otel.redaction import for_literal
 
 _MOST = 1 << 16
 _LONGEST_PASSWORD = 64

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from softprobe_otel.redaction.prompts import is_secret_answer
+from softprobe_otel.redaction import is_secret_answer
 
 _MOST_ANSWERS = 8  # a longer input that was sent unasked is data
 _LOOKED_AT = 4096

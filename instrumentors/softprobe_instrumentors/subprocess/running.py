@@ -15,10 +15,9 @@ from typing import Any
 from softprobe_instrumentors.subprocess.descriptors import Descriptor, Outlet, ready
 from softprobe_instrumentors.subprocess.hooks import Wait, by_pid, by_popen
 from softprobe_instrumentors.subprocess.script import Output
-from softprobe_otel._util.clock import steady_ns
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.episode import Episode
+from softprobe_otel._util import steady_ns
 from softprobe_otel.errors import SoftprobeError
+from softprobe_otel.instrumentor import Episode, unobserved
 
 
 def now() -> float:

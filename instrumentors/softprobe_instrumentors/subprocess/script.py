@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.turns import LONGEST_WAIT_S, Served
+from softprobe_otel.episodes import LONGEST_WAIT_S
 from softprobe_otel.errors import TapeError
-from softprobe_otel.tape.format import Pair, Size
+from softprobe_otel.instrumentor import Answer, Served
+from softprobe_otel.tape import Pair, Size
 
 Output = Literal["stdout", "stderr"]
 # What the command did, and what the program did. A replay performs the former, and waits for the latter.

@@ -7,7 +7,7 @@ import os
 
 from softprobe_instrumentors.subprocess.descriptors import Descriptor
 from softprobe_instrumentors.subprocess.spawn import OUTPUTS, Spawn
-from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.instrumentor import unobserved
 
 # Nothing of a tape reaches it but an exit code, as a number.
 _LINE = 'read -r code; exit "${code:-125}"'

@@ -16,16 +16,11 @@ from msgspec import Raw
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.waits import follow_reads
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.bootstrap.environment import as_text
-from softprobe_otel.episodes.calls import Answer, end_for
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.filesystem.paths import real_path, visible_path
-from softprobe_otel.redaction import outgoing
-from softprobe_otel.redaction.placeholders import PLACEHOLDER
-from softprobe_otel.runs.children import command_environment, is_part_of_program, is_worker, member_environment
-from softprobe_otel.tape.format import Response
+from softprobe_otel.filesystem import real_path, visible_path
+from softprobe_otel.instrumentor import Answer, Episode, Live, Served, end_for, unobserved
+from softprobe_otel.redaction import PLACEHOLDER, placeholders_in_text, placeholders_in_value
+from softprobe_otel.runs import as_text, command_environment, is_part_of_program, is_worker, member_environment
+from softprobe_otel.tape import Response
 
 _UNTAPEABLE = "the command talked to the program through a terminal or a passed descriptor, which is not taped"
 
@@ -54,14 +49,11 @@ def _start(episode: Episode, spawn: Spawn) -> None:
         command = Command(episode, spawn, _folder(spawn))
     gate = episode.gate
     joins = is_part_of_program(episode, spawn.words()[0], command.operation)
-    if gate.replaying and not gate.is_live(call := command.call()) and not gate.mutes(call):
+    if gate.uses_tape(command.call()):
         from softprobe_instrumentors.subprocess.command_index import Library
 
         library = episode.state(Library)
         library.reconcile_variables(command)
-        if command.source == "stream":
-            gate.take_stock(call)
-            command.edits = call.edits
         candidates = library.candidates(command) if command.source == "stream" else []
         if candidates and candidates[0].is_playable:
             _play(command, spawn, candidates, None)
@@ -77,10 +69,10 @@ def _placeholders(spawn: Spawn) -> Iterator[str]:
     """Those that the program has put in the command. What it would only inherit is left out when it runs."""
     given = as_text(spawn.arguments["env"])
     chosen = [value for name, value in given.items() if os.environ.get(name) != value]
-    yield from outgoing.in_value([spawn.words()[0], chosen])
-    yield from outgoing.in_text((spawn.given_input or b"").decode("latin-1"))
+    yield from placeholders_in_value([spawn.words()[0], chosen])
+    yield from placeholders_in_text((spawn.given_input or b"").decode("latin-1"))
     for name in re.findall(r"\$\{?(\w+)", " ".join(spawn.words()[0])):
-        yield from outgoing.in_value(given.get(name))
+        yield from placeholders_in_value(given.get(name))
 
 
 def _folder(spawn: Spawn) -> str:
@@ -134,7 +126,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
         with live:
             spawn.run(env=env, **moved)
     except BaseException as error:
-        from softprobe_otel.serialization.exceptions import dump_exception
+        from softprobe_otel.instrumentor import dump_exception
 
         live.finish(Answer(type(error).__name__, error=dump_exception(error), end=end_for(error)))
         raise

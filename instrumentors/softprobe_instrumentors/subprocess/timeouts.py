@@ -11,11 +11,7 @@ from softprobe_instrumentors.subprocess.descriptors import ready
 from softprobe_instrumentors.subprocess.hooks import Wait, by_pid
 from softprobe_instrumentors.subprocess.running import now
 from softprobe_instrumentors.subprocess.script import Step
-from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.tape.format import Category
+from softprobe_otel.instrumentor import Answer, Category, Episode, Live, Observer
 
 GRACE_S = 5.0
 STUCK_S = 1.0

@@ -10,9 +10,8 @@ from typing import Any
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.running import now
 from softprobe_instrumentors.subprocess.script import CUES, Output, Script, Step, places_after
-from softprobe_otel.episodes.calls import Answer
-from softprobe_otel.episodes.turns import Live
-from softprobe_otel.tape.spool import Spool, cut
+from softprobe_otel.instrumentor import Answer, Live, Spool
+from softprobe_otel.tape import cut
 
 _LONGEST_DIALOGUE = 4 << 20
 
@@ -71,14 +70,13 @@ class Transcript:
                 self.note(Step(stream), size)
 
     def finish(self, live: Live) -> None:
-        command, gate = self._command, live.episode.gate
+        command, scrubber = self._command, live.episode.redactor.scrubber
         self._hide_passwords(live)
         for stream in ("stdout", "stderr"):
             command.credentials.learn_settings(self._data[stream].blocks())
-            self._place(stream, lambda _index, _line, piece: gate.scrubber.scrub(piece))
+            self._place(stream, lambda _index, _line, piece: scrubber.scrub(piece))
         if command.source == "stream" and not command.is_untapeable:
-            call = command.call(self._data["input"].read())
-            live.call.request, live.canonical = call.request, gate.canonicalise(call)
+            live.describe_again(command.call(self._data["input"].read()))
             self._place("input", lambda index, line, piece: command.input_text(piece, is_start=not index, line=line))
         self.script.steps = steps = [event.step for event in self._events]
         unfinished = bool(steps) and steps[-1].kind == "unfinished"
@@ -105,8 +103,7 @@ class Transcript:
             command.credentials.asked_for = password_lines(command.operation, typed, self._outputs())
         if command.credentials.asked_for:
             command.give(typed)
-            call = command.call()
-            live.call.request, live.canonical = call.request, live.episode.gate.canonicalise(call)
+            live.describe_again(command.call())
 
     def _outputs(self) -> Iterator[tuple[int, bytes]]:
         """Each piece, with the size of the input that came before it."""

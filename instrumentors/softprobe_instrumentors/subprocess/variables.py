@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from softprobe_instrumentors.subprocess.credentials import Credentials
-from softprobe_otel.bootstrap.environment import as_text
+from softprobe_otel.runs import as_text
 
 Chosen = dict[str, str | None]  # None: the program took it away
 

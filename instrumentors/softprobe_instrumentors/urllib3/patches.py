@@ -8,18 +8,26 @@ import sys
 from collections.abc import Callable
 from typing import Any, cast
 
-from softprobe_otel.episodes import context
-from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.exchange import Exchange, episode_for, open_exchange, open_upload
-from softprobe_otel.http.failures import Kind, kind_of
-from softprobe_otel.http.recording import HttpRecording, as_bytes
-from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import HttpRequest
-from softprobe_otel.http.wire import TapeSocket, Wire, record_response
-from softprobe_otel.tape.spool import Spool
+from softprobe_otel.episodes import open_scope, running
+from softprobe_otel.http import (
+    Exchange,
+    FailureKind,
+    HttpRecording,
+    HttpReplay,
+    HttpRequest,
+    TapeSocket,
+    Wire,
+    as_bytes,
+    episode_for,
+    failure_kind,
+    open_exchange,
+    open_upload,
+    record_response,
+)
+from softprobe_otel.instrumentor import Episode, Spool
 
 _CLIENT = "urllib3"
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, FailureKind] = {
     "NewConnectionError": "connect",
     "ConnectTimeoutError": "connect_timeout",
     "SSLError": "tls",
@@ -35,7 +43,7 @@ _TUNNEL_DUE = "_softprobe_tunnel_due"
 
 def put_off_tunnel(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """urllib3 connects to a proxy before it says what for. That waits until the request is known to be live."""
-    if not context.running and context.open_scope() is None:
+    if not running and open_scope() is None:
         wrapped(*args, **kwargs)
         return
     # The rest must happen now: a connection with no tunnel set is given the proxy's headers to send.
@@ -65,7 +73,7 @@ def make_request(names: tuple[str, ...], wrapped: Any, pool: Any, args: tuple[An
                 _open_tunnel(pool, connection)
             response = wrapped(**given | {"preload_content": False})
     except BaseException as error:
-        kind = kind_of(error, _KINDS)
+        kind = failure_kind(error, _KINDS)
         if connection.proxy:
             exchange.note(past_proxy=connection.has_connected_to_proxy)
             kind = "proxy" if tunnel_due and "Tunnel connection failed" in str(error) else kind
@@ -187,9 +195,9 @@ def _begun(replay: HttpReplay, method: str, headers: list[tuple[str, str]]) -> A
     return response
 
 
-def _error_for(pool: Any, given: dict[str, Any], kind: Kind, message: str) -> BaseException | None:
+def _error_for(pool: Any, given: dict[str, Any], kind: FailureKind, message: str) -> BaseException | None:
     errors = sys.modules["urllib3.exceptions"]
-    makers: dict[Kind, Callable[[], BaseException]] = {
+    makers: dict[FailureKind, Callable[[], BaseException]] = {
         "connect": lambda: errors.NewConnectionError(given["conn"], message),
         "connect_timeout": lambda: errors.ConnectTimeoutError(given["conn"], message),
         "tls": lambda: errors.SSLError(message),

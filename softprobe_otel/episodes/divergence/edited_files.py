@@ -9,6 +9,7 @@ import stat
 import msgspec
 
 from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.divergence.effects import is_incidental
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.secrets import Secrets
@@ -67,7 +68,7 @@ class EditedFiles(Locking):
     def since_last_command(self) -> dict[str, str]:
         """Brings `state` up to date, and returns what is new in it."""
         news = {}
-        with self._lock:
+        with unobserved(), self._lock:
             self._catch_up()
             for name, (path, existed) in self._places.items():
                 signature = _signature(path)

@@ -36,7 +36,7 @@ class ForkPoint:
         """The first entry of this kind that is still to be replayed."""
         queue = self._due.get((call.category, call.model_call), deque())
         with contextlib.suppress(IndexError):
-            while self._run_state.is_held((entry := queue[0]).sequence - 1):
+            while self._run_state.is_held((entry := queue[0]).index):
                 with contextlib.suppress(ValueError):  # another thread was quicker
                     queue.remove(entry)
             return entry

@@ -12,35 +12,35 @@ from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.calls import Answer, Call
+from softprobe_otel.episodes.canonicaliser import Canonicaliser
 from softprobe_otel.episodes.damage import as_tape_error
+from softprobe_otel.episodes.recorder import Recorder
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.serialization.exceptions import dump_exception
-from softprobe_otel.tape.format import MISSED, Entry, holds_readings
+from softprobe_otel.tape.format import MISSED, Entry
 from softprobe_otel.tape.spool import Spool
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.episodes.recorder import Recorder
 
 _DIAGNOSTIC = "diagnostic"
 
 
 class OutTapeWriter:
-    def __init__(self, episode: Episode, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, canonicaliser: Canonicaliser, episode: Episode) -> None:
+        self._canonicaliser = canonicaliser
         self._episode = episode
         self._recorder = recorder
 
     def served(self, call: Call, canonical: bytes | None, served: Served) -> None:
         """It is scrubbed afresh, since this run may know more secrets. With no `canonical`, the entry's is kept."""
         entry, response = served.entry, served.response
-        if holds_readings(entry):  # each reading is taped as the program takes it
-            return
         with self._failing_the_run(call):
             body = entry.request.body if canonical is None else None
             call = msgspec.structs.replace(call, body=Spool(served.blocks(body)) if body else call.body)
             if canonical is None:
-                call.operation, canonical = entry.operation, self._episode.gate.canonical_of(entry)
+                call.operation, canonical = entry.operation, self._canonicaliser.canonical_of(entry)
             answer = Answer(response.runtime_type, head=served.head(), coding=response.coding, end=response.end)
             answer.body = Spool(served.chunks()) if response.chunks else _in_one_piece(served)
             answer.error = served.read(response.error) if response.error else None
@@ -55,7 +55,7 @@ class OutTapeWriter:
             self._add(call, canonical, answer, None)
 
     def _add(self, call: Call, canonical: bytes, answer: Answer, source: Entry | None) -> None:
-        digest = self._episode.gate.keys.digest(canonical)
+        digest = self._episode.keys.digest(canonical)
         self._recorder.record(call, canonical, digest, answer, steady_ns(), source)
 
     @contextlib.contextmanager

@@ -5,6 +5,8 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable
 
+import msgspec
+
 from softprobe_otel._util.forks import Locking
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.divergence import effects
@@ -67,8 +69,11 @@ class _Runs:
 class WriteAwareMatcher(Locking, Observer):
     """Reads are served again, writes once, and of a read's answers the one that agrees with the writes so far."""
 
-    def __init__(self, tape: Tape, index: Index, run_state: SharedRunState, files: FileState) -> None:
+    def __init__(
+        self, tape: Tape, index: Index, run_state: SharedRunState, files: FileState, note: Callable[[str], None]
+    ) -> None:
         super().__init__()
+        self._note = note
         self._tape, self._entries, self._index, self._run_state, self._files = (
             tape,
             tape.entries,
@@ -111,7 +116,7 @@ class WriteAwareMatcher(Locking, Observer):
         return looking
 
     def is_read(self, entry: Entry) -> bool:
-        return entry.read_only or entry.sequence - 1 in self._looking
+        return entry.read_only or entry.index in self._looking
 
     def offers(self, key: Key, call: Call) -> tuple[list[int], bool]:
         """The entries that may answer a call now, and whether the last of them may do so again."""
@@ -149,9 +154,15 @@ class WriteAwareMatcher(Locking, Observer):
         entry = self._index.take_among(places, call.call_site or "", call.causal_parent)
         return self._entries[places[-1]] if entry is None and again else entry
 
-    def disagrees(self, entry: Entry) -> bool:
-        """Whether the entry was recorded under other writes than this run has made."""
-        place = entry.sequence - 1
+    def marked(self, entry: Entry) -> Entry:
+        """Return the entry, flagged and noted if it was recorded under other writes than this run has made."""
+        if not self._disagrees(entry):
+            return entry
+        self._note(f"recorded under other writes: entry {entry.sequence}, {entry.operation}")
+        return msgspec.structs.replace(entry, under_other_writes=True)
+
+    def _disagrees(self, entry: Entry) -> bool:
+        place = entry.index
         if self._file_sums.get(place, self._files.sum) != self._files.sum:
             return True
         if entry.model_call or not self.is_read(entry):
@@ -165,7 +176,7 @@ class WriteAwareMatcher(Locking, Observer):
         """An entry answers a call."""
         if effects.may_write(entry) and not self.is_read(entry):
             with self._lock:
-                self._history.add(entry.sequence - 1)
+                self._history.add(entry.index)
 
     def ran_live(self, key: Key, call: Call) -> None:
         """A live write counts as the recorded one that it equals."""

@@ -46,7 +46,7 @@ class Fork:
             replays = episode.mode == "replay"
             self._restore_shadow = _keep_shadow(around) if around and replays else None
             self._rewinds = [observer.forked() for observer in episode.gate.observers]
-            self._held = episode.run_state.held()
+            self._held = episode.gate.picker.checkpoint()
 
     def restore(self) -> None:
         self._check_open()
@@ -54,7 +54,7 @@ class Fork:
             for workspace, checkpoint in self._checkpoints:
                 workspace.restore(checkpoint)
             if not self._recording_went_back_too():
-                self._episode.gate.index.give_back(self._episode.run_state.held() - self._held)
+                self._episode.gate.picker.rewind(self._held)
                 for rewind in filter(None, [self._restore_shadow, *self._rewinds]):
                     rewind()
         self._subject.import_state(_copied(self._state))
@@ -63,10 +63,9 @@ class Fork:
         """Then the tape goes on with the next branch, whose equal calls may have had other answers."""
         gate = self._episode.gate
         call = Call(Category.TOOL_CALL, "softprobe.fork.restore", {}, read_only=True)
-        canonical = gate.canonicalise(call)
         if gate.replaying:
-            return gate.serve(call, canonical) is not None
-        gate.begin(call, canonical).finish(Answer("NoneType", b"null"))
+            return gate.serve(call, tied=True) is not None
+        gate.record(call, Answer("NoneType", b"null"))
         return True
 
     def _check_open(self) -> None:

@@ -104,8 +104,8 @@ class Workspace:
         """Its files are not taped, so a replay must start from the same seed."""
         gate, recorded = episode.gate, episode.tape.setup.workspaces
         gate.touch(Category.FILESYSTEM.value, "workspace", "seeded", call_site(), self.seed_digest)
-        if gate.recorder:
-            gate.recorder.remember(
+        if episode.recorder:
+            episode.recorder.remember(
                 Setup(workspaces={str(self.root): self.seed_digest}, started_in_workspace=bool(episode.plan.workspace))
             )
         if gate.replaying and recorded and self.seed_digest not in recorded.values():
@@ -119,7 +119,7 @@ class Workspace:
                 detail=f"the seed {self.seed_root} is not as it was in the recording",
                 remedies=["put the recorded seed back", RECORD_AGAIN],
             )
-            raise gate.latch(diagnostic)
+            raise episode.report.record_miss(diagnostic)
 
     def __repr__(self) -> str:
         return f"<Workspace {self.root}, from {self.seed_root}>"

@@ -33,7 +33,7 @@ def allow(subject: Subject, detail: object) -> None:
             pass
 
 
-def vouch_once(subject: Subject, detail: str) -> None:
+def allow_once(subject: Subject, detail: str) -> None:
     if filter_active:
         _vouch_as(_thread.get_native_id(), subject, detail)
 
@@ -41,3 +41,8 @@ def vouch_once(subject: Subject, detail: str) -> None:
 @functools.lru_cache(256)
 def _vouch_as(_: int, subject: Subject, detail: str) -> None:
     allow(subject, detail)
+
+
+def is_filter_active() -> bool:
+    """Return whether the kernel asks a supervisor before this process connects or starts a program."""
+    return filter_active

@@ -38,7 +38,7 @@ def _rules(plan: Plan) -> list[str]:
 def is_possible(run: GuardedRun) -> bool:
     """Whether it is known beforehand where this run may write. What is refused cannot be allowed later."""
     plan, setup = run.plan, run.tape.setup
-    if sys.platform != "linux" or plan.mode != "replay" or plan.evaluations_only or setup.http_only:
+    if sys.platform != "linux" or not plan.is_isolated or setup.http_only:
         return False
     if rule := next(filter(_UNBOUNDED_RULE.match, _rules(plan)), None):
         obstacle = f"the rule {rule} may write anywhere"
@@ -58,8 +58,8 @@ def _is_tested(plan: Plan) -> bool:
 
 def note_if_tested(episode: Episode) -> None:
     """At the end of a recording. A replay could not foresee a test tool that a script starts itself."""
-    if episode.gate.recorder and any(tool in sys.modules for tool in _TEST_TOOLS) and not _is_tested(episode.plan):
-        episode.gate.recorder.remember(Setup(writes_anywhere=True))
+    if episode.recorder and any(tool in sys.modules for tool in _TEST_TOOLS) and not _is_tested(episode.plan):
+        episode.recorder.remember(Setup(writes_anywhere=True))
 
 
 def prepare(plan: Plan) -> None:

@@ -39,7 +39,7 @@ class SeccompSupervisor:
         self._own_image = b""
         self._guard: SyscallPolicy | None = None
         self._working = _thread.allocate_lock()
-        self._is_posted = sys.platform == "linux" and run.plan.mode == "replay" and not run.plan.evaluations_only
+        self._is_posted = sys.platform == "linux" and run.plan.is_isolated
         if self._is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
             self._is_posted = False
             run.run_state.post(Noted(f"{UNGUARDED}: {obstacle}"))

@@ -22,7 +22,7 @@ from softprobe_otel._util.unobserved import unobserved
 
 SOCKET_NAME = "deputy"
 # The functions of os, each with its positional parameters.
-CALLS = {
+BROKERED_CALLS = {
     "open": ("path", "flags", "mode"),
     "mkdir": ("path", "mode"),
     "truncate": ("path", "length"),
@@ -86,7 +86,7 @@ def _answer(line: _socket.socket) -> None:
         name, arguments = marshal.loads(line.recv(_LONGEST))
         code, enclosed = 0, []
         try:
-            if name in CALLS and (descriptor := getattr(os, name)(**arguments)) is not None:
+            if name in BROKERED_CALLS and (descriptor := getattr(os, name)(**arguments)) is not None:
                 stack.callback(os.close, descriptor)
                 enclosed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _NUMBER.pack(descriptor))]
         except OSError as error:
@@ -108,7 +108,7 @@ def with_broker_fallback(function: Callable[..., Any]) -> Callable[..., Any]:
             refusal = error
         code, descriptor = refusal.errno or 0, None
         with unobserved(), contextlib.suppress(OSError, struct.error):  # the launcher may be gone
-            code, descriptor = _ask(run_folder, name, dict(zip(CALLS[name], args, strict=False)) | kwargs)
+            code, descriptor = _ask(run_folder, name, dict(zip(BROKERED_CALLS[name], args, strict=False)) | kwargs)
         if code:
             raise OSError(code, os.strerror(code), refusal.filename, None, refusal.filename2)
         return descriptor
@@ -144,3 +144,8 @@ def _for_another_process(name: str, given: dict[str, Any]) -> dict[str, Any]:
             path = os.path.realpath(path) if follows else os.path.join(os.path.realpath(folder), base)
         arguments[key] = os.fsencode(path)
     return arguments
+
+
+def has_write_broker() -> bool:
+    """Return whether this process's run has a broker for the writes that Landlock refuses."""
+    return bool(run_folder)

@@ -9,18 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from softprobe_otel.episodes.gate import Gate
+from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.turns import Live
 from softprobe_otel.errors import TapeError
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.recording import HttpRecording
-from softprobe_otel.http.request import Headers, describe
+from softprobe_otel.http.request import Headers, describe_request
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.importing.vcr.cassette import Interaction, read_cassette
 from softprobe_otel.importing.vcr.filtered import fields_to_ignore, may_have_lost_body
 from softprobe_otel.importing.vcr.key_variables import key_sent, key_variables
 from softprobe_otel.redaction.placeholders import for_variable
 from softprobe_otel.redaction.secret_names import is_opaque
-from softprobe_otel.runs.api import episode
+from softprobe_otel.runs import api
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.limits import Expansion, declared_coding
@@ -37,16 +38,16 @@ def tape_from(cassette: Path, ignore: Sequence[str], redact: Sequence[str]) -> t
     """The tape, and a caveat if there is one. Raises a SoftprobeError."""
     interactions = [one for one in _with_resent_bodies(read_cassette(cassette)) if not is_telemetry(one.request)]
     _refuse_swelling(cassette, interactions)
-    with episode(empty_tape(), mode="record", instrument=False) as rehearsal:
-        calls = [describe(rehearsal.gate, one.request, one.sent) for one in interactions]
+    with api.episode(empty_tape(), mode="record", instrument=False) as rehearsal:
+        calls = [describe_request(rehearsal, one.request, one.sent) for one in interactions]
     ignore = list(dict.fromkeys([*fields_to_ignore(interactions, calls), *ignore]))
     name = cassette.stem.encode(errors="replace").decode()
-    with episode(
+    with api.episode(
         empty_tape(), mode="record", instrument=False, episode_id=name, ignore=ignore, redact=redact
     ) as recording:
-        _name_variables(recording.gate, interactions, redact)
+        _name_variables(recording, interactions, redact)
         for interaction in interactions:
-            _play(recording.gate, interaction, f"{name}{cassette.suffix}:{interaction.number}")
+            _play(recording, interaction, f"{name}{cassette.suffix}:{interaction.number}")
     doubtful = None if "json:*" in ignore else next(filter(may_have_lost_body, interactions), None)
     return _without_times(recording.tape), _LOST_BODY.format(cassette, doubtful.number) if doubtful else ""
 
@@ -73,7 +74,7 @@ def _with_resent_bodies(interactions: list[Interaction]) -> Iterator[Interaction
         yield before
 
 
-def _name_variables(gate: Gate, interactions: list[Interaction], redact: Sequence[str]) -> None:
+def _name_variables(episode: Episode, interactions: list[Interaction], redact: Sequence[str]) -> None:
     """A replay sets each variable that the tape names to its placeholder."""
     names = [field[4:].strip() for field in redact if field.startswith("env:") and field[4:].strip().isidentifier()]
     keys: dict[str, set[str]] = defaultdict(set)
@@ -83,15 +84,17 @@ def _name_variables(gate: Gate, interactions: list[Interaction], redact: Sequenc
             keys[variables[0]].add(key_sent(interaction.request))
     for name, (key, *others) in keys.items():
         if not others and is_opaque(key):
-            gate.secrets.adopt(key, for_variable(name))
-    if gate.recorder:
-        gate.recorder.remember(Setup(environment={name: for_variable(name) for name in names}, http_only=True))
+            episode.redactor.secrets.adopt(key, for_variable(name))
+    if episode.recorder:
+        episode.recorder.remember(Setup(environment={name: for_variable(name) for name in names}, http_only=True))
 
 
-def _play(gate: Gate, interaction: Interaction, site: str) -> None:
-    call = describe(gate, interaction.request, interaction.sent)
+def _play(episode: Episode, interaction: Interaction, site: str) -> None:
+    call = describe_request(episode, interaction.request, interaction.sent)
     call.call_site = site
-    recording = HttpRecording(gate.begin(call, gate.canonicalise(call)), interaction.request)
+    live = episode.gate.open(call)
+    assert isinstance(live, Live)  # nothing is served while recording
+    recording = HttpRecording(live, interaction.request)
     status, reason = interaction.status, interaction.reason
     reason = http.client.responses.get(status, "") if reason is None else reason
     recording.begin(status, reason, interaction.version, _true_headers(interaction))

@@ -3,8 +3,7 @@ import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
 

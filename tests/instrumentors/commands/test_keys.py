@@ -5,8 +5,7 @@ import sys
 from subprocess import PIPE, Popen, check_output, run
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
 from softprobe_instrumentors.subprocess.script import Reel, places_after

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from softprobe_otel.http.framing import Unchunker
 from softprobe_otel.tape.spool import Spool, cut

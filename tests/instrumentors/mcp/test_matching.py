@@ -6,8 +6,7 @@ import sys
 import anyio
 import mcp
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from mcp import types
 
 import softprobe_otel as sp

@@ -9,11 +9,9 @@ import mcp.types as types
 from pydantic import BaseModel
 
 try:
-    from mcp.server.mcpserver import Context
-    from mcp.server.mcpserver import MCPServer as Server
+    from mcp.server.mcpserver import Context, MCPServer as Server
 except ImportError:
-    from mcp.server.fastmcp import Context
-    from mcp.server.fastmcp import FastMCP as Server
+    from mcp.server.fastmcp import Context, FastMCP as Server
 
 warnings.simplefilter("ignore")
 server = Server("desk", log_level="CRITICAL")
