@@ -7,12 +7,12 @@ import functools
 import importlib
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any
 
 from softprobe_otel._util.lazy import lean_imports
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.call_site import call_site
@@ -105,7 +105,7 @@ class _Method(_Function):
 class Instrumentor(BaseInstrumentor):
     """Patches a library once the program has imported it, and removes exactly its own patches."""
 
-    _lock = threading.RLock()
+    _lock = ForkSafeLock(LockRank.PATCHES)
     _prepared = False
 
     def __init__(self) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from softprobe_otel._util.in_place_patches import InPlacePatch as InPlacePatch, patch_in_place as patch_in_place
     from softprobe_otel._util.lazy import lazy_pattern as lazy_pattern
+    from softprobe_otel._util.locks import ForkSafeLock as ForkSafeLock, LockRank as LockRank
     from softprobe_otel._util.native_types import Unlocked as Unlocked, set_special_method as set_special_method
     from softprobe_otel._util.stack import is_library as is_library
     from softprobe_otel._util.unobserved import is_unobserved as is_unobserved
@@ -34,6 +35,7 @@ else:
             ".environ": "variables",
             ".forks": "renew_in_forked_children wait_for_our_imports",
             ".lazy": "lazy_pattern",
+            ".locks": "ForkSafeLock LockRank",
             ".native_types": "Unlocked set_special_method",
             ".in_place_patches": "InPlacePatch patch_in_place",
             ".stack": "is_library",

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import weakref
 from types import FrameType
 from typing import Protocol
@@ -18,17 +17,6 @@ class Renewable(Protocol):
 
 _renewables: weakref.WeakSet[Renewable] = weakref.WeakSet()
 renew_in_forked_children = _renewables.add
-
-
-class Locking:
-    """The base of a class whose `_lock` is all that a forked child needs anew."""
-
-    def __init__(self) -> None:
-        self.renew_after_fork()
-        renew_in_forked_children(self)
-
-    def renew_after_fork(self) -> None:
-        self._lock = threading.RLock()
 
 
 def wait_for_our_imports() -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         scope as scope,
     )
     from softprobe_otel.episodes.damage import as_tape_error as as_tape_error, corrupt_entry as corrupt_entry
+    from softprobe_otel.episodes.own_entries import OwnEntries as OwnEntries
     from softprobe_otel.episodes.placeholder_env import placeholders_withdrawn as placeholders_withdrawn
     from softprobe_otel.episodes.turns import LONGEST_WAIT_S as LONGEST_WAIT_S
 else:
@@ -28,6 +29,7 @@ else:
             ".call_site": "without_line",
             ".context": "PropagatedContext Scope candidate_episodes open_scope owning_replay_id running scope",
             ".damage": "as_tape_error corrupt_entry",
+            ".own_entries": "OwnEntries",
             ".placeholder_env": "placeholders_withdrawn",
             ".turns": "LONGEST_WAIT_S",
         },

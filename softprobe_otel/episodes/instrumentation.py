@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from softprobe_otel._util.lazy import lean_imports
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ ENTRY_POINT_GROUP = "softprobe_instrumentors"
 CARRIERS = {"opentelemetry", "threads", "workers"}
 _IDLE_WITHOUT_TAPE = {"clock", "guard"}  # they would only slow every clock reading and socket write
 
-_lock = threading.RLock()
+_lock = ForkSafeLock(LockRank.INSTRUMENTOR_USERS)
 _users: Counter[Any] = Counter()
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,8 +14,52 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.turns import Live, Served
 
 
+class _Postponed(threading.local):
+    notices: list[Callable[[], None]] | None = None
+
+
+_postponed = _Postponed()
+
+
+@contextlib.contextmanager
+def observers_postponed() -> Iterator[None]:
+    """Hold back this thread's calls to observers until the outermost such block ends.
+
+    Enter it before a lock under which an entry may be taped or served, or a miss latched.
+    """
+    if _postponed.notices is not None:
+        yield
+        return
+    notices: list[Callable[[], None]] = []
+    try:
+        _postponed.notices = notices
+        yield
+    finally:
+        _postponed.notices = None
+        for notice in notices:
+            notice()
+
+
+def _postponable(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def notify(*args: object) -> None:
+        if (notices := _postponed.notices) is None:
+            method(*args)
+        else:
+            notices.append(functools.partial(method, *args))
+
+    return notify
+
+
 class Observer:
-    """Add one to `episode.gate.observers`. Each method runs in the thread that made or finished the call."""
+    """Add one to `episode.gate.observers`. Each method runs in the thread that made or finished the call.
+
+    It hears of file findings, readings and stdin just after they are taped or served, when their locks are free.
+    """
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & {"began", "finishing", "served", "missed"}:
+            setattr(cls, name, _postponable(vars(cls)[name]))
 
     def began(self, live: Live) -> None:
         """A call is about to run for real."""

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import re
-import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from softprobe_otel._util.lazy import lazy_pattern
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.redaction.exporter_variables import is_exporter_variable
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.secret_names import may_be_secret_variable
@@ -20,7 +20,7 @@ _STEERING = lazy_pattern(
     r"|.*(_PROXY|PATH|HOME|DIR|ASKPASS|_BUNDLE|PAGER|EDITOR|_OPTIONS)$"
 )
 
-_lock = threading.Lock()
+_lock = ForkSafeLock(LockRank.PLACEHOLDER_VARIABLES)
 _users: Counter[str] = Counter()
 _lent: dict[str, str] = {}
 

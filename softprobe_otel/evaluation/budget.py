@@ -8,17 +8,17 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
 
 
-class Budget(Locking):
+class Budget:
     """Outside any episode, the run is this process."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self._lock = ForkSafeLock(LockRank.EVALUATION_BUDGET)
         self._committed = Decimal(0)
 
     def reserve(self, amount: Decimal, limit: Decimal | None) -> Decimal | None:

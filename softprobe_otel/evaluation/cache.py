@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.evaluation.endpoints import base_url_of
 from softprobe_otel.evaluation.request import Normalised
 from softprobe_otel.evaluation.results import EvaluationResult, decode_result, reused
@@ -24,11 +24,11 @@ def key_of(asked: Normalised) -> str:
     return digest_of(asked.spelled + base_url_of(asked.request.policy.provider).encode(errors="replace"))
 
 
-class Cache(Locking):
+class Cache:
     """When it is full, the answer that has gone unused for longest makes room."""
 
     def __init__(self, _: Episode) -> None:
-        super().__init__()
+        self._lock = ForkSafeLock(LockRank.EVALUATION_CACHE)
         self._results: OrderedDict[str, bytes] = OrderedDict()  # spelled out, so that no caller can change one
 
     def get(self, key: str) -> EvaluationResult | None:

@@ -6,14 +6,14 @@ import contextlib
 import errno
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.observer import Observer, observers_postponed
 from softprobe_otel.filesystem.layout import LOG_NAME, TAPE_SUFFIXES, output_of, places_of_run, shadow_root
 from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
 from softprobe_otel.filesystem.places import Places, ancestors, is_within, mirrored, normal, spell
@@ -54,7 +54,7 @@ class EpisodeFiles(Observer):
         self._output = output_of(episode)
         self._shadow = shadow_root(episode.plan.folder)
         self._view: View | None = None
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock(LockRank.FILE_VIEW)
         self._used: dict[str, Workspace] = {}  # the last that was used comes last
         self._given: Workspace | None = None
         if episode.plan.workspace:
@@ -69,7 +69,7 @@ class EpisodeFiles(Observer):
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
-        self._lock, self.watched = threading.RLock(), {}
+        self.watched = {}
 
     @functools.cached_property
     def places(self) -> Places:
@@ -84,14 +84,14 @@ class EpisodeFiles(Observer):
     @property
     def view(self) -> View:
         if self._view is None:
-            with self._lock, unobserved():
+            with unobserved(), observers_postponed(), self._lock:
                 self._view = self._view or _view_class(self.episode)(self)
         return self._view
 
     @contextlib.contextmanager
     def viewing(self) -> Iterator[View]:
         view = self.view
-        with unobserved(), view.model:
+        with unobserved(), observers_postponed(), view.model:
             yield view
 
     def is_own(self, path: str) -> bool:
@@ -225,6 +225,8 @@ class EpisodeFiles(Observer):
         return mirrored(self._shadow, self.places.recorded["<cwd>"])
 
     def began(self, live: Live) -> None:
+        if not live.is_open:  # it was taped under a lock, and nothing can be attached to it now
+            return
         if (self.has_writers or live.call.category is Category.CHILD_PROCESS) and not live.call.read_only:
             if self.has_writers:
                 with self.viewing() as view:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.calls import Answer
+from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem.changes import Changes
 from softprobe_otel.filesystem.edited_since import what_was_left
@@ -85,10 +86,9 @@ class RecordingView(View):
         return self.model.find(name)
 
     def _tape(self, finding: Observation, need: AccessKind) -> None:
-        gate = self.episode.gate
         self.remember()
         call = call_for(self.places, finding.fact.at, need)
-        gate.record(call, answer_for(self.places, finding))
+        OwnEntries.of(self.episode).tape(call, answer_for(self.places, finding))
 
     def refused(self, spot: ResolvedPath, code: int) -> None:
         if spot.zone == "modelled" and code not in _NATURAL:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from softprobe_otel.episodes.calls import Answer
+from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem.entries import answer_for, call_for
 from softprobe_otel.filesystem.episode_files import CHANGES
@@ -63,7 +64,7 @@ class Retaping:
                 self._overwritten.add(name)
 
     def _tape(self, spot: ResolvedPath, visit: int, path: str) -> None:
-        view, name, gate = self._view, spot.name, self._view.episode.gate
+        view, name = self._view, spot.name
         need = AccessKind.CONTENT if spot.ask.need is AccessKind.SIZE else spot.ask.need
         found = status_or_none(path)
         signature = found and (found.st_ino, found.st_size, found.st_ctime_ns)
@@ -80,7 +81,7 @@ class Retaping:
             inside = {os.path.basename(one) for one in self._untaped if os.path.dirname(one) == name}
             listing.gone = sorted(inside - {"", *listing.order})
         call = call_for(view.places, name, need)
-        gate.record(call, answer_for(view.places, finding))
+        OwnEntries.of(view.episode).tape(call, answer_for(view.places, finding))
 
     def starts_process(self, live: Live, folder: str | None) -> None:
         around = self._view.around

@@ -8,13 +8,13 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, structs
 
 from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.filesystem.facts import FileRecord, Kind, Listing, Signature
 from softprobe_otel.filesystem.layout import LOG_NAME
 from softprobe_otel.filesystem.places import ancestors
@@ -52,7 +52,7 @@ class FileStateIndex:
         self._descriptor = -1
         self._read_to = 0
         self._unsent: list[tuple[Any, ...]] = []
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock(LockRank.FILE_STATE)
         self._depth = 0
         self._clear()
         renew_in_forked_children(self)
@@ -65,13 +65,13 @@ class FileStateIndex:
         self.originals: dict[str, Kind] = {}  # the paths that were read or found missing before any change
 
     def renew_after_fork(self) -> None:
-        self._lock, self._depth, self._unsent = threading.RLock(), 0, []
+        self._depth, self._unsent = 0, []
         self.close()  # an inherited descriptor shares its lock with the parent's
         self._read_to = 0
         self._clear()
 
     def __enter__(self) -> None:
-        self._lock.acquire()
+        self._lock.__enter__()
         self._depth += 1
         try:
             if self._depth == 1:
@@ -95,7 +95,7 @@ class FileStateIndex:
                     self._file.release(descriptor)
         finally:
             self._depth = max(self._depth - 1, 0)
-            self._lock.release()
+            self._lock.__exit__(None, None, None)
 
     def _send(self) -> None:
         if self._unsent:

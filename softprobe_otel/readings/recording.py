@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import deque
 from typing import Any
 
@@ -11,11 +10,9 @@ import msgspec
 
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.calls import Answer
+from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.observer import Observer
-from softprobe_otel.episodes.turns import Live
+from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.stored import EVERY_TASK, ValueRun, has_every_task
 from softprobe_otel.tape.format import READINGS, READINGS_TYPE
@@ -23,32 +20,27 @@ from softprobe_otel.tape.format import READINGS, READINGS_TYPE
 _MOST_HELD = 50_000
 
 
-class ReadingsRecorder(Observer):
+class ReadingsRecorder:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self.waiting: deque[RecordedSequence] = deque()
-        self._lock, self._writers = threading.RLock(), 0
-        episode.gate.observers.append(self)
+        self._entries = OwnEntries.of(episode)
+        self._entries.add_buffer(self._flush_before)
         episode.at_end.callback(self.flush)
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
-        self._lock, self._writers = threading.RLock(), 0
         while self.waiting:
             self.waiting.pop().hand_over()  # the parent tapes these
 
-    def finishing(self, live: Live, answer: Answer | None) -> None:
+    def _flush_before(self, call: Call) -> None:
         # Though nothing waits, another thread may still be writing what this call depends on.
-        if (self.waiting or self._writers) and live.call.category not in READINGS:
+        if (self.waiting or self._entries.writers) and call.category not in READINGS:
             self.flush()
 
     def flush(self) -> None:
-        with self._lock, unobserved():
-            self._writers += 1
-            try:
-                self._write([self.waiting.popleft() for _ in range(len(self.waiting))])
-            finally:
-                self._writers -= 1
+        with self._entries.writing():
+            self._write([self.waiting.popleft() for _ in range(len(self.waiting))])
 
     def _write(self, sequences: list[RecordedSequence]) -> None:
         entries: dict[Any, tuple[Reader, int, list[ValueRun]]] = {}
@@ -62,11 +54,10 @@ class ReadingsRecorder(Observer):
                     values=reader.source.spell(values),
                 )
                 entries.setdefault((reader.source, reader.module), (reader, since, []))[2].append(stretch)
-        gate = self._episode.gate
         naming = {EVERY_TASK: True} if self._episode.state(has_every_task) else {}
         for reader, since, stretches in entries.values():
             answer = Answer(READINGS_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming)
-            gate.record(reader.call(), answer, started_ns=since)
+            self._entries.tape(reader.call(), answer, since)
 
 
 class RecordedSequence:

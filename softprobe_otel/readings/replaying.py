@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.observer import observers_postponed
 from softprobe_otel.errors import TapeError
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.stored import ValueRun, body_of, joined
@@ -19,9 +20,9 @@ from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import holds_readings
 
 
-class Replaying(Locking):
+class Replaying:
     def __init__(self, episode: Episode) -> None:
-        super().__init__()
+        self._lock = ForkSafeLock(LockRank.REPLAYED_READINGS)
         self._episode = episode
         self._indexes: dict[tuple[str, str], list[int]] = {}
         self._unclaimed: dict[tuple[str, str], dict[object, deque[tuple[int, ValueRun]]]] = {}
@@ -38,7 +39,7 @@ class Replaying(Locking):
         key = (reader.source.operation, reader.module)
         if key not in self._indexes:
             return []
-        with self._lock, unobserved():
+        with unobserved(), observers_postponed(), self._lock:
             try:
                 if key not in self._unclaimed:
                     self._unclaimed[key] = self._line_up(self._indexes[key], reader)

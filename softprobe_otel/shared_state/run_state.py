@@ -9,7 +9,6 @@ import contextlib
 import functools
 import os
 import struct
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.shared_state.closure import ClosureReport, Dependency, closure_of
 from softprobe_otel.tape.files import SharedFile, append, create_private
@@ -129,7 +129,7 @@ class SharedRunState:
         self._logs = self._claims, self._names, self._events = [
             SharedLog(folder, n) for n in ("claims", "names", "events")
         ]
-        self._lock = threading.RLock()  # a finalizer or signal handler may make a call in the middle of another
+        self._lock = ForkSafeLock(LockRank.RUN_STATE)
         self._owners: dict[int, int] = {}
         self._given_back: set[int] = set()
         self._first_unused = 0
@@ -145,7 +145,6 @@ class SharedRunState:
         return cls(folder)
 
     def renew_after_fork(self) -> None:
-        self._lock = threading.RLock()
         self._pid = os.getpid()
         self.close()  # an inherited descriptor shares its position with the parent's
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 import weakref
 from typing import Any
 
@@ -14,6 +13,7 @@ from opentelemetry.trace import SpanKind, get_current_span, set_span_in_context
 
 from softprobe_otel._util.clock import wall_ns
 from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Answer, Call
@@ -36,7 +36,7 @@ from softprobe_otel.tracing.withheld import DelayedSpans
 _MOST_FILE_SPANS = 200
 
 _followers: dict[Episode, SpanObserver] = {}
-_lock = threading.Lock()
+_lock = ForkSafeLock(LockRank.TRACING)
 _spoken_for: weakref.WeakSet[Any] = weakref.WeakSet()
 
 

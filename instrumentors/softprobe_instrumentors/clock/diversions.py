@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import datetime
 import gc
-import threading
 import time
 from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import METHODS, WALL_FUNCTIONS, genuine, other_functions
-from softprobe_otel._util import InPlacePatch, Unlocked, patch_in_place
+from softprobe_otel._util import ForkSafeLock, InPlacePatch, LockRank, Unlocked, patch_in_place
 
 
 class Diversions:
     """It searches the heap, so a process makes only one."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock(LockRank.CLOCK_PATCHES)
         self._wall: list[InPlacePatch] = []
         self._others: list[InPlacePatch] = []
         self._wall_is_on = False

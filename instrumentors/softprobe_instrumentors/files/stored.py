@@ -9,14 +9,13 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.files.patching import wrappers_of
 from softprobe_instrumentors.files.routing import was_not_taped
-from softprobe_otel._util import InPlacePatch, patch_in_place
+from softprobe_otel._util import ForkSafeLock, InPlacePatch, LockRank, patch_in_place
 from softprobe_otel.instrumentor import Function
 
 # These hold the built-ins in order to reach the real disk.
@@ -28,7 +27,7 @@ _PAST_THE_PATCHES = (
 _CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace", "mkdir", "symlink"})
 _CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
 
-_lock = threading.Lock()
+_lock = ForkSafeLock(LockRank.STORED_FUNCTIONS)
 _diversions: dict[int, InPlacePatch] = {}
 _users: list[None] = []
 

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import io
 import sys
-import threading
 from collections.abc import Iterator
 from typing import IO, Any
 
 from softprobe_otel._util import lazy_pattern, renew_in_forked_children
-from softprobe_otel.instrumentor import Answer, Call, Category, Episode, Live, Observer, call_site, unobserved
+from softprobe_otel.episodes import OwnEntries
+from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
 from softprobe_otel.readings import owning_episode
 from softprobe_otel.runs import stdin_identity
 
@@ -122,7 +122,7 @@ def _input_of(operation: str, real: IO[Any], episode: Episode) -> _Input | None:
     return _Input(episode, operation, real) if episode.has_tape and episode.plan.stdin == stdin_identity() else None
 
 
-class _Input(Observer):
+class _Input:
     """It is taped in stretches, each before the next call ends, so that a line does not cost an entry."""
 
     def __init__(self, episode: Episode, operation: str, real: IO[Any]) -> None:
@@ -139,13 +139,13 @@ class _Input(Observer):
         self.renew_after_fork()
         renew_in_forked_children(self)
         if episode.recorder:
-            episode.gate.observers.append(self)
+            self._entries = OwnEntries.of(episode)
+            self._entries.add_buffer(self._flush_before)
             episode.at_end.callback(self._flush)
 
     def renew_after_fork(self) -> None:
         self._held: list[Any] = []
         self._size = 0
-        self._lock = threading.RLock()
 
     def _call(self) -> Call:
         return Call(Category.USER_TURN, self._operation, {}, self._site, piecewise=True)
@@ -182,19 +182,20 @@ class _Input(Observer):
         remedies = ["give the replay that input, as the recording was given it"]
         return self._episode.gate.refuse(self._call(), "unsupported", detail, remedies)
 
-    def finishing(self, live: Live, answer: Answer | None) -> None:
-        if self._held and live.call.operation != self._operation:
+    def _flush_before(self, call: Call) -> None:
+        # Though nothing is held, another thread may still be writing what this call depends on.
+        if (self._held or self._entries.writers) and call.operation != self._operation:
             self._flush()
 
     def _flush(self) -> None:
-        with self._lock, unobserved():
+        with self._entries.writing():
             pieces, self._size = self._held[:], 0
             del self._held[: len(pieces)]
             if pieces:
                 data = (
                     "".join(pieces).encode(errors="surrogateescape") if self._operation == _TEXT else b"".join(pieces)
                 )
-                self._episode.gate.record(self._call(), self._as_taped(data))
+                self._entries.tape(self._call(), self._as_taped(data))
                 self._is_first = False
 
     def _as_taped(self, data: bytes) -> Answer:

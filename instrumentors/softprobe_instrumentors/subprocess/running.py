@@ -8,14 +8,13 @@ import contextlib
 import contextvars
 import os
 import select
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import Descriptor, Outlet, ready
 from softprobe_instrumentors.subprocess.hooks import Wait, by_pid, by_popen
 from softprobe_instrumentors.subprocess.script import Output
-from softprobe_otel._util import steady_ns
+from softprobe_otel._util import ForkSafeLock, LockRank, steady_ns
 from softprobe_otel.errors import SoftprobeError
 from softprobe_otel.instrumentor import Episode, unobserved
 
@@ -31,7 +30,7 @@ class Running:
         self.episode = episode
         self.operation = operation
         self.outlets: dict[Output, Outlet] = {}
-        self.lock = threading.RLock()
+        self.lock = ForkSafeLock(LockRank.COMMAND)
         self.pid = self.group = 0
         self.error: SoftprobeError | None = None  # for the program's next read or wait
         self.has_thread = True

@@ -8,7 +8,7 @@ import stat
 
 import msgspec
 
-from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.divergence.effects import is_incidental
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -36,11 +36,11 @@ class FileState:
             self.sum += hash((name, digest))
 
 
-class EditedFiles(Locking):
+class EditedFiles:
     """The run's processes share what they write, and what each last found."""
 
     def __init__(self, run_state: SharedRunState, secrets: Secrets) -> None:
-        super().__init__()
+        self._lock = ForkSafeLock(LockRank.EDITED_FILES)
         self._secrets = secrets
         self.state = FileState()
         self._log = run_state.log("edits")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from softprobe_otel._util.forks import Locking
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.divergence import effects
 from softprobe_otel.episodes.divergence.edited_files import UNEDITED, FileState
@@ -66,13 +66,13 @@ class _Runs:
         return self._by_state[next(holding)], False
 
 
-class WriteAwareMatcher(Locking, Observer):
+class WriteAwareMatcher(Observer):
     """Reads are served again, writes once, and of a read's answers the one that agrees with the writes so far."""
 
     def __init__(
         self, tape: Tape, index: Index, run_state: SharedRunState, files: FileState, note: Callable[[str], None]
     ) -> None:
-        super().__init__()
+        self._lock = ForkSafeLock(LockRank.WRITE_HISTORY)
         self._note = note
         self._tape, self._entries, self._index, self._run_state, self._files = (
             tape,
