@@ -12,7 +12,7 @@ import vcr
 import softprobe_otel as sp
 from support.collectors import Sink
 from support.evaluations import Model
-from support.manual import AGENT, KEY, PAGES, ROOT, RUNNABLE, Reader, blocks_of, steps_of
+from support.manual import AGENT, KEY, PAGES, ROOT, RUNNABLE, Reader, blocks_of, examples_of, steps_of
 from support.mcp import HERE as MCP_SERVERS
 
 NOT_RUN = {
@@ -24,14 +24,11 @@ NOT_RUN = {
     r".* (--ray|--group ray) ": "needs Ray; tests/batch/test_ray.py runs it",
     r".*python -m benchmarks": "takes minutes, and checks nothing",
 }
-# (page, language): how many such blocks it has, and the test that reads them from the page
+# The pages and languages whose blocks another test runs, as `examples_of` makes sure.
 RUN_ELSEWHERE = {
-    ("comparing.md", "sh"): (1, "report/test_docs.py"),
-    ("comparing.md", "python"): (1, "report/test_docs.py"),
-    ("evaluations.md", "python"): (1, "evaluation/test_examples.py"),
-    ("swapping-the-model.md", "sh"): (9, "episodes/swapping/test_agents.py"),
-    ("testing.md", "python"): (2, "pytest_plugin/test_tapes.py"),
-    ("workspaces.md", "python"): (2, "workspace/test_workspaces.py"),
+    found
+    for test in (ROOT / "tests").rglob("test_*.py")
+    for found in re.findall(r'(?m)^ +with examples_of\("(.+?)", "(\w+)"\)', test.read_text(encoding="utf-8"))
 }
 SCENES = {}
 
@@ -58,11 +55,10 @@ def test_the_examples_run(page, tmp_path, world):
     reader.finish()
 
 
-@pytest.mark.parametrize(("page", "language"), RUN_ELSEWHERE)
-def test_another_test_runs_these(page, language):
-    count, test = RUN_ELSEWHERE[page, language]
-    assert [found for found, _ in blocks_of(page)].count(language) == count, f"make {test} run the new block"
-    assert page in (ROOT / "tests" / test).read_text(encoding="utf-8")
+def test_a_test_that_leaves_out_a_block_of_its_page_fails(tmp_path):
+    (page := tmp_path / "page.md").write_text("```python\nfirst = 1\n```\n\n```python\nsecond = 2\n```\n")
+    with pytest.raises(AssertionError, match=r"not run: \['second = 2"), examples_of(page, "python") as blocks:
+        exec(blocks[0], {})
 
 
 def test_every_other_block_is_data_or_output():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
+from support.manual import examples_of
 from support.programs import CLI, run
 
 ROOT = Path(__file__).parents[2]
@@ -38,6 +39,6 @@ def test_the_request_file_is_admitted(example):
 
 
 def test_the_docs_example_runs(capsys):
-    page = (ROOT / "docs" / "evaluations.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    with examples_of("evaluations.md", "python") as (example,):
+        exec(example, {})
     assert capsys.readouterr().out == "True live 0.00021\n"

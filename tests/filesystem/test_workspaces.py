@@ -1,5 +1,4 @@
 import os
-import re
 import shutil
 import subprocess
 import zlib
@@ -9,6 +8,7 @@ import pytest
 
 import softprobe_otel as sp
 from support.disks import fill, state_of
+from support.manual import examples_of
 from support.programs import tape_bytes
 
 FILES = {"README": "seeded text", "src/app.py": "print(1)", "src/gone.py": ""}
@@ -167,12 +167,10 @@ def test_a_secret_that_is_committed_in_a_workspace_stays_off_the_tape(seed, tape
 
 
 def test_the_docs_examples_run(folder):
-    page = (Path(__file__).parents[2] / "docs/workspaces.md").read_text(encoding="utf-8")
     folder("project", {"fixtures/repo/README": ""})
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    for example in examples:
-        exec(example, {})
-    assert len(examples) == 2
+    with examples_of("workspaces.md", "python") as examples:
+        for example in examples:
+            exec(example, {})
 
 
 class Agent:

@@ -127,8 +127,8 @@ def test_a_client_that_does_not_tell_its_address_is_let_through_by_any_socket_ru
         ("hf_xet", lambda module, port: module.upload_bytes([b"a"], f"http://127.0.0.1:{port}")),
     ],
 )
-def test_clients_that_are_not_installed_for_development(library, connect, world):
-    module = pytest.importorskip(library)
+def test_a_client_of_the_native_clients_group_is_stopped(library, connect, world):
+    module = pytest.importorskip(library, reason="run: uv run --group native-clients pytest")
     with world.unreached(), pytest.raises(sp.ReplayMissError, match=f"via {library}"), replaying():
         connect(module, world.server_port)
 

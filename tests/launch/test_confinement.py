@@ -6,11 +6,10 @@ import sys
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.guard.linux import landlock
 from support.disks import fill, state_of
 from support.programs import CLI, run
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux" or landlock.version() < 3, reason="needs Landlock")
+pytestmark = pytest.mark.kernel("landlock")
 
 NATIVE = """
 import ctypes, multiprocessing, os, sqlite3, sys

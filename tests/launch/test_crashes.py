@@ -1,6 +1,7 @@
 """Kills, full disks and read-only folders. KILL_ROUNDS sends more signals at random moments."""
 
 import contextlib
+import itertools
 import os
 import random
 import select
@@ -148,19 +149,33 @@ def test_a_kill_at_any_step_of_sealing(tape, tmp_path):
     assert found.count(1) > 2 < found.count(2)
 
 
-@pytest.mark.parametrize("launcher", ["api", "cli", "register", "opentelemetry-instrument"])
+LAUNCHERS = ["api", "cli", "register", "opentelemetry-instrument"]
+SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGINT]
+MOMENTS = {"starting": 0, "calling": 150, "ending": 300}  # how many calls are awaited before the signal
+
+
+def signal_cases():
+    """Every launcher, signal and moment. The quick cases are one for each signal and moment, and use each launcher."""
+    for turn, (number, moment) in enumerate(itertools.product(SIGNALS, MOMENTS)):
+        for launcher in LAUNCHERS:
+            marks = [] if launcher == LAUNCHERS[turn % len(LAUNCHERS)] else [pytest.mark.slow]
+            yield pytest.param(launcher, number, moment, marks=marks, id=f"{launcher}-{number.name}-{moment}")
+
+
+@pytest.mark.parametrize(("launcher", "number", "moment"), list(signal_cases()))
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_ROUNDS", "1"))))
-def test_a_signal_at_a_random_moment(start, tape, launcher, seed):
-    chance = random.Random(seed)
-    number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-    with start(launcher, "for number in range(300): call(number)") as process:
-        seen = [process.stdout.readline() for _ in range(chance.choice([0, 1, 150, 300, 300]))]
-        time.sleep(chance.random() * (0.03 if seen else 0.5))
+def test_a_signal_at_a_random_moment(start, tape, launcher, number, moment, seed):
+    chance = random.Random(f"{launcher} {number.name} {moment} {seed}")
+    # On a busy machine the program could otherwise end before a signal that is meant for its calls.
+    wait = "\nimport time\nfor _ in range(600): time.sleep(0.1)" if moment == "calling" else ""
+    with start(launcher, "for number in range(300): call(number)" + wait) as process:
+        seen = [process.stdout.readline() for _ in range(MOMENTS[moment])]
+        time.sleep(chance.random() * {"starting": 0.1, "calling": 0.005, "ending": 0.03}[moment])
         with contextlib.suppress(ProcessLookupError):
             chance.choice([os.kill, os.killpg])(process.pid, number)
         seen += process.stdout.readlines()
     on_tape, partial = len(numbers_on(tape)), tape.with_name("run.tape.partial")
-    assert on_tape in (1, 300)
+    assert on_tape in ((1,) if moment == "calling" else (1, 300))
     assert on_tape == 300 or (process.returncode and (not seen or len(numbers_on(partial)) >= len(seen)))
     record_again(tape)
 
@@ -178,8 +193,6 @@ print(supervise_command(sys.argv[1], {"mode": "record"}, ["sleep", "90"]))
 
 def on_a_small_disk(tape, command, variables, prepare="true"):
     """Runs it with the tape's folder on a tmpfs of 64 KiB, and copies back what it left there."""
-    if run("sh", "-c", "unshare -rm mount -t tmpfs none .", cwd=tape.parent).returncode:
-        pytest.skip("no mount namespace can be made here")
     script = f"""mv tapes before && mkdir tapes && mount -t tmpfs -o size=64k none tapes && cp -a before/. tapes
         {prepare}; "$@"; status=$?; cp -a tapes after; exit $status"""
     done = run("unshare", "-rm", "sh", "-c", script, "sh", *command, cwd=tape.parents[1], env=variables)
@@ -194,6 +207,7 @@ def on_a_small_disk(tape, command, variables, prepare="true"):
         ("cli", 3000, 10, "could not be sealed"),
     ],
 )
+@pytest.mark.kernel("namespaces")
 def test_a_full_disk_spares_the_program_and_the_old_tape(tape, launcher, size, calls, cause):
     done, left = on_a_small_disk(tape, *launching(launcher, tape, f"for n in range({calls}): call(n, {size})"))
     assert (done.returncode, len(done.stdout.split())) == (1 if launcher == "api" else 2, calls)
@@ -211,6 +225,7 @@ def test_a_full_disk_spares_the_program_and_the_old_tape(tape, launcher, size, c
         ("cat /dev/zero > tapes/filler; mkdir tapes/tmp; export TMPDIR=$PWD/tapes/tmp", "No space left"),
     ],
 )
+@pytest.mark.kernel("namespaces")
 def test_a_folder_that_cannot_be_written_stops_the_run_first(tape, prepare, cause):
     done, left = on_a_small_disk(tape, *launching("cli", tape, "call(0)"), prepare)
     assert (done.returncode, done.stdout) == (2, "")

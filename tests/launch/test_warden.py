@@ -14,10 +14,9 @@ import grpc
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.guard.linux import seccomp
 from support.programs import CLI, run
 
-pytestmark = pytest.mark.skipif(not seccomp.is_offered(), reason="needs seccomp's user notification")
+pytestmark = pytest.mark.kernel("seccomp")
 
 PYTHON = shlex.quote(sys.executable)
 NATIVE = """
@@ -54,12 +53,6 @@ def replay(program, world, tmp_path):
         return run(*around, *launcher, app.script, cwd=tmp_path / "replay", env=env)
 
     return launch
-
-
-def unshared(*options):
-    if not shutil.which("unshare") or subprocess.run(["unshare", *options, "true"], check=False).returncode:
-        pytest.skip("needs user namespaces")
-    return ["unshare", *options]
 
 
 @pytest.mark.parametrize("command", [None, [sys.executable, "-m", "softprobe_otel.register"]], ids=["cli", "register"])
@@ -225,6 +218,7 @@ sys.exit(code)
 """
 
 
+@pytest.mark.kernel("namespaces")
 def test_a_native_lookup_is_judged_by_its_name(replay):
     source = """
 def connects_to(name):
@@ -236,16 +230,17 @@ def connects_to(name):
 print(connects_to(b"db"), connects_to(b"stats.test"), connects_to(b"other"), socket.gethostbyname("cache.test"))
 """
     rules = ["--live", "socket:d?:5000", "--live", "socket:cache.test:1", "--mute", "socket:stats.test"]
-    done = replay(source, *rules, around=[*unshared("-rmn"), sys.executable, "-c", ISLAND])
+    done = replay(source, *rules, around=["unshare", "-rmn", sys.executable, "-c", ISLAND])
     assert (done.returncode, done.stdout.splitlines()) == (3, ["True False False 127.0.0.2", "cache db"]), done.stderr
     assert "1 miss:\n  replay miss: SOCKET other via native code" in done.stderr
 
 
+@pytest.mark.kernel("namespaces")
 def test_a_program_that_needs_privileges_gets_them_if_a_rule_names_it(replay, tmp_path):
     shutil.copy(shutil.which("grep"), tmp_path / "mighty")
     (tmp_path / "mighty").chmod(0o4755)
     source = f"subprocess.run(['{tmp_path}/mighty', 'NoNewPrivs', '/proc/self/status'])"
-    as_user = unshared("--map-user=1000")
+    as_user = ["unshare", "--map-user=1000"]
     done = replay(source, "--live", "process:*", around=as_user)
     assert done.stdout.split() == ["NoNewPrivs:", "1"]
     assert f"mighty ran without its privileges; to give it those, add --live process:{tmp_path}/mighty" in done.stderr

@@ -1,11 +1,11 @@
 """When a tape is made, kept, replayed and reported."""
 
 import re
-from pathlib import Path
 
 from hypothesis import given, strategies as st
 
 from softprobe_otel._util.file_names import file_name
+from support.manual import examples_of
 
 MARKED = "pytestmark = pytest.mark.softprobe\n"
 
@@ -261,10 +261,9 @@ def test_options_combine_and_bad_ones_run_nothing(suite, world):
 
 
 def test_the_manuals_example_records_and_replays(suite):
-    manual = (Path(__file__).parents[2] / "docs/testing.md").read_text(encoding="utf-8")
-    test, fixture = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     user = "def fetch_catalogue(): return get('/')\ndef test_catalogue(catalogue, softprobe): assert catalogue"
-    suite.write("test_crm.py", f"from pathlib import Path\n{test}{fixture}{user}")
-    suite.passes()
-    assert "tapes/test_crm/test_refund.tape" in suite.tapes()
-    suite.replays()
+    with examples_of("testing.md", "python") as (test, fixture):
+        suite.write("test_crm.py", f"from pathlib import Path\n{test}{fixture}{user}")
+        suite.passes()
+        assert "tapes/test_crm/test_refund.tape" in suite.tapes()
+        suite.replays()

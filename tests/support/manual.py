@@ -1,7 +1,10 @@
 """The pages of the manual, and a reader who types their examples."""
 
+import contextlib
 import re
+import shlex
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -35,6 +38,26 @@ def text_of(page):
 def blocks_of(page):
     """Each fenced block, as its language and its text."""
     return [(language, textwrap.dedent(text)) for language, text in FENCED.findall(text_of(page))]
+
+
+@contextlib.contextmanager
+def examples_of(page, language):
+    """Give a page's blocks in "python" or "sh", and fail unless each has been run by the end of the `with` block.
+
+    tests/docs/test_examples.py runs all blocks but those that a test asks for in this way.
+    """
+    texts = [text for found, text in blocks_of(page) if found == language]
+    assert texts, f"{page} has no {language} block"
+    with tempfile.TemporaryDirectory() as folder:
+        marks = {Path(folder, str(number)): text for number, text in enumerate(texts)}
+        yield [
+            f"{text}open({str(mark)!r}, 'w').close()\n"
+            if language == "python"
+            else f": > {shlex.quote(str(mark))}\n{text}"
+            for mark, text in marks.items()
+        ]
+        not_run = [text for mark, text in marks.items() if not mark.exists()]
+    assert not not_run, f"blocks of {page} were not run: {not_run}"
 
 
 def steps_of(language, text):

@@ -1,16 +1,16 @@
 import re
-import subprocess
-import sys
+import socket
+import time
 from pathlib import Path
 
 import pytest
 
 import softprobe_otel as sp
 from support.desk import MODEL_REQUEST
+from support.manual import examples_of
 from support.programs import BIN, run, tape_bytes
 
 ROOT = Path(__file__).parents[3]
-EXAMPLE = ROOT / "examples" / "coding-agent"
 KEY = {"OPENAI_API_KEY": "sk-made-up-4815162342"}
 SUPPORT_AGENT = """
     import json, os, httpx
@@ -78,16 +78,36 @@ def test_the_summary_names_an_answer_from_under_other_writes(program, desk):
 
 
 @pytest.fixture
-def model_url():
-    with subprocess.Popen([sys.executable, EXAMPLE / "model.py"], stdout=subprocess.PIPE, text=True) as server:
-        yield server.stdout.readline().strip()
-        server.kill()
+def guide(tmp_path):
+    """Runs the guide's first and last block, which start and stop its model. Gives the rest, and their variables."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with examples_of("swapping-the-model.md", "sh") as (start, *steps, stop):
+        names = ["model", "example", "OPENAI_BASE_URL", "OPENAI_API_KEY"]
+        show = "printf '%s\\n' " + " ".join(f'"${name}"' for name in names)
+        script = f'PATH="{BIN}:$PATH"\nexec 2> /dev/null\n{re.sub("(?<=[ :])8765", str(port), start)}{show}'
+        env = dict(
+            zip(names, run("sh", "-ec", script, cwd=ROOT, env={"TMPDIR": tmp_path}).stdout.splitlines(), strict=True)
+        )
+        try:
+            wait_for_port(port)
+            yield steps, env
+        finally:
+            assert run("sh", "-ec", stop, cwd=tmp_path, env=env).returncode == 0
 
 
-def test_the_guide_runs_and_the_coding_agent_reaches_only_its_model(model_url, tmp_path):
-    guide = (ROOT / "docs" / "swapping-the-model.md").read_text(encoding="utf-8")
-    _start_model, *steps, _stop_model = re.findall(r"(?ms)^```sh\n(.*?)^```", guide)
-    env = KEY | {"OPENAI_BASE_URL": model_url, "example": EXAMPLE}
+def wait_for_port(port):
+    for _ in range(600):
+        with socket.socket() as client:
+            if client.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    pytest.fail("the model did not start")
+
+
+def test_the_guide_runs_and_the_coding_agent_reaches_only_its_model(guide, tmp_path):
+    steps, env = guide
+    model_url = env["OPENAI_BASE_URL"]
     spies = tmp_path / "spies"
     spies.mkdir()
     (spies / "git").write_text(f"#!/bin/sh\n: > {tmp_path}/git-ran\n")
