@@ -9,7 +9,11 @@ from softprobe_otel._util.forks import renew_in_forked_children
 
 
 class LockRank(enum.IntEnum):
-    """The lock order. A thread that holds a lock may take that one again, or one that is further down this list."""
+    """The lock order. A thread that holds a lock may take that one again, or one that is further down this list.
+
+    Two locks are outside the order. The lock on a tape's path is never waited for, and an MCP link's lock on sending
+    only suspends tasks, which hold no other lock meanwhile.
+    """
 
     # Observers run under this lock alone, and never take it: no thread may see a command end before it is taped.
     COMMAND = enum.auto()
