@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
@@ -57,6 +58,7 @@ class OwnEntries(Observer):
 
     def tape(self, call: Call, answer: Answer, started_ns: int | None = None) -> None:
         """Write an entry now, after what the buffers hold. Observers hear of it once the caller's locks are free."""
+        started_ns = started_ns or steady_ns()  # a sealed tape is sorted by start
         self._flush_before(call)
         self._taped[id(call)] = call
         self._gate.record(call, answer, started_ns=started_ns)
