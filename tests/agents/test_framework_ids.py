@@ -76,6 +76,7 @@ def chat(exchange):
     exchange.reply({"id": token(), "object": "chat.completion", "created": 1, "model": "m", "choices": [choice]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [LANGGRAPH, PYDANTIC_AI, OPENAI_AGENTS], ids=["langgraph", "pydantic-ai", "agents"])
 def test_the_replay_prints_the_same_ids(world, program, source):
     world.routes["/v1/chat/completions"] = chat

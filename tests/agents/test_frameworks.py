@@ -123,12 +123,14 @@ def check_round_trip(app, world, log):
     return entries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [PYDANTIC_AI, LANGGRAPH], ids=["pydantic-ai", "langgraph"])
 def test_an_agent_with_an_mcp_server_replays(world, program, tmp_path, source):
     world.routes["/v1/chat/completions"] = chat
     check_round_trip(program(SHARED + source), world, Log(tmp_path / "desk.log"))
 
 
+@pytest.mark.slow
 def test_openai_agents_replays_with_its_tracing_and_its_cache_key(world, program, tmp_path):
     cache_keys = set()
 

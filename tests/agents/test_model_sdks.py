@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.world import token
 
 OPENAI_AGENT = """
@@ -67,6 +69,7 @@ def test_openai_agent_replays_and_a_changed_prompt_fails(world, program):
     assert all(text in changed.stderr for text in ("json:messages[0].content", "order 7?", "order 8?"))
 
 
+@pytest.mark.slow
 def test_async_streaming_anthropic_agent_replays_with_its_retry(world, program):
     def block(index, start, deltas):
         yield {"type": "content_block_start", "index": index, "content_block": start}

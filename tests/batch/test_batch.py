@@ -60,6 +60,7 @@ def test_each_tape_has_its_own_input_and_verdict_and_a_bad_one_stops_no_other(de
     assert not (desk.folder / "answer.txt").exists()
 
 
+@pytest.mark.slow
 def test_outputs_of_tapes_with_one_name_stay_apart(desk, world):
     answers = {name: desk.record(name) for name in ("a/run", "b/run")}
     outputs = ["--out", "out", "--closure", "closure", "--keep-files", "kept", "--logs", "logs"]
@@ -96,6 +97,7 @@ urllib.request.urlopen(task["url"] + "/" + task["name"]).read()
 """
 
 
+@pytest.mark.slow
 def test_a_model_swap_sends_only_model_calls_and_its_tapes_replay(desk, world):
     for name in "ab":
         desk.record(name)

@@ -48,6 +48,7 @@ def scene(page):
     return lambda prepare: SCENES.setdefault(page, prepare)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if steps_to_run(page)])
 def test_the_examples_run(page, tmp_path, world):
     reader = Reader(steps_to_run(page), tmp_path / "project", world)

@@ -57,6 +57,7 @@ def passes(tmp_path, tmp_path_factory, world):
     return check
 
 
+@pytest.mark.slow
 def test_threads_tasks_and_processes_share_one_episode(passes):
     passes(
         """
@@ -95,6 +96,7 @@ def test_threads_tasks_and_processes_share_one_episode(passes):
     )
 
 
+@pytest.mark.slow
 def test_concurrent_episodes_keep_apart_with_few_descriptors(passes):
     """All make the same request and write the same file, so only the episode tells their answers apart."""
     count = 500 if FULL else 100
@@ -135,6 +137,7 @@ def test_concurrent_episodes_keep_apart_with_few_descriptors(passes):
     passes(source, count, 1024 if FULL else 256, requests=count)
 
 
+@pytest.mark.slow
 def test_episodes_in_a_row_leave_nothing_behind(passes):
     source = """
         def pair():

@@ -6,6 +6,8 @@ import pytest
 import softprobe_otel as sp
 from support.world import token
 
+pytestmark = pytest.mark.interpreter
+
 
 @sp.tool("model.ask")
 def ask(messages):

@@ -68,6 +68,7 @@ def test_a_caller_cannot_change_what_is_kept():
         assert len(sp.evaluate(**request()).outcome.value) == 3
 
 
+@pytest.mark.slow
 def test_it_holds_1024_answers_and_drops_the_one_longest_unused():
     with sp.episode(evaluation_cache=True, instrument=False):
         assert {source(n, provider="local") for n in range(1024)} == {"live"}

@@ -102,6 +102,7 @@ def test_an_interrupted_evaluate_prints_its_receipt(model, tmp_path):
     assert [path.name for path in tmp_path.glob("p.tape*")] == ["p.tape.partial"]
 
 
+@pytest.mark.slow
 def test_run_fails_on_a_caught_mismatch_and_on_leftovers(launch, world):
     assert (
         "evaluation 1 (tool.safety) ended unavailable, so run.tape was not made" in launch("ask(1)", keys=False).stderr
@@ -115,6 +116,7 @@ def test_run_fails_on_a_caught_mismatch_and_on_leftovers(launch, world):
     assert "left over" in idle.stderr
 
 
+@pytest.mark.slow
 def test_run_tapes_nothing_else_but_reaches_the_pythons_beneath_commands(launch, world, tape, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(request(provider="local")))
     source = f"""
@@ -141,6 +143,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize("launcher", [True, False])
 def test_worker_processes_share_the_tape(launch, command, world, tape, tmp_path, method, launcher):
@@ -158,6 +161,7 @@ def test_worker_processes_share_the_tape(launch, command, world, tape, tmp_path,
     assert (replayed.returncode, replayed.stdout) == (0, recorded.stdout), replayed.stderr
 
 
+@pytest.mark.slow
 def test_worker_processes_share_the_run_cost_limit(launch, model):
     model.edit = lambda reply: reply.pop("usage")
     source = """

@@ -3,9 +3,7 @@ import json
 import socket
 import threading
 
-import anthropic
 import httpx
-import openai
 import pydantic
 import pytest
 
@@ -59,7 +57,10 @@ def test_one_request_answers_every_kind_of_question(model, evaluate, provider, s
     assert sp.EvaluationResult.from_dict(json.loads(json.dumps(result.to_dict()))) == result
 
 
+@pytest.mark.slow
 def test_openai_gets_what_its_sdk_would_send(model):
+    import openai
+
     sp.evaluate(**request(temperature=0))
     headers, body = model.seen[0]
     with openai.OpenAI() as client:
@@ -78,7 +79,10 @@ def test_openai_gets_what_its_sdk_would_send(model):
     assert body["response_format"]["json_schema"]["strict"] is True
 
 
+@pytest.mark.slow
 def test_anthropic_gets_what_its_sdk_would_send(model):
+    import anthropic
+
     sp.evaluate(**request(provider="anthropic"))
     headers, body = model.seen[0]
     with anthropic.Anthropic() as client:

@@ -106,6 +106,7 @@ def test_the_id_is_the_same_with_a_tape(tape, tmp_path, monkeypatch):
     assert taped == id_of(asked)
 
 
+@pytest.mark.slow
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(one=JSON, other=JSON)
 def test_ids_are_equal_exactly_for_equal_states(drop_keys, one, other):

@@ -24,6 +24,7 @@ def without_random_values(text):
     return re.sub(r"\d{4}-\S+|[0-9a-f-]{36}|\b[0-9a-f]{7}\b", "…", text)
 
 
+@pytest.mark.slow
 def test_the_coding_agent_replays_in_an_empty_folder(model, tape, tmp_path):
     env = {"OPENAI_BASE_URL": model.stdout.readline().strip()}
     plain = run(*AGENT, cwd=tmp_path / "plain", env=env | {"OPENAI_API_KEY": KEY})

@@ -27,6 +27,7 @@ def test_every_example_is_typed_here():
     assert {path.name for path in EXAMPLES.iterdir()} == {"coding-agent", "decision-probes", "fastapi_service"}
 
 
+@pytest.mark.slow
 def test_the_coding_agent(tmp_path):
     _, steps = copied("coding-agent", tmp_path)
     script = "\n".join(step for _, step in steps).replace("8765", str(*free_ports(1)))
@@ -39,6 +40,7 @@ def test_the_coding_agent(tmp_path):
     assert "git commit" in listing
 
 
+@pytest.mark.slow
 def test_the_decision_probes(tmp_path, world):
     folder, steps = copied("decision-probes", tmp_path)
     reader = Reader(steps, folder, world)
@@ -49,6 +51,7 @@ def test_the_decision_probes(tmp_path, world):
     assert not reader.steps
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="the README calls curl")
 def test_the_fastapi_service(tmp_path):
     folder, steps = copied("fastapi_service", tmp_path)

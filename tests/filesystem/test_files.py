@@ -33,6 +33,8 @@ from softprobe_otel.filesystem.places import spell, unspell
 from support.disks import fill, outcome, state_of
 from support.programs import tape_bytes
 
+pytestmark = pytest.mark.interpreter
+
 TREE = {"a.txt": "alpha\n", "src/b.py": "beta\n", "src/deep/c.py": "gamma\n", "raw.bin": bytes(range(256)) * 40}
 
 
@@ -355,6 +357,7 @@ _STEPS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.tuples(st.sampled_from(sorted(_STEPS)), _NAMES, _NAMES, st.booleans()), min_size=4, max_size=25))
 def test_any_sequence_of_calls_replays_whether_the_program_or_a_tool_makes_them(tmp_path_factory, steps):

@@ -3,6 +3,8 @@
 import shutil
 import sys
 
+import pytest
+
 import softprobe_otel as sp
 from support.disks import fill, state_of
 from support.programs import CLI, run, tape_bytes
@@ -51,6 +53,7 @@ def test_a_script_with_dotenv_a_log_a_prompt_and_a_report(tmp_path, tape, world)
     assert "app/prompts/system.txt was edited" in launch("replay", clone).stderr
 
 
+@pytest.mark.slow
 def test_libraries_imports_and_tracebacks_put_nothing_on_the_tape(program, world, tmp_path):
     editable = {
         "shop/__init__.py": "import pathlib\nDATA = pathlib.Path(__file__).with_name('d').read_text()",
@@ -93,6 +96,7 @@ def test_an_uncaught_exception_shows_its_source_and_tapes_none(program):
     assert files_on(app.tape) == []
 
 
+@pytest.mark.slow
 def test_worker_processes_share_one_shadow_tree(program, world):
     app = program("""
         import multiprocessing, os, pathlib
@@ -148,6 +152,7 @@ def test_the_workspace_option_under_both_launchers(tmp_path):
     assert sorted(state_of(seed)) == sorted(state_of(clone)) == ["agent.py", "helper.py", "run.tape"]
 
 
+@pytest.mark.slow
 def test_pytest_and_its_numbered_folders_under_the_launcher(tmp_path, tape):
     source = "def test_it(tmp_path): (tmp_path / 'x').write_text(open('data').read()); assert [*tmp_path.iterdir()]"
     project = fill(tmp_path / "project", {"test_it.py": source, "data": "data"})

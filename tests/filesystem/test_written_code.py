@@ -12,6 +12,8 @@ import pytest
 
 import softprobe_otel as sp
 
+pytestmark = pytest.mark.interpreter
+
 
 def imported(name):
     sys.path.insert(0, os.getcwd())

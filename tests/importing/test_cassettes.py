@@ -9,9 +9,7 @@ import zlib
 from unittest import mock
 
 import aiohttp
-import anthropic
 import brotli
-import openai
 import pytest
 import requests
 import vcr
@@ -164,8 +162,12 @@ def test_what_the_cassette_shows_still_counts(world, moved, change):
         moved(lambda: requests.post(world.url, **asked), lambda: requests.post(world.url, **asked | change))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filtered", [[], ["authorization", "x-api-key"]])
 def test_sdks_start_with_no_key(world, moved, tape, monkeypatch, filtered):
+    import anthropic
+    import openai
+
     for path in ("/v1/chat/completions", "/v1/messages"):
         world.routes[path] = lambda e: e.reply({"id": os.urandom(4).hex()})
     keys = {"OPENAI_API_KEY": KEY, "ANTHROPIC_API_KEY": OTHER_KEY}
@@ -192,6 +194,7 @@ pathlib.Path("report.txt").write_text(f"{datetime.datetime.now()} {uuid.uuid4()}
 """
 
 
+@pytest.mark.slow
 def test_a_launched_program_reads_its_files_and_writes_none(world, tmp_path, tape, cassette, softprobe_import):
     (tmp_path / "agent.py").write_text(AGENT)
     (tmp_path / "prompt.txt").write_text("Hello")

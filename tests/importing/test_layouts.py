@@ -179,6 +179,7 @@ class TestShop:
 """
 
 
+@pytest.mark.slow
 def test_pytest_recordings_folder_becomes_the_plugins(world, tmp_path, softprobe_import):
     (folder := tmp_path / "cassettes/test_shop").mkdir(parents=True)
     for city in ("oslo", "New York"):

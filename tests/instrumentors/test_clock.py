@@ -33,6 +33,8 @@ from softprobe_otel._util import clock
 from support.closure import providers
 from support.programs import run, tape_bytes
 
+pytestmark = pytest.mark.interpreter
+
 
 @dataclasses.dataclass
 class Turn:

@@ -8,6 +8,8 @@ import pytest
 import softprobe_otel as sp
 from softprobe_instrumentors.clock import sequences
 
+pytestmark = pytest.mark.interpreter
+
 HOUR = 3600
 
 

@@ -25,6 +25,8 @@ from opentelemetry.sdk.trace.export import SpanExportResult
 import softprobe_otel as sp
 from support.world import World
 
+pytestmark = pytest.mark.interpreter
+
 NAME = "127.1"  # the guard takes it for a name, and the system reads it as loopback without asking any resolver
 REQUEST = b"GET /raw HTTP/1.1\r\nHost: world\r\n\r\n"
 LOOPS = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])

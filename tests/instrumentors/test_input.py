@@ -9,6 +9,8 @@ import pytest
 import softprobe_otel as sp
 from support.programs import tape_bytes
 
+pytestmark = pytest.mark.interpreter
+
 early_input = input
 
 

@@ -82,6 +82,7 @@ def agent(url):
     """
 
 
+@pytest.mark.slow
 def test_coverage_measures_a_replay_of_a_tape_made_without_it(program, world, tmp_path):
     app = program(agent(world.url))
     recorded = app.record()
@@ -103,6 +104,7 @@ def test_pdb_steps_through_a_replay_of_a_tape_made_without_it(program, world, tm
     assert f"(Pdb) {recorded.stdout}" in replayed.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not importlib.util.find_spec("debugpy"), reason="needs debugpy")
 def test_an_editor_attaches_to_a_replay_through_debugpy(program, world):
     app = program(f"""

@@ -19,6 +19,8 @@ import softprobe_otel as sp
 from support.closure import providers
 from support.programs import tape_bytes
 
+pytestmark = pytest.mark.interpreter
+
 
 class Ticket(pydantic.BaseModel):
     id: uuid.UUID = pydantic.Field(default_factory=uuid4)
@@ -197,6 +199,7 @@ def test_its_draws_before_and_after_a_seed_from_the_system(tape):
         assert act() == recorded
 
 
+@pytest.mark.slow
 def test_numpy_imported_in_the_episode_and_seeded_or_not(program, world):
     app = program("""
         import os, uuid, numpy

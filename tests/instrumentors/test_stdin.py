@@ -31,6 +31,7 @@ def test_a_replay_gets_the_recorded_input_unless_it_is_given_another(program):
     assert app.replay("--strict", input="2\nother\n").stdout == "[2, 'other\\n', '', [], '']\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "source",
     [
@@ -79,6 +80,7 @@ def test_it_passes_for_the_real_stream_and_every_way_to_read_is_taped(program):
     assert app.replay("--strict", input="").stdout == plain.stdout
 
 
+@pytest.mark.slow
 def test_a_pipe_between_the_runs_own_processes_is_left_alone(program):
     app = program("import sys; print(repr(sys.stdin.read()))")
     python = shlex.join([sys.executable, str(app.script)])

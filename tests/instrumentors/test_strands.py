@@ -14,6 +14,8 @@ import uvloop
 
 import softprobe_otel as sp
 
+pytestmark = pytest.mark.interpreter
+
 JOBS = range(3)
 
 
@@ -211,6 +213,7 @@ def test_concurrent_episodes_keep_their_readings_apart(tmp_path):
     assert asyncio.run(both("a", "b")) == asyncio.run(both("b", "a"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_worker_processes(program, method):
     app = program(f"""

@@ -4,7 +4,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 14), reason="concurrent.interpreters came with Python 3.14")
+pytestmark = [
+    pytest.mark.interpreter,
+    pytest.mark.skipif(sys.version_info < (3, 14), reason="concurrent.interpreters came with Python 3.14"),
+]
 
 POOL = """
     import os

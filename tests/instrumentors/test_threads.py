@@ -12,6 +12,8 @@ import pytest
 import softprobe_otel as sp
 from support.world import token
 
+pytestmark = pytest.mark.interpreter
+
 reached = []
 
 

@@ -83,6 +83,7 @@ print(json.dumps(outcomes | {"after": outcome()}))
 """
 
 
+@pytest.mark.slow
 def test_each_private_name_is_missed_before_the_program_runs(tmp_path):
     done = run(sys.executable, "-c", REMOVE_EACH, *CASES, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -12,7 +12,10 @@ import softprobe_otel as sp
 from support import errands
 from support.programs import run
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
+pytestmark = [
+    pytest.mark.interpreter,
+    pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning"),
+]
 
 FORK = multiprocessing.get_context("fork")
 
@@ -66,6 +69,7 @@ def test_a_pool_started_in_a_replay_is_initialised_in_it_and_leaves_it(processes
         assert "/after" in pool.apply(errands.draw, (world.url, "after"))
 
 
+@pytest.mark.slow
 def test_every_way_of_giving_work_to_a_pool(round_trip, world):
     draw = functools.partial(errands.draw, world.url)
 
@@ -175,6 +179,7 @@ def test_the_guard_stands_in_a_worker(tape, world):
         pool.apply_async(socket.create_connection, [world.server_address]).wait()
 
 
+@pytest.mark.slow
 def test_workers_of_every_kind_under_the_launcher(program, world):
     app = program("""
         import multiprocessing, os, sys, types, httpx

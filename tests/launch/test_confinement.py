@@ -149,6 +149,7 @@ print(write(workspace.root / "notes.txt"), write(data + "/report.txt"))
     assert replay(source, recorded=True) == ["True", "False"]
 
 
+@pytest.mark.slow
 def test_the_summary_says_why_the_protection_is_absent(program):
     app = program("")
     assert "native code could" not in app.record().stderr + app.replay().stderr
@@ -156,6 +157,7 @@ def test_the_summary_says_why_the_protection_is_absent(program):
     assert absent in app.replay("--live", "tool:search").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["-p", "pytest_cov.plugin", "--cov=.", "-p", "xdist.plugin", "-n1"]])
 def test_under_pytest_only_the_project_and_temporary_folders_are_open(tape, data, tmp_path, more):
     test = """

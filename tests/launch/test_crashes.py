@@ -80,6 +80,7 @@ def test_a_killed_launcher_leaves_no_program_and_no_temporary_folder(start, tape
     assert (len(numbers_on(tape)), len(numbers_on(f"{tape}.partial"))) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_later_run_clears_away_what_killed_ones_left_and_nothing_else(start, tape, tmp_path):
     wait, temporary = "call(0); sys.stdin.buffer.raw.read(1)", tmp_path / "tmp"
     (tmp_path / "seed").mkdir()

@@ -10,6 +10,8 @@ import pytest
 import softprobe_otel as sp
 from support.programs import BIN, CLI, environment, run
 
+pytestmark = pytest.mark.interpreter
+
 AGENT = """
 import os, sys, urllib3
 

@@ -62,6 +62,7 @@ def script(path, python, source):
     return path
 
 
+@pytest.mark.slow
 def test_the_pythons_of_a_shell_script_share_the_tape_and_any_miss_fails_the_run(launch, replays, world):
     twice = f"{PYTHON} app.py > one & {PYTHON} -I app.py > two; wait; cat one two"
     assert len(set(replays("sh", "-c", twice))) == 2
@@ -76,6 +77,7 @@ def test_a_python_whose_environment_was_emptied_still_joins(replays):
     assert len(replays("sh", "-c", f"env -i {PYTHON} app.py; true")) == 1
 
 
+@pytest.mark.slow
 def test_tox_hands_the_episode_on(replays, tape, tmp_path):
     (tmp_path / "tox.ini").write_text(
         f"[testenv]\nskip_install = true\nallowlist_externals = *\ncommands = {PYTHON} app.py\n"
@@ -84,6 +86,7 @@ def test_tox_hands_the_episode_on(replays, tape, tmp_path):
     assert [entry.category for entry in sp.load_tape(tape).entries] == ["HTTP_CLIENT"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "start", ["subprocess.run(command, env=kept, check=True)", "os.execve(command[0], command, kept)"]
 )
@@ -120,6 +123,7 @@ def test_a_program_that_execs_python_goes_on_in_the_episode(replays):
     assert len(replays(sys.executable, "-c", code)) == 1
 
 
+@pytest.mark.slow
 def test_the_workers_of_xdist_are_in_the_episode(replays, tape, tmp_path, world):
     (tmp_path / "test_app.py").write_text(
         textwrap.dedent(f"""
@@ -135,6 +139,7 @@ def test_the_workers_of_xdist_are_in_the_episode(replays, tape, tmp_path, world)
     assert not any("-c" in entry.operation.split() for entry in sp.load_tape(tape).entries)
 
 
+@pytest.mark.slow
 def test_a_command_under_a_live_rule_is_handed_the_episode(bare, replays, tape):
     line = f"{PYTHON} app.py && {bare} -c pass"
     code = f"import subprocess; subprocess.run(['env', 'sh', '-c', {line!r}], check=True)"
@@ -142,6 +147,7 @@ def test_a_command_under_a_live_rule_is_handed_the_episode(bare, replays, tape):
     assert [entry.category for entry in sp.load_tape(tape).entries] == ["HTTP_CLIENT"]
 
 
+@pytest.mark.slow
 def test_a_rule_can_name_the_agent_that_a_script_starts(replays, tape):
     code = "import subprocess, sys; subprocess.run([sys.executable, 'app.py'], check=True)"
     assert len(replays(sys.executable, "-c", code, options=["--live", "process:python app.py"])) == 1

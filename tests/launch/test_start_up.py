@@ -7,6 +7,8 @@ import pytest
 import softprobe_otel as sp
 from support.programs import CLI, run
 
+pytestmark = pytest.mark.interpreter
+
 REGISTER = (sys.executable, "-m", "softprobe_otel.register")
 NEVER = (
     "aiohttp anyio asyncio brotli email.message google grpc http httpx multiprocessing packaging psutil rich sqlite3 "

@@ -3,11 +3,14 @@
 import json
 import shutil
 
+import pytest
+
 from support.programs import CLI
 
 KEY = "sk-proj-Zq81mV0c7Lw2Ht5Rb9Xn4Kd6"
 
 
+@pytest.mark.slow
 def test_async_tests_and_fixtures_under_pytest_asyncio_and_anyio(suite):
     suite.write(
         "test_a.py",
@@ -64,6 +67,7 @@ def test_async_tests_and_fixtures_under_pytest_asyncio_and_anyio(suite):
     suite.replays(scope, plugins=plugins)
 
 
+@pytest.mark.slow
 def test_two_hundred_tests_record_and_replay_under_xdist(suite, world):
     suite.write("conftest.py", "KEY = os.environ['SERVICE_API_KEY']")
     suite.write(
@@ -83,6 +87,7 @@ def test_two_hundred_tests_record_and_replay_under_xdist(suite, world):
     assert "201 passed" in suite.replays("-n2", plugins=["xdist"]).stdout
 
 
+@pytest.mark.slow
 def test_a_client_built_at_import_gets_a_placeholder_and_a_real_key_wins(suite, world):
     seen = []
     world.routes["/"] = lambda exchange: (seen.append(exchange.headers["Authorization"]), exchange.reply("ok"))
@@ -113,6 +118,7 @@ def test_a_client_built_at_import_gets_a_placeholder_and_a_real_key_wins(suite, 
     assert seen == [f"Bearer {KEY}"] * 2
 
 
+@pytest.mark.slow
 def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite, world):
     suite.write(
         "test_a.py",
@@ -199,6 +205,7 @@ def test_a_wider_fixture_is_reported_while_recording_and_refused_on_replay(suite
     assert "fixture shared: 127.0.0.1" in result.stdout
 
 
+@pytest.mark.slow
 def test_tmp_path_may_differ_an_edited_file_fails_and_reports_reach_the_disk(suite, tmp_path):
     suite.write("prompt.txt", "Be brief.")
     suite.write(
@@ -294,6 +301,7 @@ def test_unmarked_tests_meet_no_patch_and_no_import(suite, world):
     assert len(suite.tapes()) == 4
 
 
+@pytest.mark.slow
 def test_under_a_launcher_the_whole_session_is_on_its_tape(suite, world, tape):
     suite.write("test_a.py", "def test_marked(softprobe):\n    get('/' + str(bool(softprobe.mode)))")
     suite.passes(launcher=[CLI, "record", tape, "--"])

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, strategies as st
 
 from softprobe_otel._util.file_names import file_name
@@ -97,6 +98,7 @@ def test_in_ci_a_missing_tape_fails_unless_the_command_line_says_otherwise(suite
     assert suite.tapes() == ["tapes/test_a/test_new.tape"]
 
 
+@pytest.mark.slow
 def test_a_test_that_does_not_pass_neither_makes_nor_replaces_a_tape(suite):
     suite.write(
         "test_a.py",
@@ -206,6 +208,7 @@ def test_allowed():
     assert "misses allowed" in result.stdout
 
 
+@pytest.mark.slow
 def test_the_summary_names_unused_entries_and_only_true_orphans(suite):
     test = "def test_{}():\n    get('/first')\n    os.getenv('CI') or get('/second')\n"
     suite.write("test_a.py", MARKED + "".join(map(test.format, ["kept", "deselected", "removed"])))
@@ -260,6 +263,7 @@ def test_options_combine_and_bad_ones_run_nothing(suite, world):
     assert "rename it" in result.messages["test_hidden"]
 
 
+@pytest.mark.slow
 def test_the_manuals_example_records_and_replays(suite):
     user = "def fetch_catalogue(): return get('/')\ndef test_catalogue(catalogue, softprobe): assert catalogue"
     with examples_of("testing.md", "python") as (test, fixture):

@@ -8,6 +8,8 @@ import pytest
 import softprobe_otel as sp
 from support.programs import CLI, run
 
+pytestmark = pytest.mark.interpreter
+
 PACKAGE = """
     import datetime, time, uuid
 

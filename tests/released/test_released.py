@@ -14,6 +14,8 @@ from softprobe_otel.tape.format import Category
 from support.programs import run
 from support.released import TAPES, launcher, program_of, settings
 
+pytestmark = pytest.mark.interpreter
+
 HERE = Path(__file__).parent
 RELEASED = sorted([*HERE.glob("*/*.tape"), *HERE.glob("*/*.partial")])
 each_tape = pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name}/{path.name}")

@@ -13,6 +13,8 @@ import softprobe_otel as sp
 from softprobe_otel.tape.format import check_of
 from support.conversations import record_agent, record_calls
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 SCRIPT = [[("get_account", {"id": 12345678901234567890})], [("refund", {"cents": 1200})], "Refunded, Zoë."]
 

@@ -65,6 +65,7 @@ with sp.episode():
     assert {span.id for span in softprobe.spans()} == {s.id for s in sink.spans() if s.scope == "softprobe_otel"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("endpoint_in_environment", [False, True])
 def test_under_a_launcher_its_exports_are_neither_taped_nor_refused(program, sink, world, endpoint_in_environment):
     own_exporter = """

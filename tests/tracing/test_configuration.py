@@ -129,6 +129,7 @@ def test_a_full_queue_drops_spans_and_says_so(exported, sink, monkeypatch, caplo
     assert len(sp.load_tape(tape).entries) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("collector", ["silent", "dead", "dead grpc"])
 def test_a_bad_collector_neither_fails_the_run_nor_thins_the_tape(program, sink, collector):
     released = threading.Event()

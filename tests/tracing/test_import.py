@@ -207,6 +207,7 @@ def test_a_dependency_that_no_tape_holds_is_pointed_out(exported, importing, wor
     assert "that no tape can hold" in result.stderr
 
 
+@pytest.mark.slow
 def test_episodes_that_have_ended_hold_no_memory(exported, sink, world):
     sink.routes["/v1/traces"] = lambda exchange: exchange.reply(b"")
     world.route("/")(lambda exchange: exchange.reply(random.randbytes(300_000)))

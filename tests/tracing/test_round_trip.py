@@ -49,6 +49,7 @@ AGENT = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_every_kind_of_call_comes_back(program, world, sink, tmp_path, protocol):
     world.route("/stream")(lambda exchange: exchange.stream([f"data: {token()} é\n\n".encode() for _ in range(3)]))
@@ -99,6 +100,7 @@ def test_a_killed_program_is_still_exported(program, sink, tmp_path):
     assert app.replay().stdout == live.stdout != ""
 
 
+@pytest.mark.slow
 def test_the_request_that_failed_in_the_fastapi_example_fails_again(world, sink, tmp_path):
     orders = range(8, 20)
     all_in_flight = threading.Barrier(len(orders))
@@ -135,6 +137,7 @@ def test_the_request_that_failed_in_the_fastapi_example_fails_again(world, sink,
     assert replayed.stderr.splitlines()[-1] == "KeyError: 'days_since_delivery'"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_pools_calls_are_in_the_episode_that_gave_them(program, sink, tmp_path, method):
     app = program(f"""

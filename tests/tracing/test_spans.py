@@ -8,7 +8,6 @@ import time
 import uuid
 
 import httpx
-import openai
 import pytest
 import requests
 from opentelemetry.instrumentation.utils import suppress_instrumentation
@@ -110,9 +109,12 @@ def test_a_miss_is_an_error_span(exported, world, tape):
     assert b"private words" not in exported().everything()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("mode", ["trace", "record", "replay"])
 def test_only_a_real_model_call_spends_tokens(exported, world, tape, mode, stream):
+    import openai
+
     reply = {"id": "c", "model": "gpt-x-2", "choices": []}
     counted = reply | {"usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}}
     events = [b"data: %b\n\n" % json.dumps(event).encode() for event in (reply, counted)] + [b"data: [DONE]\n\n"]

@@ -39,6 +39,7 @@ SUPPORT_AGENT = """
 """
 
 
+@pytest.mark.slow
 def test_a_support_agent_under_three_models(program, desk, out):
     agent, env = program(SUPPORT_AGENT), {"URL": desk.url}
     assert agent.record(env=env | KEY | {"MODEL": "model-a"}).returncode == 0
@@ -105,6 +106,7 @@ def wait_for_port(port):
     pytest.fail("the model did not start")
 
 
+@pytest.mark.slow
 def test_the_guide_runs_and_the_coding_agent_reaches_only_its_model(guide, tmp_path):
     steps, env = guide
     model_url = env["OPENAI_BASE_URL"]

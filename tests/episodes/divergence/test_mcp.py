@@ -5,6 +5,7 @@ import softprobe_otel as sp
 from support.mcp import Log, call, session
 
 
+@pytest.mark.slow
 def test_a_servers_reads_are_served_again_and_fallback_starts_it(tape, out, tmp_path):
     log = Log(tmp_path / "server.log")
 

@@ -7,6 +7,8 @@ import pytest
 
 import softprobe_otel as sp
 
+pytestmark = pytest.mark.interpreter
+
 
 @pytest.fixture(params=["asyncio", "uvloop"])
 def run(request):

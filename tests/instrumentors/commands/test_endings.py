@@ -184,6 +184,7 @@ def test_a_timer_that_kills_a_chatty_command_is_waited_for(stage, impatient):
     assert stage.both(action)[1] == -9
 
 
+@pytest.mark.slow
 def test_with_one_thread_a_timeout_is_kept_and_a_deadlock_is_soon_a_miss(program, world):
     app = program("""
         import os, subprocess

@@ -13,6 +13,8 @@ import pytest
 
 import softprobe_otel as sp
 
+pytestmark = pytest.mark.interpreter
+
 
 def test_outputs_and_exit_code(stage):
     def action():
@@ -150,6 +152,7 @@ def test_the_programs_own_stdin_is_left_alone(program):
     assert app.record(input="typed").stdout == "b'typed'\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pipe", "file"])
 def test_what_a_command_reads_of_it_counts_and_is_consumed(kind, program, tmp_path):
     app = program("""

@@ -79,6 +79,7 @@ def test_an_untrusted_certificate(kind, agree):
     assert "CERTIFICATE_VERIFY_FAILED" in seen.error
 
 
+@pytest.mark.slow
 def test_a_failure_that_one_client_recorded_is_raised_in_the_terms_of_another(world, tmp_path):
     for how in ("dropped", "short of its length", "cut between chunks"):
         world.routes["/" + how[:3]] = raw(BROKEN[how])

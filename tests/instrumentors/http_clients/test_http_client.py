@@ -13,6 +13,8 @@ import requests
 import softprobe_otel as sp
 from support.servers import CHUNKED, Stall, refusing_url
 
+pytestmark = pytest.mark.interpreter
+
 
 def connection(url, kind=http.client.HTTPConnection):
     return contextlib.closing(kind(url.removeprefix("http://")))

@@ -152,6 +152,7 @@ def test_threads_still_run_under_an_uploader_that_wraps_them_as_sentry_does(worl
     assert replayed == recorded != []
 
 
+@pytest.mark.slow
 def test_langsmith_uploads_from_its_thread_and_at_exit(world, program):
     world.routes["/info"] = lambda exchange: exchange.reply({})
     app = program(f"""
@@ -172,6 +173,7 @@ def test_langsmith_uploads_from_its_thread_and_at_exit(world, program):
     assert [entry.operation for entry in entries if entry.category == "HTTP_CLIENT"] == [f"GET {world.url}/account"]
 
 
+@pytest.mark.slow
 def test_traces_that_openai_agents_has_queued_do_not_outlive_an_episode(world, program):
     app = program(f"""
         import agents

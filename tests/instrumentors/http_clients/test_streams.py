@@ -110,6 +110,7 @@ def test_a_thread_that_is_still_listening_at_the_end_does_not_fail_the_replay(ki
     assert set(unhandled) <= {SystemExit}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Httpx2, AsyncHttpx2, Requests, Urllib, HttpClient, Aiohttp])
 def test_a_large_body_streams_to_and_from_the_store(client, world, round_trip):
     block, blocks = bytes(range(128, 256)) * 512, 640  # 40 MiB

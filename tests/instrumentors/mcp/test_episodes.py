@@ -146,6 +146,7 @@ def test_a_server_in_this_process_is_part_of_the_program(runs, world):
     assert [entry.category for entry in runs.entries()] == ["HTTP_CLIENT"]
 
 
+@pytest.mark.slow
 def test_a_python_server_stays_out_of_the_run_under_a_launcher(program, world, log):
     app = program(f"""
         import asyncio, os, sys
