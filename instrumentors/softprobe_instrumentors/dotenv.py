@@ -8,7 +8,10 @@ from softprobe_otel.instrumentor import Instrumentor
 
 
 class DotenvInstrumentor(Instrumentor):
+    """Lets python-dotenv set real values over the placeholders of a replay."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for `dotenv.main`."""
         return {"dotenv.main": lambda main: self.wrap(main.DotEnv, "set_as_environment_variables", _load)}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from typing import Any
@@ -51,25 +52,25 @@ _SECRET_PART = lazy_pattern(
 )
 _LONG = 20
 
-_folders: tuple[object, tuple[str, ...]] = (None, ())  # the environment, and where it makes credentials lie
+
+@functools.lru_cache(maxsize=8)
+def _credential_folders(home: str, *named: str) -> tuple[str, ...]:
+    return below([*(os.path.join(home, name) for name in _IN_HOME.split()), *_MOUNTED, *filter(os.path.isabs, named)])
 
 
 def is_credential(path: str) -> bool:
-    """Whether it lies where cloud libraries look by themselves. Not even whether such a file exists is taped."""
-    global _folders  # noqa: PLW0603
-    variables = getattr(os.environ, "_data", os.environ)  # comparing the raw table is far cheaper than a dozen look-ups
-    if variables != _folders[0]:
-        seen, home = dict(variables), os.path.expanduser("~")
-        named = filter(os.path.isabs, (os.environ.get(variable, "") for variable in _NAMED_BY.split()))
-        _folders = seen, below([*(os.path.join(home, name) for name in _IN_HOME.split()), *_MOUNTED, *named])
-    return (path + os.sep).startswith(_folders[1])
+    """Return whether a path lies where cloud libraries look for credentials. Not even its existence is taped."""
+    named = (os.environ.get(variable, "") for variable in _NAMED_BY.split())
+    return (path + os.sep).startswith(_credential_folders(os.path.expanduser("~"), *named))
 
 
 def is_dotenv(path: str) -> bool:
+    """Return whether a path is named as a dotenv file."""
     return bool(_DOTENV.fullmatch(os.path.basename(path)))
 
 
 def is_key_file(path: str, data: bytes) -> bool:
+    """Return whether a file holds credentials, by its name, its folder or its content."""
     if _KEY_FILE.fullmatch(os.path.basename(path)) or path.startswith(("/proc/", "/etc/")) or is_credential(path):
         return True
     return len(data) < 1 << 15 and bool(_STARTS_AS_KEY.match(data) or _KEY_IN_JSON.search(data))
@@ -84,7 +85,7 @@ def _hidden(value: str, name: str, secrets: Secrets) -> str:
 
 
 def stand_in_for_key(path: str, data: bytes, secrets: Secrets) -> bytes:
-    """What a replay reads where the file is absent: one placeholder, or for JSON one for each value."""
+    """Return what a replay reads where a key file is absent: one placeholder, or for JSON one for each value."""
     base, text = os.path.basename(path), data.decode(errors="replace")
 
     def hide(value: Any, *place: object) -> Any:
@@ -127,7 +128,7 @@ def _is_secret(name: str, value: str, secrets: Secrets) -> bool:
 
 
 def hide_dotenv(data: bytes, secrets: Secrets) -> bytes:
-    """Each secret becomes the placeholder of its variable, here and wherever it appears from now on."""
+    """Return a dotenv file with placeholders for its secrets, which are hidden elsewhere too from now on."""
 
     def hide(assignment: re.Match[str]) -> str:
         name, value = assignment["name"], assignment[_value_group(assignment)]
@@ -154,7 +155,7 @@ def _filled(taped: str, real: str) -> re.Match[str] | None:
 
 
 def same_settings(taped: bytes, real: bytes, secrets: Secrets) -> bool:
-    """Whether two dotenv files differ in their secrets and comments at most."""
+    """Return whether two dotenv files differ in their secrets and comments at most."""
     old, new = _assignments(taped), _assignments(real)
     return all(
         _filled(old[name], new.get(name, "")) if name in old else _is_secret(name, new[name], secrets)
@@ -163,7 +164,7 @@ def same_settings(taped: bytes, real: bytes, secrets: Secrets) -> bool:
 
 
 def with_real_secrets(taped: bytes, real: bytes, secrets: Secrets) -> bytes:
-    """The taped dotenv file with the secrets of the real one, which a live call needs."""
+    """Return the taped dotenv file with the secrets of the real one, which a live call needs."""
     values = _assignments(real)
 
     def fill(assignment: re.Match[str]) -> str:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from softprobe_otel.http.recording import HttpRecording as HttpRecording, as_bytes as as_bytes
     from softprobe_otel.http.replay import HttpReplay as HttpReplay
     from softprobe_otel.http.request import (
-        EditableRequest as EditableRequest,
         HttpRequest as HttpRequest,
         describe_request as describe_request,
     )
@@ -45,7 +44,7 @@ else:
             ".framing": "Unchunker",
             ".recording": "HttpRecording as_bytes",
             ".replay": "HttpReplay",
-            ".request": "EditableRequest HttpRequest describe_request",
+            ".request": "HttpRequest describe_request",
             ".uploaders": "UPLOADER_PACKAGES flush_uploaders",
             ".wire": "TapeSocket WIRE_CLIENT Wire record_response",
             "softprobe_otel.matching.volatile": "HEADERS",

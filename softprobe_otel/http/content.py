@@ -26,7 +26,7 @@ _FORM = re.compile(rb"[^\s={}]+=[^\s]*")
 
 
 def parameters(text: str, value_of: Callable[[str, str], str]) -> dict[str, Any]:
-    """A query or a form. The order of names does not count; that of one name's values does."""
+    """Parse a query or a form. The order of names does not count; that of one name's values does."""
     found: dict[str, list[str | None]] = {}
     for pair in filter(None, text.split("&")):
         name, equals, value = (unquote_plus(part, errors="backslashreplace") for part in pair.partition("="))
@@ -90,6 +90,8 @@ class _BinaryPart(NamedTuple):
 
 
 class _Content:
+    """Describes a body that is not JSON: a form, a multipart body, text or bytes."""
+
     def __init__(self, scrubber: Scrubber, scope: str, url: str) -> None:
         self._url = url
         self._scrubber = scrubber
@@ -143,7 +145,7 @@ class _Content:
         return part | {"headers": sorted(f"{n.lower()}:{v}" for n, _, v in (line.partition(":") for line in lines))}
 
     def binary_parts(self, body: bytes, boundary: bytes) -> Spool | None:
-        """The whole body, with each such part as it was scrubbed by itself: only then is an archive seen for one."""
+        """Return the whole body if it has binary parts. Each is scrubbed alone, so that an archive is recognised."""
         if not self._binary:
             return None
         edges = [0, *(edge for part in self._binary for edge in (part.start, part.end)), len(body)]

@@ -14,7 +14,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import EditableRequest, Headers, HttpRequest, describe_request
+from softprobe_otel.http.request import Headers, HttpRequest, describe_request
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.redaction import outgoing
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -118,7 +118,7 @@ def _without_taped_cookies(headers: Headers) -> Iterator[tuple[bytes, bytes]]:
 
 
 def _placeholders(request: HttpRequest, body: bytes | Spool, call: Call) -> Iterator[str]:
-    if call.model_call and isinstance(request, EditableRequest) and isinstance(request.headers, list):
+    if call.model_call and request.editable and isinstance(request.headers, list):
         request.headers[:] = _without_taped_cookies(request.headers)
     yield from _placeholders_in_head(request)
     if call.model_call:

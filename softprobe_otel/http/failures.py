@@ -18,11 +18,12 @@ BEFORE_RESPONSE: frozenset[FailureKind] = frozenset({"connect", "connect_timeout
 
 
 def failure_kind(error: BaseException, kinds: Mapping[str, FailureKind]) -> FailureKind:
-    """The first of the error's classes whose name is in `kinds` decides."""
+    """Return the kind of the first of the error's classes whose name is in `kinds`."""
     return next((kinds[base.__name__] for base in type(error).__mro__ if base.__name__ in kinds), "other")
 
 
 def tls_error(message: str) -> OSError:
+    """Return the `ssl` exception that a recorded TLS failure's message describes."""
     import ssl
 
     kind = ssl.SSLCertVerificationError if "CERTIFICATE_VERIFY_FAILED" in message else ssl.SSLError

@@ -8,11 +8,13 @@ _LONGEST_LINE = 1 << 16
 
 
 def is_bodiless(method: str, status: int) -> bool:
-    """Whether a response has no body, whatever its headers say."""
+    """Return whether a response has no body, whatever its headers say."""
     return status < 200 or status in (204, 304) or method == "HEAD"
 
 
 class Unchunker:
+    """An incremental decoder of chunked transfer encoding."""
+
     __slots__ = ("_begun", "_left", "_line", "ended", "malformed")
 
     def __init__(self) -> None:
@@ -24,11 +26,11 @@ class Unchunker:
 
     @property
     def missing(self) -> int:
-        """How much has yet to come of a chunk that has begun."""
+        """The number of bytes that the current chunk still lacks."""
         return self._left if self._begun else 0
 
     def feed(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
-        """The content in `data`: each piece, and whether it continues the chunk before it."""
+        """Yield each piece of content in `data`, and whether it continues the chunk before it."""
         at = 0
         while at < len(data) and not (self.ended or self.malformed):
             if self._left:

@@ -12,8 +12,8 @@ from softprobe_otel.episodes.context import scope
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.http.failures import FailureKind
 from softprobe_otel.http.framing import Unchunker, is_bodiless
-from softprobe_otel.http.request import Headers, HttpRequest, describe_request, header_name
-from softprobe_otel.http.response_headers import layout_of, taped_lines
+from softprobe_otel.http.request import Headers, HttpRequest, describe_request
+from softprobe_otel.http.response_headers import declared_length, is_chunked, last_header, taped_lines
 from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import End
@@ -23,14 +23,14 @@ _NO_MORE: Any = object()
 
 
 def as_bytes(piece: Any) -> bytes:
-    """A piece of a request's body, as a client would send it."""
+    """Return a piece of a request's body as a client would send it."""
     if isinstance(piece, bytes):
         return piece
     return piece.encode() if isinstance(piece, str) else bytes(memoryview(piece or b""))
 
 
 class HttpRecording:
-    """No method raises, and those after the end do nothing."""
+    """Collects a real HTTP exchange for the tape. No method raises, and calls after the end do nothing."""
 
     def __init__(self, live: Live, request: HttpRequest, *, uploading: bool = False) -> None:
         self.live = live
@@ -53,12 +53,12 @@ class HttpRecording:
         return self._upload is not None
 
     def watch(self, body: Iterable[Any]) -> Iterator[Any]:
-        """The request's body, kept as it is sent."""
+        """Yield the pieces of the request's body, and keep each for the tape."""
         self._restart_upload()
-        with self._as_the_program():
+        with self._in_program_scope():
             pieces = iter(body)
         while True:
-            with self._as_the_program():
+            with self._in_program_scope():
                 piece = next(pieces, _NO_MORE)
             if piece is _NO_MORE:
                 break
@@ -67,10 +67,11 @@ class HttpRecording:
         self.sent_all()
 
     async def watch_async(self, body: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        """Yield the pieces of an asynchronous request body, and keep each for the tape."""
         self._restart_upload()
         pieces = aiter(body)
         while True:
-            with self._as_the_program():
+            with self._in_program_scope():
                 piece = await anext(pieces, _NO_MORE)
             if piece is _NO_MORE:
                 break
@@ -84,8 +85,8 @@ class HttpRecording:
             self._upload, self._uploaded = Spool(), False
 
     @contextlib.contextmanager
-    def _as_the_program(self) -> Iterator[None]:
-        """A replay runs the body's generator too, so the files and calls that it uses must be on the tape."""
+    def _in_program_scope(self) -> Iterator[None]:
+        """Tape the files and calls that the body's generator uses, since a replay runs it too."""
         token = scope.set(self.live.outer)
         try:
             yield
@@ -94,11 +95,13 @@ class HttpRecording:
                 scope.reset(token)
 
     def sent(self, piece: Any) -> None:
+        """Keep a piece of the request's body that the client is sending."""
         if self._upload is not None:
             with contextlib.suppress(TypeError, UnicodeError):  # the client is about to refuse it in its own words
                 self._keep(self._upload, as_bytes(piece))
 
     def sent_all(self) -> None:
+        """Note that the request's body has been sent in full."""
         self._uploaded = True
 
     def _keep(self, spool: Spool, piece: bytes, joined: bool = False) -> None:
@@ -113,7 +116,7 @@ class HttpRecording:
         self._upload = self._body = None
 
     def begin(self, status: int, reason: str, version: str, headers: Headers) -> None:
-        """The response's head has arrived. `version` is such as HTTP/1.1."""
+        """Record the response's status line and headers. `version` is such as HTTP/1.1."""
         live = self.live
         self._head.update(status=status, reason=reason, version=version)
         if status == 101:
@@ -122,24 +125,22 @@ class HttpRecording:
         if not live.taped:
             self._finish()
             return
-        layout = layout_of(*map(header_name, headers))
-        self._head["headers"] = taped_lines(headers, layout, live.episode.redactor.secrets)
-        if layout.coding >= 0:
-            self._coding = codings.known_coding(headers[layout.coding][1].strip().decode("latin-1"))
-            if self._coding and self._coding in self._request.header(b"accept-encoding"):
-                self._head["negotiated"] = True
+        self._head["headers"] = taped_lines(headers, live.episode.redactor.secrets)
+        self._coding = codings.known_coding(last_header(headers, b"content-encoding").decode("latin-1"))
+        if self._coding and self._coding in self._request.header(b"accept-encoding"):
+            self._head["negotiated"] = True
         self._body = Spool()
         if is_bodiless(self._request.method, status):
             self._expected_size = 0
-        elif layout.is_chunked(headers):
+        elif is_chunked(headers):
             self._chunked = True
         else:
-            self._expected_size = layout.declared_length(headers)
+            self._expected_size = declared_length(headers)
         if self._expected_size == 0:
             self._finish()
 
     def feed(self, piece: bytes, *, joined: bool = False) -> None:
-        """A piece of the body, still compressed. A `joined` one continues the chunk before it."""
+        """Record a piece of the body, still compressed. A `joined` one continues the chunk before it."""
         body = self._body
         if body is None:
             return
@@ -150,7 +151,7 @@ class HttpRecording:
             self._finish()
 
     def feed_wire(self, data: bytes) -> None:
-        """Bytes of the body as an HTTP/1.1 connection carried them."""
+        """Record bytes of the body that still have their HTTP/1.1 framing."""
         if not self._chunked:
             self.feed(data, joined=self._reads is not None and self._unread() > 0)
             return
@@ -164,10 +165,11 @@ class HttpRecording:
 
     @property
     def ends_with_connection(self) -> bool:
+        """Whether only the end of the connection marks the end of the body."""
         return self._body is not None and not self._chunked and self._expected_size is None
 
     def mark_read(self) -> None:
-        """For a client that buffers what arrives: the program can now see all of it. Call it first at `begin`."""
+        """Note that the program can see all that has arrived. A client that buffers calls this from `begin` on."""
         if self._reads is None:
             self._reads = []
         if unread := self._unread():
@@ -178,29 +180,32 @@ class HttpRecording:
         return self._body.size - self._read_to if self._body else 0
 
     def end(self) -> None:
-        """The body has arrived whole."""
+        """Finish the entry: the body has arrived whole."""
         self._finish()
 
     def close(self) -> None:
-        """The program has stopped reading: by choice, or because it is being cancelled or interrupted."""
+        """Finish the entry: the program has stopped reading, by choice or because it was cancelled or interrupted."""
         if self.live.is_open:
             unwinding = sys.exception()
             end = "closed" if unwinding is None else end_for(unwinding)
             self._finish("closed" if end == "complete" else end)
 
     def abandon(self) -> None:
-        """The program stopped waiting, or ended, with more still to come."""
+        """Finish the entry as cancelled: the program stopped waiting, or ended, with more still to come."""
         self._finish("cancelled")
 
     def note(self, **facts: Any) -> None:
-        """More for the response's head on the tape."""
+        """Add fields to the response's head on the tape."""
         if self.live.is_open:
             self._head.update(facts)
 
     def fail(
         self, error: BaseException | None, kind: FailureKind, client: str, known: Mapping[str, object] | None = None
     ) -> None:
-        """`client` names whose exception this is. With no exception, each client raises its own for `kind`."""
+        """Finish the entry with a transport failure.
+
+        `client` names the library whose exception this is. With no exception, each client raises its own for `kind`.
+        """
         if error is not None and end_for(error) != "complete":
             self._finish(end_for(error))
         elif self.live.is_open:
@@ -217,7 +222,7 @@ class HttpRecording:
         if not live.is_open:
             return
         if self._upload is not None:
-            self._name_upload(self._upload)
+            self._describe_upload(self._upload)
         if self._unchunker and self._unchunker.missing:
             self._head["missing"] = self._unchunker.missing
         kind = "HttpResponse" if "status" in self._head else "HttpFailure"
@@ -230,8 +235,8 @@ class HttpRecording:
         self._body = self._upload = None  # first, since another thread may still be reading an abandoned stream
         live.finish(Answer(kind, body, self._head, self._coding, error=error, end=end))
 
-    def _name_upload(self, upload: Spool) -> None:
-        """Only now is the request known in full. A server may answer before the client has looked for more to send."""
+    def _describe_upload(self, upload: Spool) -> None:
+        """Describe the request again, now with its body. A server may answer before the client has sent all of it."""
         if not self._uploaded and self._request.header(b"content-length") != str(upload.size):
             return
         live = self.live

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -29,6 +28,8 @@ class _Failure(Shape):
 
 
 class Head(Shape):
+    """A response's status, headers and transport details, as a tape holds them."""
+
     status: int = 0  # none: the call failed before a response began
     reason: str = ""
     version: str = "HTTP/1.1"
@@ -45,10 +46,10 @@ _decode_head = msgspec.json.Decoder(Head).decode
 
 
 def read_head(raw: msgspec.Raw) -> Head:
+    """Decode the head of a recorded response. Raises ValueError if it is malformed."""
     return _decode_head(raw) if raw else Head()
 
 
-@functools.lru_cache(maxsize=1024)
 def _name_and_value(line: str) -> tuple[bytes, bytes]:
     name, _, value = line.encode("latin-1").partition(b": ")
     return name, value
@@ -60,12 +61,14 @@ def _success(body: bytes) -> Head:
 
 
 class HttpReplay:
+    """A recorded response, with its headers fitted to the client that replays it."""
+
     def __init__(self, served: Served, request: HttpRequest) -> None:
         self.served = served
         response = served.response
-        self._stand_in = empty_success(request) if served.muted else None
+        self._muted_body = empty_success(request) if served.muted else None
         try:
-            self.head = read_head(response.head) if self._stand_in is None else _success(self._stand_in)
+            self.head = read_head(response.head) if self._muted_body is None else _success(self._muted_body)
         except ValueError as error:
             raise corrupt_entry(served.episode, served.entry, error) from None
         if self.head.status == 101:
@@ -91,19 +94,20 @@ class HttpReplay:
         return f"{name}: {size if self.complete else max(size + 1, int(value))}"
 
     def chunks(self) -> Iterator[bytes]:
-        """The body as far as it was recorded. Unless `complete`, raise `ending()` if the program reads on."""
-        if self._stand_in is not None:
-            return filter(None, (self._stand_in,))
+        """Return the body as far as it was recorded. Unless `complete`, raise `ending()` if the program reads on."""
+        if self._muted_body is not None:
+            return filter(None, (self._muted_body,))
         chunks = self.served.chunks()
         return codings.decode_leniently(chunks, self.served.response.coding) if self._unpack else chunks
 
     @property
     def failed_sending(self) -> bool:
+        """Whether the recorded call failed while it was connecting or sending."""
         failure = self.head.failure
         return failure is not None and (self.head.while_sending or failure.kind in BEFORE_RESPONSE)
 
     def wait_for_the_end(self) -> None:
-        """A background thread that was still waiting when the recording ended waits for this run to end."""
+        """Block a daemon thread until this run ends, if it was still waiting when the recording ended."""
         served = self.served
         if served.response.end != "cancelled" or not threading.current_thread().daemon:
             return
@@ -116,7 +120,7 @@ class HttpReplay:
     def ending(
         self, client: str, translate: Translate, known: Mapping[str, object] | None = None
     ) -> BaseException | None:
-        """What the call failed with, in this client's terms; a miss if the recording did not see it to its end.
+        """Return the recorded failure as this client's exception, or a miss if the recording stopped reading here.
 
         `translate` gives the client's exception for a failure that another client recorded, or None for its own.
         """

@@ -5,7 +5,6 @@ docs/http.md prints the same list.
 
 from __future__ import annotations
 
-import functools
 import re
 import threading
 from typing import NamedTuple
@@ -34,22 +33,13 @@ _UPLOADS = (
     _Upload(r"POST .*/v1/batch", b"user-agent", "analytics-python/"),
     _Upload(r"POST .*/(v1/(traces|metrics|logs)|otel)", b"user-agent", "otel-otlp-exporter-", answer=b""),
 )
-_ANY = "|".join(upload.request for upload in _UPLOADS)
-
-
-@functools.lru_cache(maxsize=1024)
-def _uploads_at(method: str, path: str) -> tuple[_Upload, ...]:
-    line = f"{method} {path.rstrip('/')}"
-    return tuple(upload for upload in _UPLOADS if re.fullmatch(upload.request, line)) if _any().fullmatch(line) else ()
-
-
-@functools.cache
-def _any() -> re.Pattern[str]:
-    return re.compile(_ANY)
 
 
 def _recognised(request: HttpRequest) -> _Upload | None:
-    for upload in _uploads_at(request.method, request.target.partition("?")[0]):
+    line = f"{request.method} {request.target.partition('?')[0].rstrip('/')}"
+    for upload in _UPLOADS:
+        if not re.fullmatch(upload.request, line):
+            continue
         value = request.header(upload.header).lower()
         if value and value.startswith(upload.begins) and upload.thread in threading.current_thread().name:
             return upload
@@ -57,11 +47,12 @@ def _recognised(request: HttpRequest) -> _Upload | None:
 
 
 def is_telemetry(request: HttpRequest) -> bool:
+    """Return whether a request is a well-known telemetry upload."""
     return _recognised(request) is not None
 
 
 def empty_success(request: HttpRequest) -> bytes:
-    """The body that answers a muted request: nothing, or the least that its sender can parse."""
+    """Return the body that answers a muted request: nothing, or the least that its sender can parse."""
     if upload := _recognised(request):
         return upload.answer
     return b"{}" if "json" in request.header(b"accept") else b""

@@ -5,19 +5,20 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-_PATIENCE_S = 2
+_TIMEOUT_S = 2
 
 # Each uses only a client that the program has already made.
 _FLUSHES: dict[str, Callable[[Any], object]] = {
     "agents.tracing.processors": lambda module: module._global_processor and module._global_processor.force_flush(),
-    "langsmith.run_trees": lambda module: module._CLIENT and module._CLIENT.flush(timeout=_PATIENCE_S),
-    "sentry_sdk": lambda module: module.flush(timeout=_PATIENCE_S),
+    "langsmith.run_trees": lambda module: module._CLIENT and module._CLIENT.flush(timeout=_TIMEOUT_S),
+    "sentry_sdk": lambda module: module.flush(timeout=_TIMEOUT_S),
     "posthog": lambda module: module.default_client and module.default_client.flush(),
 }
 UPLOADER_PACKAGES = {name.partition(".")[0] for name in _FLUSHES}
 
 
 def flush_uploaders() -> None:
+    """Make each telemetry library that is in use send what it has queued."""
     for name, flush in _FLUSHES.items():
         if module := sys.modules.get(name):
             try:

@@ -14,8 +14,7 @@ from softprobe_otel.http.failures import FailureKind, failure_kind
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
-from softprobe_otel.http.request import header_name
-from softprobe_otel.http.response_headers import layout_of
+from softprobe_otel.http.response_headers import declared_length, is_chunked
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
@@ -27,17 +26,17 @@ _KINDS: dict[str, FailureKind] = {"TimeoutError": "read_timeout", "OSError": "br
 
 
 def record_response(response: HTTPResponse, recording: HttpRecording) -> None:
-    """Call this when the head has been parsed and nothing of the body has been read."""
+    """Record an `http.client` response as it is read. Its head must be parsed, and its body unread."""
     headers = [
         (name.encode("latin-1"), value.replace("\r", "").replace("\n", "").encode("latin-1", "replace"))
         for name, value in response.msg.raw_items()
     ]
     recording.begin(response.status, response.reason, "HTTP/1.0" if response.version == 10 else "HTTP/1.1", headers)
     if recording.live.is_open and response.fp is not None:
-        response.fp = cast(io.BufferedReader, _Listener(response.fp, recording))
+        response.fp = cast(io.BufferedReader, _RecordingFile(response.fp, recording))
 
 
-class _Listener:
+class _RecordingFile:
     """Passes on each read of a response's file, and tells the recording what it brought."""
 
     def __init__(self, file: io.BufferedReader, recording: HttpRecording) -> None:
@@ -49,19 +48,19 @@ class _Listener:
         return getattr(self._file, name)
 
     def read(self, size: int | None = -1) -> bytes:
-        data = self._heard(self._file.read, size)
+        data = self._recorded_read(self._file.read, size)
         if size is None or size < 0 or len(data) < size:
             self._at_end_of_file()
         return data
 
     def read1(self, size: int = -1) -> bytes:
-        data = self._heard(self._file.read1, size)
+        data = self._recorded_read(self._file.read1, size)
         if size and not data:
             self._at_end_of_file()
         return data
 
     def readline(self, size: int | None = -1) -> bytes:
-        data = self._heard(self._file.readline, size)
+        data = self._recorded_read(self._file.readline, size)
         if len(data) != size and not data.endswith(b"\n"):
             self._at_end_of_file()
         return data
@@ -73,7 +72,7 @@ class _Listener:
         return len(data)
 
     def peek(self, size: int = 0) -> bytes:
-        data = self._heard(self._file.peek, size)
+        data = self._recorded_read(self._file.peek, size)
         self._peeked = len(data)
         if not data:
             self._at_end_of_file()
@@ -83,7 +82,7 @@ class _Listener:
         self._recording.close()
         self._file.close()
 
-    def _heard(self, read: Callable[[Any], bytes], size: int | None) -> bytes:
+    def _recorded_read(self, read: Callable[[Any], bytes], size: int | None) -> bytes:
         try:
             data = read(size)
         except BaseException as error:
@@ -106,20 +105,20 @@ class Wire:
     def __init__(self, replay: HttpReplay, method: str) -> None:
         self._replay = replay
         headers = replay.headers
-        layout = layout_of(*map(header_name, headers))
         self.bodiless = is_bodiless(method, replay.head.status)
-        self.chunked = not self.bodiless and layout.is_chunked(headers)
-        self.length = 0 if self.bodiless else None if self.chunked else layout.declared_length(headers)
+        self.chunked = not self.bodiless and is_chunked(headers)
+        self.length = 0 if self.bodiless else None if self.chunked else declared_length(headers)
         self.ends_with_connection = not self.chunked and self.length is None
 
     def head(self) -> bytes:
+        """Return the status line and the headers."""
         head = self._replay.head
         version = "HTTP/1.0" if head.version == "HTTP/1.0" else "HTTP/1.1"
         status_line = f"{version} {head.status} {head.reason}".encode("latin-1", "replace")
         return b"\r\n".join([status_line, *map(b": ".join, self._replay.headers), b"\r\n"])
 
     def chunks(self) -> Iterator[tuple[bytes, bytes, bytes]]:
-        """Each chunk of the body between its framing. That of the last one ends a complete body."""
+        """Yield each chunk of the body with the framing before and after it. The last one ends a complete body."""
         replay = self._replay
         chunks = iter(()) if self.bodiless else replay.chunks()
         if not self.chunked:
@@ -138,12 +137,13 @@ class Wire:
             chunk = following
 
     def response(self) -> Iterator[bytes]:
+        """Yield the head, if one was recorded, and then the framed body."""
         if self._replay.head.status:
             yield self.head()
         yield from self.body()
 
     def body(self) -> Iterator[bytes]:
-        """It ends as the recording did: whole, cut off, or by raising a socket's error."""
+        """Yield the framed body, and end as the recording did: whole, cut off, or with a socket's error."""
         replay = self._replay
         yield from map(b"".join, self.chunks())
         if replay.complete and replay.head.status:
@@ -191,18 +191,20 @@ class TapeSocket:
         self._real = real
 
     def makefile(self, *_: object, **__: object) -> io.BufferedReader:
+        """Return a file that reads the recorded response."""
         if self._pieces is None:
             self._refuse("makefile")
         return io.BufferedReader(_TapeFile(self._pieces))
 
     def close(self) -> None:
+        """Close the real socket, if the connection had one."""
         if self._real is not None:
             self._real.close()
 
-    def _unheeded(self, *_: object) -> None:
+    def _ignore(self, *_: object) -> None:
         pass
 
-    gettimeout = settimeout = setsockopt = setblocking = shutdown = _unheeded
+    gettimeout = settimeout = setsockopt = setblocking = shutdown = _ignore
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

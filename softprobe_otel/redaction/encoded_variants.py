@@ -10,6 +10,7 @@ from urllib.parse import quote, quote_plus
 
 
 def raw_bytes(value: str) -> bytes:
+    """Encode text as UTF-8, lone surrogates included."""
     try:
         return value.encode(errors="surrogateescape")
     except UnicodeEncodeError:
@@ -17,7 +18,7 @@ def raw_bytes(value: str) -> bytes:
 
 
 def encoded_variants(value: str) -> set[bytes]:
-    """As it is, and escaped for JSON, JSON within JSON, Python, a URL, markup or a shell."""
+    """Return a value as it is, and escaped for JSON, JSON within JSON, Python, a URL, markup or a shell."""
     raw = raw_bytes(value)
     if uuid := re.fullmatch(r"(\w{8})(\w{4})(4\w{3})([89ab]\w{3})(\w{12})", value):  # its draw is taped with dashes
         return {raw, "-".join(uuid.groups()).encode()}
@@ -42,7 +43,7 @@ def encoded_variants(value: str) -> set[bytes]:
 
 
 def utf16_variants(value: str, placeholder: str) -> Iterator[tuple[bytes, bytes]]:
-    """In UTF-16, each with its replacement. Without its outer zero, ASCII reads the same in both byte orders."""
+    """Yield a value and its placeholder in UTF-16. Without its outer zero, ASCII is the same in both byte orders."""
     if value.isascii():
         for zero in ("\0", "\\u0000"):
             yield zero.join(value).encode(), zero.join(placeholder).encode()
@@ -52,13 +53,13 @@ def utf16_variants(value: str, placeholder: str) -> Iterator[tuple[bytes, bytes]
 
 
 def encoded_cores(raw: bytes) -> Iterator[bytes]:
-    """The characters that these bytes decide alone: in hex, and at each of their three offsets in base64."""
+    """Yield the characters that these bytes alone decide: in hex, and at each of their three offsets in base64."""
     yield from {raw.hex().encode(), raw.hex().upper().encode()}
     for offset in range(3):
         yield base64.b64encode(bytes(offset) + raw)[(offset * 4 + 2) // 3 : (offset + len(raw)) * 4 // 3]
 
 
 def same_length_placeholder(placeholder: str, length: int) -> str:
-    """What stands for a placeholder where a secret's length must be kept."""
+    """Return the form that a placeholder takes where a secret's length must be kept."""
     prefix = "secret_" if length >= 16 else "s_"
     return (prefix + hashlib.shake_128(f"{length} {placeholder}".encode()).hexdigest(length // 2))[:length]

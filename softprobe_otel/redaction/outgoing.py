@@ -17,6 +17,7 @@ _NAMED = re.compile(rf'([\w.-]{{1,64}})(?:=|"\r\n\r\n|"\s*:\s*"|>)(?:\w+ )?({PLA
 
 
 def placeholders_in_header(value: str) -> Iterator[str]:
+    """Yield the placeholders in a header's value, those inside Basic credentials included."""
     yield from PLACEHOLDER.findall(value)
     if value[:6].lower() == "basic ":
         with contextlib.suppress(ValueError):
@@ -24,7 +25,7 @@ def placeholders_in_header(value: str) -> Iterator[str]:
 
 
 def placeholders_in_text(text: str) -> Iterator[str]:
-    """One that was lent to a variable, or one of any kind under a credential's name."""
+    """Yield the placeholders of variables, and any other that follows a credential's name."""
     for found in PLACEHOLDER.finditer(text):
         named = _NAMED.search(text, max(found.start() - 96, 0), found.end())
         is_credential = named and named.end() == found.end() and secrecy(named[1]) is not Secrecy.NONE
@@ -33,7 +34,7 @@ def placeholders_in_text(text: str) -> Iterator[str]:
 
 
 def placeholders_in_value(value: Any) -> Iterator[str]:
-    """Anywhere in parsed JSON."""
+    """Yield the placeholders anywhere in parsed JSON."""
     if isinstance(value, str):
         yield from PLACEHOLDER.findall(value)
     elif isinstance(value, dict | list | tuple):
@@ -42,11 +43,12 @@ def placeholders_in_value(value: Any) -> Iterator[str]:
 
 
 def placeholders_in_model_request(body: dict[str, Any]) -> Iterator[str]:
+    """Yield the placeholders in a model request, apart from those in its conversation."""
     return placeholders_in_value([value for name, value in body.items() if name not in _CONVERSATION])
 
 
 def what_is_missing(placeholders: Iterable[str]) -> tuple[str, list[str]] | None:
-    """The detail and the remedies of a refusal."""
+    """Return the detail and the remedies for refusing a call that would send these, or None if there are none."""
     found = list(dict.fromkeys(placeholders))
     lead = "a rule lets this call run for real, but"
     if names := [match[1] for match in map(VARIABLE_PLACEHOLDER.fullmatch, found) if match]:

@@ -1,4 +1,4 @@
-"""The spelling of placeholders. It survives URLs, headers, cookies, JSON and shell quoting unchanged."""
+"""The format of placeholders, which survives URLs, headers, cookies, JSON and shell quoting unchanged."""
 
 import base64
 import hashlib
@@ -13,24 +13,26 @@ VARIABLE_PLACEHOLDER = re.compile(r"__secret_env_(\w+?)__")
 
 
 def placeholder(*words: object) -> str:
+    """Return the placeholder that is named by these words."""
     return f"{MARK}{re.sub(r'[^A-Za-z0-9]+', '_', '_'.join(map(str, words))).strip('_')}__"
 
 
 def for_variable(name: str) -> str:
+    """Return the placeholder for the value of an environment variable."""
     return placeholder("env", name)
 
 
 def for_literal(value: str, *, guessable: bool) -> str:
-    """For a credential whose source is unknown. A fingerprint tells it from others, in any order and any process.
+    """Return the placeholder for a credential of unknown source: a fingerprint that is the same in any process.
 
-    A password's is 12 bits, which one guess in 4,096 shares: too few to confirm a guess.
+    A `guessable` one's is 12 bits, which one guess in 4,096 shares: too few to confirm a guess.
     """
     digest = hashlib.sha256(b"softprobe literal " + _identity(value)).hexdigest()
     return placeholder("literal", digest[: 3 if guessable else 10])
 
 
 def _identity(value: str) -> bytes:
-    """A token that the program signs afresh for each run is known by whom it speaks for."""
+    """Return what is fingerprinted: the value, or a JWT's lasting claims, since it may be signed afresh in each run."""
     if value.startswith("eyJ") and value.count(".") == 2:
         try:
             claims = msgspec.json.decode(base64.urlsafe_b64decode(value.split(".")[1] + "=="), type=dict[str, object])

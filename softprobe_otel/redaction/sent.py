@@ -22,6 +22,8 @@ _SIGNED_BY = re.compile(r'(?:Credential=|oauth_token="|oauth_consumer_key="|user
 
 
 class SentCredentials:
+    """Chooses the placeholders of the credentials in requests."""
+
     def __init__(self, known: KnownSecrets) -> None:
         self._known = known
         self._notary = known.notary
@@ -29,13 +31,13 @@ class SentCredentials:
         self._chosen: dict[tuple[str, str, str, bool], str] = {}
 
     def choose_afresh(self) -> None:
-        """A value may now have a better name."""
+        """Forget the choices so far, since a value may now have a better name."""
         self._chosen.clear()
 
     def placeholder(self, scope: str, name: str, value: str, *, exact: bool = False) -> str:
-        """What stands for a credential that the program sends to `scope` (a host, a tool) in the field `name`.
+        """Return the placeholder of a credential that is sent to `scope` (a host, a tool) in the field `name`.
 
-        Where an `exact` one was recorded, no other takes its place.
+        Where an `exact` one was recorded, no other value replays in its place.
         """
         key = (scope, name, value, exact)
         if (known := self._chosen.get(key)) is None:
@@ -54,7 +56,7 @@ class SentCredentials:
         return known
 
     def _is_hard_coded(self, password: str, shown: str) -> bool:
-        """Such a password is part of the program, so a run that sends another is asking another question."""
+        """Return whether a password is written in the program's source, and so is part of the request."""
         if not self._notary or not password or MARK in password or placeholders.NAMED_FOR_SOURCE.search(shown):
             return False
         from softprobe_otel.redaction.source_text import is_hard_coded

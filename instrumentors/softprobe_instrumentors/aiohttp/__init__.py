@@ -7,7 +7,10 @@ from softprobe_otel.instrumentor import Instrumentor, require
 
 
 class AiohttpInstrumentor(Instrumentor):
+    """Records and replays the requests of aiohttp's client."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for `aiohttp`."""
         return {"aiohttp": self._patch}
 
     def _patch(self, aiohttp: Any) -> None:

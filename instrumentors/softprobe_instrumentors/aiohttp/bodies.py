@@ -15,10 +15,11 @@ class Collector:
         self._spool = spool
 
     async def write(self, chunk: Any, **_: object) -> None:
+        """Keep a chunk."""
         self._spool.append(as_bytes(chunk))
 
     async def drain(self) -> None:
-        pass
+        """Return at once, since nothing is buffered."""
 
 
 class Spooled:
@@ -28,23 +29,26 @@ class Spooled:
         self._spool = spool
 
     async def write_with_length(self, writer: Any, length: int | None) -> None:
+        """Write the collected body."""
         for block in self._spool.blocks():
             await writer.write(block)
 
 
 class Watcher:
-    """Stands between a payload and its writer, as each to the other."""
+    """Records a payload as it is written. It acts as the payload's writer, and as the writer's payload."""
 
     def __init__(self, payload: Any, recording: HttpRecording) -> None:
         self._payload = payload
         self._recording = recording
 
     async def write_with_length(self, writer: Any, length: int | None) -> None:
+        """Have the payload write itself through this object."""
         self._writer = writer
         await self._payload.write_with_length(self, length)
         self._recording.sent_all()
 
     async def write(self, chunk: Any, **options: object) -> None:
+        """Record a chunk, and pass it to the real writer."""
         self._recording.sent(chunk)
         await self._writer.write(chunk, **options)
 

@@ -30,7 +30,7 @@ _CONNECTED: dict[str, FailureKind] = {
 
 
 def note_failure(recording: HttpRecording, error: BaseException, request: Any, *, connecting: bool = False) -> None:
-    """The connection's key and the request stay off the tape: they hold a TLS context and the proxy's password."""
+    """Record an error, less its connection key and request, which hold a TLS context and the proxy's password."""
     known: dict[str, object] = {}
     if key := getattr(error, "_conn_key", None):
         known["server" if (key.host, key.port) == request.connection_key[:2] else "proxy"] = key
@@ -42,6 +42,7 @@ def note_failure(recording: HttpRecording, error: BaseException, request: Any, *
 
 
 def error_of(replay: HttpReplay, request: Any) -> BaseException:
+    """Return the aiohttp exception that ends a replayed call."""
     key, info = request.connection_key, request.request_info
     known = {"server": key, "proxy": key, "request": info, "tunnel": info}
     if proxy := request.proxy:

@@ -15,7 +15,7 @@ _END_OF_HEAD = re.compile(rb"\n\r?\n")
 
 
 class Listener:
-    """Takes the place of the protocol's parser, and then of the timer that the body's reader enters to wait."""
+    """Records a response by wrapping the protocol's parser, and then the timer that the body's reader waits under."""
 
     def __init__(self, recording: HttpRecording, request: Any, connection: Any) -> None:
         self._recording = recording
@@ -32,6 +32,7 @@ class Listener:
         return getattr(self._parser, name)
 
     def feed_data(self, data: bytes) -> Any:
+        """Record bytes from the socket, and pass them to the real parser."""
         if self._before_body is None:
             self._recording.feed_wire(bytes(data))  # first, because the parser tells the program of the end
             return self._parser.feed_data(data)
@@ -58,6 +59,7 @@ class Listener:
             self._content, self._timer, content._timer = content, content._timer, self
 
     def feed_eof(self) -> Any:
+        """Record the end of the connection, and pass it to the real parser."""
         if self._protocol.transport is None:  # the program closed its session
             self._released()
         elif self._recording.ends_with_connection:
@@ -79,6 +81,7 @@ class Listener:
             self._recording.close()
 
     def assert_timeout(self) -> None:
+        """Note a read that did not have to wait, and check the real timer."""
         self._wants_more = False
         self._timed(self._timer.assert_timeout)
         self._recording.mark_read()

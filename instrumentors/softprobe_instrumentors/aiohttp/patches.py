@@ -62,6 +62,7 @@ def _translated(request: Any) -> HttpRequest:
 
 
 async def connect(wrapped: Any, connector: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Decide a request when it asks for a connection, and return a real one or one that plays the tape."""
     request = args[0] if args else kwargs["req"]
     episode = episode_for(_translated, request)
     if episode is None:
@@ -86,6 +87,7 @@ async def connect(wrapped: Any, connector: Any, args: Arguments, kwargs: dict[st
 
 
 async def send(wrapped: Any, request: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Start listening for the response, and send the request's head."""
     connection = args[0] if args else kwargs["conn"]
     attempt: _Attempt | None = getattr(connection, _ATTEMPT, None)
     if attempt is None or attempt.recording is None:
@@ -99,6 +101,7 @@ async def send(wrapped: Any, request: Any, args: Arguments, kwargs: dict[str, An
 
 
 def write_bytes(wrapped: Any, request: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Write the request's body, from its spool or through a recorder where it is streamed."""
     attempt: _Attempt | None = getattr(args[1], _ATTEMPT, None) if len(args) > 1 else None
     if attempt is None:
         return wrapped(*args, **kwargs)
@@ -115,7 +118,7 @@ def write_bytes(wrapped: Any, request: Any, args: Arguments, kwargs: dict[str, A
 
 
 def write(wrapped: Any, writer: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    """The call owns what reaches the socket, but not the generators and trace hooks that run between the writes."""
+    """Write to the socket as part of the live call. Generators and trace hooks between the writes stay outside it."""
     listener = getattr(writer._protocol, "_parser", None)
     if not isinstance(listener, Listener):
         return wrapped(*args, **kwargs)
@@ -124,6 +127,7 @@ def write(wrapped: Any, writer: Any, args: Arguments, kwargs: dict[str, Any]) ->
 
 
 async def start(wrapped: Any, response: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Start a response: feed it the recorded head, or record its failure."""
     connection = args[0] if args else kwargs["connection"]
     attempt: _Attempt | None = getattr(connection, _ATTEMPT, None)
     if attempt is not None and attempt.player is not None:

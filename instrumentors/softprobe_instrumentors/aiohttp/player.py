@@ -16,7 +16,7 @@ from softprobe_otel.tape import unpack_sizes
 
 
 class Player(asyncio.Transport):
-    """The connection's transport, and the timer that the body's reader enters to wait."""
+    """Plays a recorded response, as the connection's transport and as the timer that the body's reader waits under."""
 
     def __init__(self, replay: HttpReplay, request: Any, connector: Any) -> None:
         super().__init__()
@@ -30,13 +30,14 @@ class Player(asyncio.Transport):
         self._waiting: asyncio.TimerHandle | None = None
 
     def connect(self) -> Connection:
+        """Return a connection that has this object as its transport."""
         self._protocol.transport = self
         self._protocol.force_close()  # it must never enter the pool
         self._connector._acquired.add(self._protocol)  # so that it is closed with the session
         return Connection(self._connector, self._request.connection_key, self._protocol, self._loop)
 
     async def begin(self, response: Any) -> None:
-        """Call it just before the response starts."""
+        """Feed the recorded head to the protocol, or raise the recorded failure, just before the response starts."""
         replay, protocol = self._replay, self._protocol
         protocol.read_timeout = None  # the tape answers only when it is asked, however late that is
         protocol.start_timeout()
@@ -68,6 +69,7 @@ class Player(asyncio.Transport):
         return self._timer.__exit__(*error)
 
     def assert_timeout(self) -> None:
+        """Raise if the request's real timer has run out."""
         self._timer.assert_timeout()
 
     def _run_out(self) -> None:
@@ -85,6 +87,7 @@ class Player(asyncio.Transport):
             self._content.set_exception(error_of(self._replay, self._request))
 
     def close(self) -> None:
+        """Stop playing, and tell the protocol that the connection is lost."""
         if self._closing:
             return
         self._closing = True
@@ -96,19 +99,21 @@ class Player(asyncio.Transport):
     abort = close
 
     def is_closing(self) -> bool:
+        """Return whether `close` has been called."""
         return self._closing
 
     def get_write_buffer_size(self) -> int:
+        """Return 0, since writes are discarded."""
         return 0
 
-    def _unheeded(self, *_: Any, **__: Any) -> None:
+    def _ignore(self, *_: Any, **__: Any) -> None:
         pass
 
-    write = writelines = pause_reading = resume_reading = _unheeded
+    write = writelines = pause_reading = resume_reading = _ignore
 
 
 def _arrivals(wire: Wire, replay: HttpReplay) -> Iterator[bytes]:
-    """The body in the portions that the recorded program found waiting, or else chunk by chunk."""
+    """Yield the body in the portions that the recorded program found waiting, or else chunk by chunk."""
     if replay.head.reads is None or not replay.exact:
         yield from map(b"".join, wire.chunks())
         return

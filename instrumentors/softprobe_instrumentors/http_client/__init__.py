@@ -11,10 +11,14 @@ from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class HttpClientInstrumentor(Instrumentor):
+    """Records and replays the requests of `http.client`."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for `http.client`."""
         return {"http.client": self._patch}
 
     def attached_to(self, episode: Episode) -> contextlib.AbstractContextManager[object]:
+        """Have telemetry queues emptied before a replay ends, since their uploads would go live after it."""
         if episode.mode == "replay" and not episode.holds_process:
             episode.at_end.callback(flush_uploaders)
         return contextlib.nullcontext()

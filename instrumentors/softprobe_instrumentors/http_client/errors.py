@@ -18,6 +18,7 @@ _WAITING: dict[str, FailureKind] = {
 
 
 def note_failure(recording: HttpRecording, error: BaseException, connection: Any, *, sending: bool) -> None:
+    """Record an error that came before the response began."""
     kind = failure_kind(error, _WAITING if not sending else _CONNECTING if connection.sock is None else _SENDING)
     if sending:
         recording.note(while_sending=True)
@@ -25,7 +26,7 @@ def note_failure(recording: HttpRecording, error: BaseException, connection: Any
 
 
 def raise_failure(replay: HttpReplay) -> NoReturn:
-    """For one that came while connecting or sending."""
+    """Raise a recorded failure that came while connecting or sending."""
     replay.wait_for_the_end()
     raise replay.ending(WIRE_CLIENT, _error_for) or ConnectionResetError()
 

@@ -26,6 +26,7 @@ UNDER_WAY = "_softprobe_outgoing"
 
 
 def origin_of(connection: Any) -> HttpRequest:
+    """Return a CONNECT request for the server that a connection leads to, past any proxy."""
     scheme = "https" if connection.default_port == 443 else "http"
     if connection._tunnel_host:
         return HttpRequest("CONNECT", scheme, connection._tunnel_host, connection._tunnel_port, "/", ())
@@ -33,7 +34,7 @@ def origin_of(connection: Any) -> HttpRequest:
 
 
 def translated(connection: Any) -> HttpRequest:
-    """The request whose head the connection is about to send."""
+    """Return the request whose head the connection is about to send."""
     first, *lines = (line.encode() if isinstance(line, str) else line for line in connection._buffer)
     method, _, target = first.decode("latin-1").rpartition(" ")[0].partition(" ")
     headers = [(name, value) for name, _, value in (line.partition(b": ") for line in lines)]
@@ -48,6 +49,8 @@ def translated(connection: Any) -> HttpRequest:
 
 
 class Outgoing:
+    """One request of a connection, from `endheaders` to `getresponse`."""
+
     def __init__(self, episode: Episode, connection: Any, body: object) -> None:
         self.episode = episode
         self._connection = connection
@@ -74,6 +77,7 @@ class Outgoing:
             self._connection.sock = TapeSocket(response, self.episode, self._real_socket)
 
     def send(self, really_send: Callable[[Any], None], data: Any) -> None:
+        """Send and record bytes of the request, or hold them until a replay can decide it."""
         exchange = self._exchange
         if isinstance(exchange, HttpReplay):
             if exchange.failed_sending:
@@ -107,6 +111,7 @@ class Outgoing:
             self.send(self._send_held, block)  # type: ignore[arg-type]
 
     def respond(self, getresponse: Callable[[], Any]) -> Any:
+        """Return the response, recorded as it is read or parsed from the tape."""
         if self._exchange is None:
             self._decide()
         exchange = self._exchange
@@ -135,5 +140,6 @@ class Outgoing:
             state[UNDER_WAY] = self
 
     def close(self) -> None:
+        """Finish the recording of a request whose connection was closed before the response."""
         if isinstance(self._exchange, HttpRecording):
             self._exchange.close()

@@ -17,6 +17,7 @@ Arguments = tuple[Any, ...]
 
 
 def endheaders(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, Any]) -> None:
+    """Begin to record or replay the request whose head is complete."""
     if connection._HTTPConnection__state == "Request-started":  # or else it is about to raise
         vars(connection).pop(UNDER_WAY, None)
         if episode := episode_for(translated, connection):
@@ -28,6 +29,7 @@ def endheaders(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str,
 
 
 def send(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, Any]) -> None:
+    """Pass data to the request under way, if there is one."""
     outgoing: Outgoing | None = vars(connection).get(UNDER_WAY)
     if outgoing is None:
         wrapped(*args, **kwargs)
@@ -48,6 +50,7 @@ def _pieces(data: Any, size: int) -> Iterable[Any]:
 
 
 def getresponse(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Return the response to the request under way."""
     outgoing: Outgoing | None = vars(connection).get(UNDER_WAY)
     earlier = connection._HTTPConnection__response
     if outgoing is None or (earlier and not earlier.isclosed()):  # it raises, and may be called again
@@ -61,13 +64,14 @@ def getresponse(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str
 
 
 def close(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, Any]) -> None:
+    """Close the connection, and end its request under way."""
     if outgoing := vars(connection).pop(UNDER_WAY, None):
         outgoing.close()
     wrapped(*args, **kwargs)
 
 
 def connect(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    """Reached in an episode only when the program itself connects, ahead of any request."""
+    """Record or replay a connection that the program opens itself, ahead of any request."""
     episode = current_episode()
     if episode is None:
         return wrapped(*args, **kwargs)
@@ -87,7 +91,7 @@ def connect(wrapped: Any, connection: Any, args: Arguments, kwargs: dict[str, An
 
 
 def _lend_socket(episode: Episode, connection: Any) -> None:
-    """Programs look at `sock` to see whether they are connected, and set timeouts on it."""
+    """Give a connection a socket with no network: programs check `sock`, and set timeouts on it."""
     if hasattr(connection, "is_connected"):  # urllib3's, which would poll it
         connection.sock = None
     else:

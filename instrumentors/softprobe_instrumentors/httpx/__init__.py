@@ -8,17 +8,20 @@ from softprobe_otel.instrumentor import Instrumentor, Wrapper
 
 
 class HttpxInstrumentor(Instrumentor):
+    """Records and replays the requests of httpx."""
+
     core = "httpcore"
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for the library's connection pools."""
         return {self.core: self._patch}
 
     def _patch(self, core: Any) -> None:
-        from softprobe_instrumentors.httpx.patches import Seam
+        from softprobe_instrumentors.httpx.patches import PoolPatches
 
-        seam = Seam(core)
-        self._wrap_pool(core.ConnectionPool, "handle_request", seam.handle)
-        self._wrap_pool(core.AsyncConnectionPool, "handle_async_request", seam.handle_async)
+        patches = PoolPatches(core)
+        self._wrap_pool(core.ConnectionPool, "handle_request", patches.handle)
+        self._wrap_pool(core.AsyncConnectionPool, "handle_async_request", patches.handle_async)
 
     def _wrap_pool(self, pool: type, name: str, wrapper: Wrapper) -> None:
         """respx may have replaced the method already. Its routes are part of the program, so we go beneath them."""
@@ -34,5 +37,7 @@ class HttpxInstrumentor(Instrumentor):
 
 
 class Httpx2Instrumentor(HttpxInstrumentor):
+    """Records and replays the requests of httpx2."""
+
     _instance = None
     core = "httpcore2"

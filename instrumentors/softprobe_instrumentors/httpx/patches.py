@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from softprobe_otel.http import (
-    EditableRequest,
     Exchange,
     FailureKind,
     HttpRecording,
@@ -35,12 +34,15 @@ _KINDS: dict[str, FailureKind] = {name: kind for kind, name in _ERRORS.items()} 
 _SCHEMES = (b"http", b"https", b"ws", b"wss")
 
 
-class Seam:
+class PoolPatches:
+    """The wrappers for the connection pools of `core`, which is httpcore or httpcore2."""
+
     def __init__(self, core: Any) -> None:
         self._core = core
         self._client: str = core.__name__
 
     def handle(self, wrapped: Any, pool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record or replay one request of a synchronous pool."""
         request = args[0] if args else kwargs["request"]
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
@@ -61,6 +63,7 @@ class Seam:
         return self._recorded(exchange, response, _Recorded)
 
     async def handle_async(self, wrapped: Any, pool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record or replay one request of an asynchronous pool."""
         request = args[0] if args else kwargs["request"]
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
@@ -98,17 +101,17 @@ class Seam:
         extensions = {"http_version": head.version.encode("latin-1")}
         if head.version != "HTTP/2":
             extensions["reason_phrase"] = head.reason.encode("latin-1")
-        response = self._core.Response(head.status, content=stream, extensions=extensions)
-        response.headers = replay.headers  # as an argument, each would be checked again
-        return response
+        return self._core.Response(head.status, headers=replay.headers, content=stream, extensions=extensions)
 
     def failed(self, recording: HttpRecording, error: BaseException) -> None:
+        """Record the exception that ended a request."""
         kind = _KINDS.get(type(error).__name__, "other") if type(error).__module__.startswith("httpcore") else "other"
         if kind == "connect" and "SSL" in str(error):
             kind = "tls"
         recording.fail(error, kind, self._client)
 
     def raise_ending(self, replay: HttpReplay) -> None:
+        """Raise the exception that ends a replayed request, if it has one."""
         error = replay.ending(
             self._client, lambda kind, text: getattr(self._core, _ERRORS.get(kind, "ConnectError"))(text)
         )
@@ -123,8 +126,15 @@ def _unix_socket(pool: Any) -> str | None:
 def _translated(request: Any, uds: str | None = None) -> HttpRequest:
     url = request.url
     target = url.target.decode("latin-1")
-    return EditableRequest(
-        request.method.decode(), url.scheme.decode(), url.host.decode(), url.port, target, request.headers, uds
+    return HttpRequest(
+        request.method.decode(),
+        url.scheme.decode(),
+        url.host.decode(),
+        url.port,
+        target,
+        request.headers,
+        uds,
+        editable=True,
     )
 
 
@@ -160,10 +170,10 @@ class _Upload:
 
 
 class _Stream:
-    def __init__(self, stream: Any, recording: HttpRecording, seam: Seam) -> None:
+    def __init__(self, stream: Any, recording: HttpRecording, patches: PoolPatches) -> None:
         self._stream = stream
         self._recording = recording
-        self._seam = seam
+        self._patches = patches
 
 
 class _Recorded(_Stream):
@@ -175,7 +185,7 @@ class _Recorded(_Stream):
         except GeneratorExit:
             raise  # the response is closed next, by code that knows why
         except BaseException as error:
-            self._seam.failed(self._recording, error)
+            self._patches.failed(self._recording, error)
             raise
         self._recording.end()
 
@@ -194,7 +204,7 @@ class _AsyncRecorded(_Stream):
         except GeneratorExit:
             raise  # the response is closed next, by code that knows why
         except BaseException as error:
-            self._seam.failed(self._recording, error)
+            self._patches.failed(self._recording, error)
             raise
         finally:
             if hasattr(pieces, "aclose"):
@@ -207,9 +217,9 @@ class _AsyncRecorded(_Stream):
 
 
 class _ReplayedStream:
-    def __init__(self, replay: HttpReplay, seam: Seam) -> None:
+    def __init__(self, replay: HttpReplay, patches: PoolPatches) -> None:
         self._replay = replay
-        self._seam = seam
+        self._patches = patches
 
 
 class _Replayed(_ReplayedStream):
@@ -217,7 +227,7 @@ class _Replayed(_ReplayedStream):
         yield from self._replay.chunks()
         if not self._replay.complete:
             self._replay.wait_for_the_end()
-            self._seam.raise_ending(self._replay)
+            self._patches.raise_ending(self._replay)
 
     def close(self) -> None:
         pass
@@ -229,7 +239,7 @@ class _AsyncReplayed(_ReplayedStream):
             yield piece
         if not self._replay.complete:
             await self._replay.served.await_cancellation()
-            self._seam.raise_ending(self._replay)
+            self._patches.raise_ending(self._replay)
 
     async def aclose(self) -> None:
         pass

@@ -37,7 +37,7 @@ _TOKEN = re.compile(r"(?<![\w.-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z])(?=[\w-]*[A-Za-z0
 
 
 class Server:
-    """`opened_with` holds the arguments of a transport, by name."""
+    """Identifies an MCP server by `opened_with`, the named arguments of its transport."""
 
     def __init__(self, opened_with: Mapping[str, Any]) -> None:
         self._opened_with = opened_with
@@ -48,7 +48,7 @@ class Server:
         self._credentials = [*_credentials(opened_with.get("auth") or getattr(self._client, "auth", None))]
 
     def placeholders(self) -> Iterator[str]:
-        """Those that the server would be given if it were really started or reached."""
+        """Yield the placeholders that the server would be given if it were really started or reached."""
         process = [self._process.args, self._process.env] if self._process else []
         yield from placeholders_in_value([*process, str(self._opened_with.get("url")), self._credentials])
         headers = self._client.headers if self._client is not None else self._opened_with.get("headers") or {}
@@ -56,7 +56,7 @@ class Server:
             yield from placeholders_in_header(str(value))
 
     def identify(self, episode: Episode, params: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        """The server's name, and the request that sends it these params."""
+        """Return the server's name, and the request that sends it these params."""
         headers = self._client.headers.raw if self._client is not None else None
         if self._known is None or self._known[0] is not episode or self._known[1] != headers:
             episode.redactor.secrets.refresh()
@@ -67,7 +67,7 @@ class Server:
         return name, {**identity, "params": {**params, **identity.get("params", {})}}
 
     def hide_url(self, episode: Episode, text: str) -> str:
-        """For an error, which may quote a URL that is itself the credential."""
+        """Mask the tokens of the server's URL in an error's text. Such a URL may itself be the credential."""
         for token in _TOKEN.findall(str(self._opened_with.get("url", ""))):
             text = text.replace(token, episode.redactor.mask_here(token))
         return text
@@ -122,14 +122,14 @@ def _credentials(auth: object) -> Iterator[tuple[str, str]]:
 
 
 def _portable(command: str) -> str:
-    """Where a program is installed differs between machines."""
+    """Return a command without the folder that it is installed in, which differs between machines."""
     folder, program = os.path.split(command)
     installed = folder in (os.path.dirname(sys.executable), *os.get_exec_path())
     return program if installed and command != sys.executable else command
 
 
 def _variables(episode: Episode, scope: str, given: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Those that the program chose for this server, as opposed to those that describe the machine."""
+    """Yield the variables that the program chose for this server, and not those that describe the machine."""
     is_copy = 2 * len(given.keys() & os.environ.keys()) > len(os.environ) and "PATH" in given
     inherited_anyway = sys.modules["mcp.client.stdio"].DEFAULT_INHERITED_ENV_VARS
     for name, value in sorted(given.items()):
@@ -155,7 +155,7 @@ def _arguments(episode: Episode, scope: str, arguments: list[str]) -> Iterator[s
 
 
 def _one_argument(episode: Episode, scope: str, argument: str) -> str:
-    """`--token=VALUE`, `NAME=VALUE` and `Header: VALUE` name what they hold, and one may hold another."""
+    """Mask one argument. `--token=VALUE`, `NAME=VALUE` and `Header: VALUE` name what they hold, and may nest."""
     if named := _NAMED_VALUE.fullmatch(argument):
         lead, name, value = named.groups()
         secret = _is_secret(name, value)
@@ -172,7 +172,7 @@ def _one_argument(episode: Episode, scope: str, argument: str) -> str:
 
 
 def _withhold_tokens(episode: Episode, text: str) -> None:
-    """The server may echo them. The parts of a file's path are no credentials."""
+    """Hide the tokens in `text` wherever the server echoes them. The parts of a file's path are no tokens."""
     episode.keys.name(text)  # what is a credential for certain is learnt as one first
     for token in _TOKEN.findall(text) if "/" not in text or "://" in text or "{" in text else ():
         episode.redactor.secrets.withheld(token)
@@ -183,7 +183,7 @@ def _is_secret(name: str, value: str) -> bool:
 
 
 def _name_in(words: list[str]) -> str:
-    """The script, module, package or image that a command line runs."""
+    """Return the script, module, package or image that a command line runs."""
     program, *rest = words
     if _RUNNER.fullmatch(os.path.basename(program)):
         previous = ""

@@ -10,7 +10,10 @@ from softprobe_otel.instrumentor import Instrumentor, require
 
 
 class Urllib3Instrumentor(Instrumentor):
+    """Records and replays the requests of urllib3."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for `urllib3`."""
         return {"urllib3": self._patch}
 
     def _patch(self, urllib3: Any) -> None:
@@ -23,4 +26,4 @@ class Urllib3Instrumentor(Instrumentor):
         require(importlib.import_module("urllib3.connection").HTTPConnection, "_has_connected_to_proxy")
         require(urllib3.HTTPResponse, "_original_response", "_pool", "_connection", "_body")
         self.wrap(urllib3.HTTPConnectionPool, "_make_request", functools.partial(patches.make_request, names))
-        self.wrap(urllib3.HTTPSConnectionPool, "_prepare_proxy", patches.put_off_tunnel)
+        self.wrap(urllib3.HTTPSConnectionPool, "_prepare_proxy", patches.defer_tunnel)

@@ -41,8 +41,8 @@ _KINDS: dict[str, FailureKind] = {
 _TUNNEL_DUE = "_softprobe_tunnel_due"
 
 
-def put_off_tunnel(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """urllib3 connects to a proxy before it says what for. That waits until the request is known to be live."""
+def defer_tunnel(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Put off connecting to a proxy until the request is known to be live."""
     if not running and open_scope() is None:
         wrapped(*args, **kwargs)
         return
@@ -56,6 +56,7 @@ def put_off_tunnel(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str
 
 
 def make_request(names: tuple[str, ...], wrapped: Any, pool: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Record or replay one attempt. `names` are the parameters of `_make_request`."""
     given = dict(zip(names, args, strict=False), **kwargs)
     connection = given["conn"]
     tunnel_due = vars(connection).pop(_TUNNEL_DUE, False)
@@ -126,19 +127,11 @@ def _translated(pool: Any, given: dict[str, Any]) -> HttpRequest:
         url = util.parse_url(target)
         scheme, host, port, target = url.scheme or scheme, url.host or host, url.port, url.request_uri
     headers = given.get("headers") or {}
-    pairs = headers.lower_items() if hasattr(headers, "lower_items") else headers.items()  # the quick way, for requests
     encoded = [
-        _encoded(pair) if type(pair[1]) is str else (_header_bytes(pair[0]), _header_bytes(pair[1]))
-        for pair in pairs
-        if pair[1] != util.SKIP_HEADER
+        (_header_bytes(name), _header_bytes(value)) for name, value in headers.items() if value != util.SKIP_HEADER
     ]
     unix_socket = getattr(pool, "socket_path", None)  # as Docker's SDK names it
     return HttpRequest(given["method"], scheme, host, port, target, encoded, unix_socket)
-
-
-@functools.lru_cache(maxsize=256)
-def _encoded(header: tuple[object, str]) -> tuple[bytes, bytes]:
-    return _header_bytes(header[0]), _header_bytes(header[1])
 
 
 def _header_bytes(value: object) -> bytes:
@@ -157,7 +150,7 @@ def _replayed(replay: HttpReplay, pool: Any, given: dict[str, Any]) -> Any:
         error = replay.ending(_CLIENT, functools.partial(_error_for, pool, given), known)
         raise error or http.client.RemoteDisconnected("Remote end closed connection without response")
     headers = [(name.decode("latin-1"), value.decode("latin-1")) for name, value in replay.headers]
-    original = _begun(replay, given["method"], headers)
+    original = _parsed_response(replay, given["method"], headers)
     header_dict = urllib3.HTTPHeaderDict()
     for name, value in headers:
         header_dict.add(name, value)
@@ -181,8 +174,8 @@ def _replayed(replay: HttpReplay, pool: Any, given: dict[str, Any]) -> Any:
     return response
 
 
-def _begun(replay: HttpReplay, method: str, headers: list[tuple[str, str]]) -> Any:
-    """What `HTTPResponse.begin` would make of the head. Its parser would cost more than all the rest of a replay."""
+def _parsed_response(replay: HttpReplay, method: str, headers: list[tuple[str, str]]) -> Any:
+    """Return an `http.client` response as `begin` would leave it, without that parser's limits on headers."""
     wire, head = Wire(replay, method), replay.head
     response: Any = http.client.HTTPResponse(cast(Any, TapeSocket(wire.body())), method=method)
     response.headers = response.msg = http.client.HTTPMessage()
