@@ -25,7 +25,10 @@ _LOKY = ("loky", "joblib.externals.loky")
 
 
 class WorkersInstrumentor(Instrumentor):
+    """Makes worker processes and their tasks join the episode."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for each module of multiprocessing, loky and os."""
         patchers: dict[str, Callable[[Any], None]] = {
             "multiprocessing.process": lambda process: self.wrap(process.BaseProcess, "_bootstrap", _live_as_worker),
             "multiprocessing.spawn": self._patch_spawn,
@@ -58,11 +61,16 @@ class WorkersInstrumentor(Instrumentor):
             self.wrap(kind, "put", _give_job)
 
     def _patch_reduction(self, reduction: Any) -> None:
-        """A task given after the last episode passes no patch in the parent. Its arrival is all that a worker sees."""
+        """Have a worker leave ended episodes whenever it unpickles a task.
+
+        A task given after the last episode passes no patch in the parent, so its arrival is all that a worker sees.
+        """
         loads = reduction.ForkingPickler.loads
 
         def loads_after_leaving(*args: Any, **kwargs: Any) -> Any:
-            if _serves_others() or getattr(sys.modules.get("softprobe_otel.runs.propagation"), "is_on_call", False):
+            if _serves_others() or getattr(
+                sys.modules.get("softprobe_otel.runs.propagation"), "is_hand_made_worker", False
+            ):
                 runs.leave_ended_episodes()
             return loads(*args, **kwargs)
 
@@ -77,13 +85,13 @@ class WorkersInstrumentor(Instrumentor):
 
 
 def _episodes_here() -> list[Episode]:
-    """One with no tape is not among the running, but it may have spans to send and payloads to export."""
+    """Return the running episodes, and the current one even if it has no tape: it may have spans to send."""
     around = open_scope()
     return list(dict.fromkeys([*running, *([around.episode] if around and around.episode else [])]))
 
 
 def _count_forked_child() -> None:
-    """It learns secrets apart from its parent, which the sealing of the tape must know."""
+    """Count a forked child as a joined process. It learns secrets of its own, which sealing must know."""
     for episode in _episodes_here():
         if episode.recorder:
             with unobserved():
@@ -101,7 +109,7 @@ def _serves_others() -> bool:
 
 
 def _live_as_worker(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A forked worker ends by os._exit, so no exit handler would tape the streams that it left open."""
+    """Run the worker, and then tape the streams that it left open. It ends by os._exit, with no exit handlers."""
     try:
         return wrapped(*args, **kwargs)
     finally:
@@ -110,7 +118,7 @@ def _live_as_worker(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[st
 
 
 def _prepare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A new worker unpickles this before it imports the main module, and so before any of the program."""
+    """Add the episode to the data that a new worker unpickles before it imports any of the program."""
     return wrapped(*args, **kwargs) | {"softprobe_otel": runs.JoinOnUnpickle()}
 
 
@@ -148,7 +156,7 @@ def _give_to_pool(
 
 
 def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What a process sends to workers of its own making is taken to be a job. A launcher's workers have all joined."""
+    """Attach the episode to what a process sends to workers of its own making. A launcher's have all joined."""
     is_wanted = args and args[0] is not None and any(not episode.holds_process for episode in running)
     if is_wanted and sys.modules["multiprocessing.process"]._children and _is_by_hand() and _is_private(channel):
         args = (runs.JobWithContext(args[0]), *args[1:])
@@ -163,7 +171,7 @@ def _is_by_hand() -> bool:
 
 
 def _is_private(channel: Any) -> bool:
-    """A connection that has an address may lead to a Python that could not unpickle the episode."""
+    """Return whether the channel has no address. One that has may lead to a Python that lacks this package."""
     import socket
 
     if not hasattr(channel, "fileno") or os.name != "posix" or stat.S_ISFIFO(os.fstat(channel.fileno()).st_mode):
@@ -186,6 +194,6 @@ def _fork(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def _exec(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if (member := sys.modules.get("softprobe_otel.runs.joined_process")) and len(args) >= 2:
-        member.exec_within_run(*args, **kwargs)
+    if (joined := sys.modules.get("softprobe_otel.runs.joined_process")) and len(args) >= 2:
+        joined.exec_within_run(*args, **kwargs)
     return wrapped(*args, **kwargs)

@@ -1,7 +1,7 @@
 """How a Python finds its run when something above it, such as `env -i`, has dropped our variables. It needs /proc.
 
 Each supervisor puts a link to its run in a folder for its login session, whose presence is all that our .pth file
-checks. A Python belongs to the nearest supervisor above it, unless a member stands between: then it is a command.
+checks. A Python belongs to the nearest supervisor above it, but is a command if a joined process stands between.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-_MEMBER = "member-"
+_JOINED = "joined-"
 
 
 def _links() -> str:
@@ -18,12 +18,13 @@ def _links() -> str:
 
 
 def is_private(folder: str) -> bool:
+    """Return whether the path is a real folder that only this user can enter."""
     status = os.lstat(folder)
     return status.st_uid == os.getuid() and status.st_mode & 0o170077 == 0o040000
 
 
 def _lineage() -> Iterator[str]:
-    """A name for this process and for each above it. The start time keeps a reused process id apart."""
+    """Yield a name for this process and for each ancestor. The start time keeps a reused process id apart."""
     process = os.getpid()
     while process:
         with open(f"/proc/{process}/stat", "rb") as stat:
@@ -33,7 +34,7 @@ def _lineage() -> Iterator[str]:
 
 
 def announce(folder: str) -> None:
-    """In a supervisor, before it starts the program."""
+    """Publish the link by which this supervisor's descendants find the run's folder."""
     for _ in range(3):  # another supervisor may remove the empty folder at any moment
         with contextlib.suppress(OSError):
             name = next(_lineage())
@@ -44,7 +45,7 @@ def announce(folder: str) -> None:
 
 
 def retract() -> None:
-    """In a supervisor, at its end. It also clears away the links of those that were killed, in any session."""
+    """Remove this supervisor's link, and the links of those that were killed, in any session."""
     with contextlib.suppress(OSError):
         own, (parent, name) = next(_lineage()), os.path.split(_links())
         for session in [one for one in os.listdir(parent) if one.startswith(name.rstrip("0123456789"))]:
@@ -63,19 +64,20 @@ def _clear(links: str, own: str) -> None:
         os.rmdir(links)
 
 
-def mark_as_member(folder: str) -> None:
+def mark_as_joined(folder: str) -> None:
+    """Note that this process has joined, so that its commands do not join through their ancestors."""
     with contextlib.suppress(OSError):
-        os.close(os.open(os.path.join(folder, _MEMBER + next(_lineage())), os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(os.open(os.path.join(folder, _JOINED + next(_lineage())), os.O_CREAT | os.O_WRONLY, 0o600))
 
 
 def run_above() -> str | None:
-    """The folder of the run that this process should join."""
+    """Return the folder of the run that this process should join, if any."""
     with contextlib.suppress(OSError):
         passed: list[str] = []
         for name in _lineage():
             if os.path.islink(link := os.path.join(_links(), name)) and is_private(_links()):
                 folder = os.readlink(link)
-                is_command = any(os.path.exists(os.path.join(folder, _MEMBER + below)) for below in passed)
+                is_command = any(os.path.exists(os.path.join(folder, _JOINED + below)) for below in passed)
                 return None if is_command or not passed else folder
             passed.append(name)
     return None

@@ -11,23 +11,23 @@ from collections.abc import Mapping
 PREFIX = "OTEL_PYTHON_SOFTPROBE_"
 RUN = PREFIX + "RUN"
 ASKED_LIVE = "_" + PREFIX + "ASKED_LIVE"  # beneath a `live` rule, a Python that cannot join may still run
-CHORE = "_" + PREFIX + "CHORE"  # tells a Python that our variables were left out on purpose
+BUILD_TOOL = "_" + PREFIX + "BUILD_TOOL"  # tells a Python that our variables were left out on purpose
 BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 
 
-def for_members(folder: str, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """What to add to `environment`."""
+def joining_variables(folder: str, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Return the variables to add to `environment`, so that a child Python joins the run."""
     inherited = without_run(environment).get("PYTHONPATH")
     return {RUN: folder, "PYTHONPATH": os.pathsep.join([BOOTSTRAP, inherited]) if inherited else BOOTSTRAP}
 
 
-def for_chores(environment: Mapping[str, str]) -> dict[str, str]:
-    """The whole environment of an installer or the like, which is no part of the program."""
-    return {**without_run(environment), CHORE: "1"}
+def for_build_tools(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the whole environment for an installer or another build tool, which stays outside the run."""
+    return {**without_run(environment), BUILD_TOOL: "1"}
 
 
 def without_run(environment: Mapping[str, str]) -> dict[str, str]:
-    """`environment` as it would be without us."""
+    """Return `environment` without our variables and our PYTHONPATH entry."""
     clean = {name: value for name, value in environment.items() if not name.startswith((PREFIX, "_" + PREFIX))}
     entries = clean.get("PYTHONPATH", "").split(os.pathsep)
     if BOOTSTRAP in entries:
@@ -38,13 +38,13 @@ def without_run(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def as_text(environment: Mapping[str, str] | Mapping[bytes, bytes] | None) -> dict[str, str]:
-    """A copy of the `env` that a program gave for a child. None stands for this process's own."""
+    """Return a copy, in str, of the `env` that a program gave for a child. None stands for os.environ."""
     given = os.environ if environment is None else environment
     return {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
 
 
 def become(environment: Mapping[str, str]) -> None:
-    """Make it this process's own."""
+    """Make os.environ equal to `environment`."""
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]
     os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})

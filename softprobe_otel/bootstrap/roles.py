@@ -15,23 +15,24 @@ _RUNNERS = {"tox", "nox", "poetry", "hatch", "pdm", "pipenv", "pipx", "poethepoe
 _RUNNER_COMMANDS = {"conda", "poe"}  # as a module, either name could well be the program's
 
 # What builds the program's environment: installers, build back ends, and probes that ask an interpreter about itself.
-_CHORE_COMMAND = re.compile(r"pip[\d.]*|virtualenv")
-_CHORE_MODULES = {"pip", "virtualenv", "venv", "ensurepip"}
-_CHORE_SCRIPT = re.compile(
+_BUILD_TOOL_COMMAND = re.compile(r"pip[\d.]*|virtualenv")
+_BUILD_TOOL_MODULES = {"pip", "virtualenv", "venv", "ensurepip"}
+_BUILD_TOOL_SCRIPT = re.compile(
     r"[/\\](site|dist)-packages[/\\](pip|virtualenv|python_discovery|pyproject_api|pyproject_hooks)[/\\]"
 )
-_CHORE_CODE = re.compile(
+_BUILD_TOOL_CODE = re.compile(
     r"python\.get_interpreter_info|backend.*(get_requires_for_build|prepare_metadata_for_build|build)_(wheel|editable)",
     re.DOTALL,
 )
 
 
 def is_python(path: str) -> bool:
+    """Return whether the file is named like a Python interpreter."""
     return bool(re.fullmatch(r"(python|pypy)[\d.]*t?(\.exe)?", os.path.basename(path)))
 
 
 def invocation(given: list[str] | None = None) -> tuple[str, str]:
-    """("-m", module), ("-c", code) or ("", script). With none of them, the script is empty."""
+    """Return ("-m", module), ("-c", code) or ("", script). With none of them, the script is empty."""
     arguments = iter(_interpreter_arguments() if given is None else given)
     for argument in arguments:
         if not argument.startswith("-") or argument == "-":
@@ -56,23 +57,24 @@ def _interpreter_arguments() -> list[str]:
 
 
 def program_name(option: str, target: str) -> str:
-    """The script's or the module's name."""
+    """Return the script's or the module's name."""
     return {"-m": target, "-c": "-c"}.get(option) or re.sub(r"\.exe$", "", os.path.basename(target))
 
 
 def role_of(option: str, target: str) -> str:
-    """One of `launcher`, `runner`, `chore` and `program`. Only the last joins the run."""
+    """Return `launcher`, `runner`, `build_tool` or `program`. Only the last joins the run."""
     name = program_name(option, target)
     if name in _LAUNCHERS:
         return "launcher"
     if name in _RUNNERS or (name in _RUNNER_COMMANDS and not option):
         return "runner"
     if option:
-        is_chore = name in _CHORE_MODULES if option == "-m" else _CHORE_CODE.search(target)
+        is_build_tool = name in _BUILD_TOOL_MODULES if option == "-m" else _BUILD_TOOL_CODE.search(target)
     else:
-        is_chore = _CHORE_COMMAND.fullmatch(name) or _CHORE_SCRIPT.search(target)
-    return "chore" if is_chore else "program"
+        is_build_tool = _BUILD_TOOL_COMMAND.fullmatch(name) or _BUILD_TOOL_SCRIPT.search(target)
+    return "build_tool" if is_build_tool else "program"
 
 
 def role() -> str:
+    """Return the role of this process."""
     return role_of(*invocation())

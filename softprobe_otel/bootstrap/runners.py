@@ -1,6 +1,6 @@
 """Makes a task runner hand the run on to the commands that it starts, however it filters their environment.
 
-The runner is not in the episode itself, and nor are its chores, which build the environment that the program runs in.
+The runner is not in the episode itself, and nor are the build tools that make the program's environment.
 The imports are relative because our sitecustomize loads this folder under another name where the package is absent.
 """
 
@@ -12,10 +12,10 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .environment import ASKED_LIVE, as_text, become, for_chores, for_members, without_run
+from .environment import ASKED_LIVE, as_text, become, for_build_tools, joining_variables, without_run
 
-# A child that is started from within one of these is a chore. Any other is taken to be the program.
-_CHORE_STARTERS = (
+# A child that is started from within one of these is a build tool. Any other is taken to be the program.
+_BUILD_TOOL_STARTERS = (
     "findpython",
     "hatch.project.frontend",
     "hatch.utils.env",
@@ -41,9 +41,9 @@ _CHORE_STARTERS = (
 
 
 def stand_aside(role: str, folder: str) -> None:
-    """For a Python beneath a launcher whose role is not `program`."""
-    if role == "chore":
-        become(for_chores(os.environ))
+    """Keep a runner or a build tool outside the run. A runner still passes the run on to its commands."""
+    if role == "build_tool":
+        become(for_build_tools(os.environ))
     elif role == "runner":
         _hand_on_from_here(folder)
 
@@ -58,9 +58,9 @@ def _hand_on_from_here(folder: str) -> None:
 
     def for_child(env: Mapping[Any, Any] | None) -> dict[str, str]:
         given = as_text(env)
-        if _is_doing_chore():
-            return for_chores(given)
-        return {**without_run(given), **for_members(folder, given), **asked_live}
+        if _is_starting_build_tool():
+            return for_build_tools(given)
+        return {**without_run(given), **joining_variables(folder, given), **asked_live}
 
     @functools.wraps(execute)
     def execute_within_run(*args: Any, **kwargs: Any) -> Any:
@@ -75,11 +75,11 @@ def _hand_on_from_here(folder: str) -> None:
     os.execv = os.execve = exec_within_run
 
 
-def _is_doing_chore() -> bool:
+def _is_starting_build_tool() -> bool:
     frame: Any = sys._getframe()
     while frame is not None:
         place = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}."
-        if any(place.startswith(starter + ".") for starter in _CHORE_STARTERS):
+        if any(place.startswith(starter + ".") for starter in _BUILD_TOOL_STARTERS):
             return True
         frame = frame.f_back
     return False

@@ -67,7 +67,7 @@ def _from_cassette(cassette: Path, path: Path, options: Options) -> None:
 
 
 def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: Options) -> int:
-    """One that cannot be read does not stop the rest. A tape that exists may have been recorded since, so it stays."""
+    """Import each cassette that has no tape yet, and return the exit code. A bad one does not stop the rest."""
     if folder.suffix == ".tape" or (folder.exists() and not folder.is_dir()):
         raise click.UsageError(f"each cassette in {source} becomes a tape, so TAPE must be a folder, not {folder}")
     made: dict[Path, Path] = {}

@@ -15,6 +15,7 @@ class ProgramCommand(click.Command):
     """All that follows `--` is the program's command, in `ctx.meta["command"]`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Split off the program's command, and parse what comes before it."""
         ours = args[: args.index("--")] if "--" in args else args
         ctx.meta["command"] = args[len(ours) + 1 :]
         if not ctx.meta["command"] and {"-h", "--help"}.isdisjoint(ours):
@@ -22,6 +23,7 @@ class ProgramCommand(click.Command):
         return super().parse_args(ctx, ours)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        """Add the program's command to the usage line."""
         return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
 
 

@@ -10,6 +10,7 @@ from softprobe_otel.config.options import Declared, Options, declared_options, f
 
 
 def episode_options(without: Collection[str] = ()) -> list[click.Parameter]:
+    """Return a click option for each episode option, except those named."""
     return [_option(declared) for name, declared in declared_options().items() if name not in without]
 
 
@@ -24,7 +25,7 @@ def _option(declared: Declared) -> click.Option:
 
 
 def options_from(parsed: dict[str, Any]) -> Options:
-    """The command line over the environment, over the project's defaults for the options that the command has."""
+    """Return the options: the command line over the environment, over the project's defaults."""
     defaults = {name: value for name, value in project_defaults().items() if name in parsed or name == "redact"}
     typed = {name: value for name, value in parsed.items() if value not in (None, ())}
     for name, value in typed.items():

@@ -61,6 +61,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
 
 
 def listing(tape: Tape) -> Iterator[str]:
+    """Yield the lines that `show` prints for a whole tape."""
     setup, entries = tape.setup, tape.entries
     state = ", unfinished" if not tape.sealed else ", from a run that failed" if setup.failed else ""
     readings = sum(map(holds_readings, entries))

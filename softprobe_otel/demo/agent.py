@@ -9,6 +9,7 @@ import httpx
 
 
 def main(world: str, task: str) -> None:
+    """Work on the task until the model gives its final answer."""
     key = os.environ["DEMO_API_KEY"]
     client = httpx.Client(base_url=world, headers={"Authorization": f"Bearer {key}"}, trust_env=False)
     messages: list[dict[str, Any]] = [{"role": "user", "content": task}]
@@ -25,6 +26,7 @@ def main(world: str, task: str) -> None:
 
 
 def use_tool(client: httpx.Client, name: str, arguments: dict[str, Any]) -> str:
+    """Call the tool that the model named, and return its result."""
     if name == "get_order":
         return client.get(f"/orders/{arguments['order']}").text
     return client.post("/refunds", json=arguments).text

@@ -27,13 +27,18 @@ _HOLDS_JSON = frozenset({Category.TOOL_CALL, Category.MCP_CALL, Category.EVALUAT
 
 
 class Change(NamedTuple):
+    """The new parts of an answer."""
+
     body: bytes | None = None  # not compressed
     status: int | None = None
     headers: Sequence[str] = ()  # `Name: value`; one with no value is removed
 
 
 def plain_body(response: Response, store: FolderStore, *, edited: bool = False) -> bytes:
-    """In an entry that was `edited` by hand, plain text may stand in place of a compressed body, or in `decoded`."""
+    """Return the body decompressed.
+
+    In an entry that was `edited` by hand, plain text may stand in place of a compressed body, or in `decoded`.
+    """
     stored = store.read(response.body) if response.body else b""
     try:
         plain = b"".join(codings.decode((stored,), response.coding))
@@ -45,7 +50,7 @@ def plain_body(response: Response, store: FolderStore, *, edited: bool = False) 
 
 
 def give_answer(entry: Entry, plain: bytes, change: Change, store: FolderStore) -> None:
-    """`plain` is the body as it stands. Raises UsageError or ValueError."""
+    """Apply a change to the entry, whose current body is `plain`. Raises UsageError or ValueError."""
     response = entry.response
     is_http = entry.category is Category.HTTP_CLIENT and _is_exchange(response)
     if not is_http and (change.status or change.headers):
@@ -63,7 +68,7 @@ def give_answer(entry: Entry, plain: bytes, change: Change, store: FolderStore) 
 
 
 def _is_exchange(response: Response) -> bool:
-    """`wrap_http_client` tapes a value under the same category."""
+    """Return whether this is a real HTTP exchange. `wrap_http_client` tapes a value under the same category."""
     head = msgspec.json.decode(response.head, type=dict[str, Raw]) if response.head else {}
     return "status" in head or "failure" in head
 
@@ -86,7 +91,7 @@ def _resize_file(response: Response, size: int) -> None:
 
 
 def _put_body(response: Response, plain: bytes, store: FolderStore, *, events: bool = False) -> int:
-    """Returns its size as stored."""
+    """Compress and store the body, and return its stored size."""
     stored = b"".join(codings.encode((plain,), response.coding))
     response.body, response.decoded = store.put(stored), None
     if response.coding and len(plain) <= INLINE_LIMIT:

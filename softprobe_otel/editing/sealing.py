@@ -22,12 +22,17 @@ from softprobe_otel.tape.writer import seal_in_place, sole_writer
 
 
 class Sealed(NamedTuple):
+    """What sealing a tape did."""
+
     entries: int
     edited: dict[int, str]  # by its new number: the entry's operation
 
 
 def seal_tape(path: Path, number: int | None = None, change: Callable[[bytes], Change] | None = None) -> Sealed:
-    """`change` is given the plain body of the entry with that `number`. On an error, the tape stays as it was."""
+    """Accept the tape's edits, and seal it again. On an error, it stays as it was.
+
+    `change` is given the plain body of the entry with that `number`.
+    """
     target = Path(os.path.realpath(path))
     read_tape(target, trusted=True)  # so that nothing is made for a path that is no tape
     with sole_writer(finished_path(target)):
@@ -59,7 +64,7 @@ def _mend(tape: Tape, entry: Entry, change: Callable[[bytes], Change] | None, st
 
 
 def _key_afresh(tape: Tape, entry: Entry, ignore: Fields) -> None:
-    """The request or the tape's `ignore` may have been edited, and a stale digest would answer the old request."""
+    """Recompute the request's digest. After an edit, a stale one would answer the old request."""
     canonical = tape.canonical_request(entry)
     if entry.request.stored and not entry.request.stored.payload_ref:  # it was written out in place
         canonical = encode_sorted(msgspec.json.decode(canonical))

@@ -26,6 +26,8 @@ _MALFORMED = (ValueError, RecursionError, DecodeError, zstandard.ZstdError)
 
 
 class ExportedSpan(NamedTuple):
+    """The fields of an OTLP span that an import needs."""
+
     trace_id: str
     span_id: str
     parent_id: str
@@ -40,7 +42,7 @@ class _Json(Struct, rename="camel"):
 
 class _Value(_Json):
     string_value: str | None = None
-    int_value: int | None = None  # OTLP spells it as a string
+    int_value: int | None = None  # OTLP writes it as a string
 
 
 class _Attribute(_Json):
@@ -74,7 +76,7 @@ class _Traces(_Json):
 
 
 def read_spans(path: Path, damage: list[str]) -> Iterator[ExportedSpan]:
-    """What cannot be read is passed over and named in `damage`: the episode that is wanted may lie elsewhere."""
+    """Yield the file's spans. What cannot be read is skipped and named in `damage`."""
     try:
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(open(path, "rb"))
@@ -106,7 +108,7 @@ def _messages(file: Any) -> Iterator[tuple[str, bytes]]:
 
 
 def _lines(file: Any) -> Iterator[Any]:
-    """A small compressed file may hold a line with no end."""
+    """Yield lines of bounded length, since a small compressed file may hold a line with no end."""
     while line := file.readline(_LARGEST_MESSAGE):
         if len(line) == _LARGEST_MESSAGE:
             raise EOFError
@@ -124,7 +126,7 @@ def _length_prefixed(file: IO[bytes]) -> Iterator[tuple[str, bytes]]:
 
 
 def _documents(lines: Iterator[bytes]) -> Iterator[tuple[str, bytes]]:
-    """One a line, or as `jq` spreads one over many."""
+    """Yield JSON documents: one a line, or spread over many as `jq` prints them."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
         document = bytearray(line)
@@ -170,6 +172,6 @@ def _from_json(message: bytes) -> Iterator[ExportedSpan]:
             yield ExportedSpan(*ids, span.start_time_unix_nano, failed, attributes)
 
 
-def _hex(spelled: str) -> str:
-    """OTLP spells ids in hex, but protobuf's own JSON printer uses base64."""
-    return base64.b64decode(spelled).hex() if spelled.endswith("=") else spelled.lower()
+def _hex(encoded: str) -> str:
+    """Return an id in hex. OTLP writes ids so, but protobuf's own JSON printer uses base64."""
+    return base64.b64decode(encoded).hex() if encoded.endswith("=") else encoded.lower()

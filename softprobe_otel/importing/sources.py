@@ -21,14 +21,14 @@ class Candidate(NamedTuple):
 
 
 def candidates_in(source: Path, scratch: Path) -> list[Candidate]:
-    """The episodes in a Collector's files. A tape that is loaded may keep its files in `scratch`."""
+    """Return the episodes in a Collector's files. A tape that is loaded may keep its files in `scratch`."""
     from softprobe_otel.importing.traces import episodes_in
 
     return episodes_in(source, scratch)
 
 
 def choose(candidates: Sequence[Candidate], wanted: str | None, source: Path) -> Candidate:
-    """Raises UsageError with a list to choose from."""
+    """Return the episode that was asked for, or the only one. Raises UsageError with a list to choose from."""
     matching = [candidate for candidate in candidates if wanted is None or wanted in candidate.ids]
     whole = [candidate for candidate in matching if not candidate.refusal]
     if len(matching) == 1:

@@ -35,7 +35,7 @@ class _Episode:
     spoilt: str = ""
 
     def add_piece(self, attributes: dict[str, Any], kept: IO[bytes]) -> None:
-        """A piece may come twice, and only one copy need be whole."""
+        """Keep one piece of the tape. A piece may come twice, and only one copy need be whole."""
         offset, length, total = map(attributes.get, (names.PIECE_OFFSET, names.PIECE_LENGTH, names.PIECE_TOTAL))
         content = piece_content(attributes)
         if content is None or not (isinstance(offset, int) and isinstance(length, int) and isinstance(total, int)):
@@ -47,7 +47,7 @@ class _Episode:
             kept.write(content)
 
     def in_order(self) -> Iterator[_Piece]:
-        """As far as the first gap."""
+        """Yield the pieces in order, as far as the first gap."""
         offset = 0
         while piece := self.pieces.get(offset):
             yield piece
@@ -100,7 +100,7 @@ class _Episode:
 
 
 def episodes_in(source: Path, scratch: Path) -> list[Candidate]:
-    """`source` is a file, or a folder of rotated ones. Raises TapeError if it holds no episode."""
+    """Return the episodes in a file, or in a folder of rotated files. Raises TapeError if there is none."""
     episodes: dict[tuple[str, str], _Episode] = defaultdict(_Episode)  # by the ids of the episode's span
     called: dict[str, str] = {}  # an episode that has a dependency's span here: its trace
     damage: list[str] = []

@@ -7,7 +7,7 @@ import os
 import sys
 
 from softprobe_otel.bootstrap.ancestry import run_above
-from softprobe_otel.bootstrap.environment import BOOTSTRAP, CHORE, PREFIX, RUN, for_members
+from softprobe_otel.bootstrap.environment import BOOTSTRAP, BUILD_TOOL, PREFIX, RUN, joining_variables
 from softprobe_otel.bootstrap.roles import OTEL_LAUNCHER, invocation, program_name, role
 
 _BEGINS_RUN = ("TAPE", "EVALUATION_TAPE", "EVALUATION_CACHE", "EXPORT_PAYLOADS")
@@ -33,19 +33,19 @@ def boot(*, asked: bool = False) -> None:
 
 
 def _begins_run(asked: bool) -> bool:
-    """Our own launchers begin theirs when they have read their arguments."""
+    """Return whether this process begins a run at start-up. Our own launchers first read their arguments."""
     return program_name(*invocation()) == OTEL_LAUNCHER or (asked and role() != "launcher")
 
 
 def _dropped_run() -> str | None:
-    if CHORE in os.environ or role() == "launcher" or not (folder := run_above()):
+    if BUILD_TOOL in os.environ or role() == "launcher" or not (folder := run_above()):
         return None
-    os.environ.update(for_members(folder))
+    os.environ.update(joining_variables(folder))
     return folder
 
 
 def begin_run(own_role: str) -> None:
-    """Returns only in the process that goes on, beneath a new supervisor."""
+    """Fork a supervisor for a new run. Returns only in the process that goes on as the program."""
     from softprobe_otel._util.lazy import collector_paused
 
     with collector_paused(all_will_last=True):
@@ -57,6 +57,7 @@ def begin_run(own_role: str) -> None:
 
 
 def take_part(folder: str, own_role: str) -> None:
+    """Join the run in `folder` if this process is the program, and otherwise only pass the run on."""
     sys.path[:] = [entry for entry in sys.path if entry != BOOTSTRAP]
     if own_role == "program":
         from softprobe_otel._util.lazy import collector_paused
@@ -72,10 +73,12 @@ def take_part(folder: str, own_role: str) -> None:
 
 
 def boot_under_opentelemetry() -> None:
+    """Begin or join a run. This is the entry point that `opentelemetry-instrument` calls."""
     boot(asked=True)
 
 
 def abort(error: BaseException) -> None:
+    """Print the error, and end the process with exit code 2."""
     from softprobe_otel.errors import SoftprobeError
 
     cause = str(error) if isinstance(error, SoftprobeError) else f"could not start: {error!r}"

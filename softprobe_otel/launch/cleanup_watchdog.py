@@ -37,19 +37,21 @@ class CleanupWatchdog:
         os.close(listening)
 
     def watch(self, program: int) -> None:
+        """Name the process to kill if the supervisor dies."""
         self._tell(b"%d\n" % program)
 
     def program_ended(self) -> None:
-        """Its id may now go to another process."""
+        """Stop watching the program, whose id may now go to another process."""
         self._tell(b"\n")
 
     def let_go(self) -> None:
-        """In a forked child, whose copy of the pipe would hide the supervisor's death."""
+        """Close the pipe. A forked child must, since its copy would hide the supervisor's death."""
         line, self._line = self._line, -1
         if line >= 0:
             os.close(line)
 
     def dismiss(self) -> None:
+        """Tell the watchdog that the run has ended in order, and wait for it to exit."""
         self._tell(b"\n\n\n")
         self.let_go()
         if self._shell > 0:

@@ -17,6 +17,7 @@ _kept_alive: list[types.ModuleType] = []
 
 
 def run_as_main(usage: str | None) -> None:
+    """Run the program that sys.argv names as `__main__`, inside a run."""
     arguments = sys.argv[1:]
     if arguments[:1] in (["-h"], ["--help"]):
         print(usage)

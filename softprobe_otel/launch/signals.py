@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 RELAYED = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
-_WITNESS_WAIT_S = 0.05
+_PROBE_WAIT_S = 0.05
 
 
 class Relay:
@@ -27,17 +27,18 @@ class Relay:
     def __init__(self) -> None:
         self.received: set[int] = set()
         self._program: int | None = None
-        self._witness: subprocess.Popen[bytes] | None = None
+        self._group_signal_probe: subprocess.Popen[bytes] | None = None
         self._early: list[int] = []
         heeded = [number for number in RELAYED if signal.getsignal(number) != signal.SIG_IGN]
         self._displaced = {number: signal.signal(number, self._relay) for number in heeded}
 
     def withdraw(self) -> None:
+        """Restore the signal handlers that this process had before."""
         for number, handler in self._displaced.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def fork(self) -> int:
-        """The child gets back the handlers that this process had, before any signal can reach it."""
+        """Fork. The child gets back the earlier handlers before any signal can reach it."""
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
         try:
             if not (child := os.fork()):
@@ -48,7 +49,8 @@ class Relay:
 
     @contextlib.contextmanager
     def towards(self, program: int) -> Iterator[None]:
-        self._post_witness()
+        """Pass signals on to this process while the block runs, beginning with those that came early."""
+        self._start_probe()
         self._program = program
         for number in self._early:
             self._pass_on(number)
@@ -56,21 +58,21 @@ class Relay:
             yield
         finally:
             self._program = None  # the handlers stay, so that a second Ctrl-C cannot break off the sealing
-            self._dismiss_witness()
+            self._stop_probe()
 
-    def _post_witness(self) -> None:
+    def _start_probe(self) -> None:
         import subprocess  # the program is starting up meanwhile
 
         if os.name == "posix":
             quiet = subprocess.DEVNULL
             with contextlib.suppress(OSError):
                 command = ["/bin/sh", "-c", "ulimit -c 0; read _"]
-                self._witness = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
+                self._group_signal_probe = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
 
-    def _dismiss_witness(self) -> None:
-        witness, self._witness = self._witness, None
-        if witness is not None:
-            witness.communicate()
+    def _stop_probe(self) -> None:
+        probe, self._group_signal_probe = self._group_signal_probe, None
+        if probe is not None:
+            probe.communicate()
 
     def _relay(self, number: int, _: object) -> None:
         self.received.add(number)
@@ -80,9 +82,9 @@ class Relay:
         import subprocess
 
         with contextlib.suppress(subprocess.TimeoutExpired):
-            if self._witness is not None and self._witness.wait(_WITNESS_WAIT_S):
-                self._dismiss_witness()
-                self._post_witness()
+            if self._group_signal_probe is not None and self._group_signal_probe.wait(_PROBE_WAIT_S):
+                self._stop_probe()
+                self._start_probe()
                 return
         self._pass_on(number)
 

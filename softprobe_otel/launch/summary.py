@@ -13,6 +13,7 @@ _READINGS = {"CLOCK": "clock readings", "RANDOM": "random draws"}
 
 
 def summarise(outcome: Outcome, tape: Path | None, status: int) -> str:
+    """Return the summary of a run whose program ended with `status`."""
     recorded = [dependency for dependency in outcome.closure.dependencies if dependency.provider == "recorded"]
     readings = [name for kind, name in _READINGS.items() if any(d.category == kind for d in recorded)]
     recorded = [dependency for dependency in recorded if dependency.category not in _READINGS]

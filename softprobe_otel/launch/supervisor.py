@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from softprobe_otel.bootstrap import ancestry
-from softprobe_otel.bootstrap.environment import for_members
+from softprobe_otel.bootstrap.environment import joining_variables
 from softprobe_otel.config.defaults import combined, project_defaults
 from softprobe_otel.config.options import RUN_VARIABLE, TAPE_VARIABLE, Options, from_environment
 from softprobe_otel.episodes.outcome import Outcome
@@ -32,19 +32,19 @@ Report = Callable[[Outcome | str], object]  # is told how a run went, or why its
 def supervise_command(tape: str | None, options: Options, command: Sequence[str], report: Report | None = None) -> int:
     """Run a command in a new run. Returns the status to exit with: negative for a signal."""
     _refuse_unreachable_python(command)
-    run, relay, undertaker, deputy = _begin(tape, options)
-    warden = SeccompSupervisor(run, command)
+    run, relay, watchdog, broker = _begin(tape, options)
+    seccomp = SeccompSupervisor(run, command)
     try:
-        program = warden.start(command, os.environ | for_members(run.plan.folder))
+        program = seccomp.start(command, os.environ | joining_variables(run.plan.folder))
     except OSError as error:
-        warden.end()
+        seccomp.end()
         ancestry.retract()
         run.abandon()
-        undertaker.dismiss()
-        deputy.let_go()
+        watchdog.dismiss()
+        broker.let_go()
         relay.withdraw()
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    return _supervise(run, relay, undertaker, deputy, warden, program.pid, program.wait, report)
+    return _supervise(run, relay, watchdog, broker, seccomp, program.pid, program.wait, report)
 
 
 def supervise_this_process(*, joins: bool) -> None:
@@ -55,16 +55,16 @@ def supervise_this_process(*, joins: bool) -> None:
     tape, options = os.environ.get(TAPE_VARIABLE) or None, combined(project_defaults(), from_environment())
     if not hasattr(os, "fork"):
         exit_as(supervise_command(tape, options, [sys.executable, *sys.orig_argv[1:]]))
-    run, relay, undertaker, deputy = _begin(tape, options)
-    warden = SeccompSupervisor(run)
+    run, relay, watchdog, broker = _begin(tape, options)
+    seccomp = SeccompSupervisor(run)
     sys.stdout.flush()
     if program := relay.fork():
-        warden.begin()
-        exit_as(_supervise(run, relay, undertaker, deputy, warden, program, lambda: _exit_status(program)))
-    warden.enclose()
-    undertaker.let_go()
-    deputy.let_go()
-    os.environ.update(for_members(run.plan.folder))
+        seccomp.begin()
+        exit_as(_supervise(run, relay, watchdog, broker, seccomp, program, lambda: _exit_status(program)))
+    seccomp.enclose()
+    watchdog.let_go()
+    broker.let_go()
+    os.environ.update(joining_variables(run.plan.folder))
     if joins:
         from softprobe_otel.runs.joined_process import join
 
@@ -95,35 +95,35 @@ def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, CleanupWatch
         raise RecordingError(f"the temporary folder {run.plan.folder} cannot be written: {error.strerror}") from None
     relay = Relay()
     copies = [os.path.dirname(run.plan.workspace["root"])] if run.plan.workspace else []
-    undertaker = CleanupWatchdog([run.plan.folder, *copies])
+    watchdog = CleanupWatchdog([run.plan.folder, *copies])
     ancestry.announce(run.plan.folder)
-    return run, relay, undertaker, WriteBroker(run.plan.folder if landlock_policy.is_possible(run) else None)
+    return run, relay, watchdog, WriteBroker(run.plan.folder if landlock_policy.is_possible(run) else None)
 
 
 def _supervise(
     run: Run,
     relay: Relay,
-    undertaker: CleanupWatchdog,
-    deputy: WriteBroker,
-    warden: SeccompSupervisor,
+    watchdog: CleanupWatchdog,
+    broker: WriteBroker,
+    seccomp: SeccompSupervisor,
     program: int,
     wait: Callable[[], int],
     report: Report | None = None,
 ) -> int:
-    undertaker.watch(program)
-    with relay.towards(program), deputy.on_duty():
+    watchdog.watch(program)
+    with relay.towards(program), broker.on_duty():
         status = wait()
-        undertaker.program_ended()
-    warden.end()
+        watchdog.program_ended()
+    seccomp.end()
     ancestry.retract()
     verdict = _judge(run, relay, status, report)
-    undertaker.dismiss()
+    watchdog.dismiss()
     return verdict
 
 
 def _judge(run: Run, relay: Relay, status: int, report: Report | None) -> int:
-    strangers = Path(run.plan.folder, "strangers")
-    for problem in strangers.read_text(encoding="utf-8").splitlines() if strangers.exists() else ():
+    unjoined = Path(run.plan.folder, "unjoined")
+    for problem in unjoined.read_text(encoding="utf-8").splitlines() if unjoined.exists() else ():
         run.run_state.post(Failed(problem))
     events = run.run_state.events()
     if Joined() not in events:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
         command_environment as command_environment,
         is_part_of_program as is_part_of_program,
         is_worker as is_worker,
-        member_environment as member_environment,
+        joining_environment as joining_environment,
     )
     from softprobe_otel.runs.propagation import (
         JobWithContext as JobWithContext,
@@ -28,7 +28,7 @@ else:
         __name__,
         {
             "softprobe_otel.bootstrap.environment": "as_text",
-            ".children": "command_environment is_part_of_program is_worker member_environment",
+            ".children": "command_environment is_part_of_program is_worker joining_environment",
             ".propagation": "JobWithContext JoinOnUnpickle WorkerContext leave_ended_episodes",
             "softprobe_otel.shared_state.plan": "stdin_identity",
             "softprobe_otel.shared_state.run_state": "Joined",

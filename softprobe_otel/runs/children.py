@@ -2,11 +2,11 @@
 
     if is_part_of_program(episode, argv, operation):
         with unobserved():  # so that the guard lets it start
-            start(argv, env=member_environment(episode, env, operation))
+            start(argv, env=joining_environment(episode, env, operation))
     else:
         ...  # a command: taped or served, and when it runs, with env=command_environment(env)
 
-A member takes our variables out of os.environ as it joins, so a child that nobody hands the episode stays outside.
+A process takes our variables out of os.environ as it joins, so a child that nobody hands the episode stays outside.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel.bootstrap.environment import ASKED_LIVE, as_text, for_members, without_run
+from softprobe_otel.bootstrap.environment import ASKED_LIVE, as_text, joining_variables, without_run
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ _PLUMBING = ("subprocess", "asyncio", "anyio", "wrapt", "contextlib", "softprobe
 
 
 def is_part_of_program(episode: Episode, argv: Sequence[str], operation: str) -> bool:
-    """Whether a child that is being started here must be handed the episode, and not be taped or served.
+    """Return whether a child that is being started here must join the episode, and not be taped or served.
 
     `operation` is the command line as a `process:` rule sees it.
     """
@@ -43,7 +43,7 @@ def is_part_of_program(episode: Episode, argv: Sequence[str], operation: str) ->
 
 
 def is_worker(argv: Sequence[str]) -> bool:
-    """Whether the child that is being started here is one of a pool, a test runner or a reloader."""
+    """Return whether the child that is being started here belongs to a pool, a test runner or a reloader."""
     if list(argv[-2:]) == ["-m", "anyio.to_process"]:  # uvloop starts it from a callback, with no caller on the stack
         return True
     frame: Any = sys._getframe(1)
@@ -61,17 +61,17 @@ def _asked_live(episode: Episode, operation: str) -> bool:
     return bool(operation) and episode.policy.live.cover(Category.CHILD_PROCESS, operation)
 
 
-def member_environment(episode: Episode, env: Mapping[Any, Any] | None, operation: str = "") -> dict[str, str]:
-    """For a child that is part of the program. `env` is what the program gave it; None stands for os.environ."""
+def joining_environment(episode: Episode, env: Mapping[Any, Any] | None, operation: str = "") -> dict[str, str]:
+    """Return the environment for a child that joins the run. `env` is the program's; None means os.environ."""
     environment = without_run(as_text(env))
-    environment.update(for_members(episode.hand_on(), environment))
+    environment.update(joining_variables(episode.hand_on(), environment))
     if _asked_live(episode, operation):
         environment[ASKED_LIVE] = "1"
     return environment
 
 
 def command_environment(env: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
-    """For an ordinary command, which must not join the run. It is `env` itself, unless that names a run."""
+    """Return the environment for an ordinary command: `env` itself, less any variables that name a run."""
     given = as_text(env)
     clean = without_run(given)
     return env if clean == given else clean

@@ -17,7 +17,7 @@ _TRANSIENT = ("unavailable", "rate_limited", "overloaded", "cancelled")
 def narrowed(
     source: PathLike | Tape | None, options: Options, instrument: Sequence[str] | None
 ) -> tuple[PathLike, Options, list[str]]:
-    """The tape, options and instrumentors of a run that was given `evaluation_tape`. Raises UsageError."""
+    """Return the tape, options and instrumentors of a run that was given `evaluation_tape`. Raises UsageError."""
     tape, mode = options["evaluation_tape"], options.get("mode", "auto")
     if source is not None:
         raise UsageError("give a tape or an evaluation tape, not both: an ordinary tape holds evaluations too")
@@ -33,7 +33,7 @@ def narrowed(
 
 
 def refuse_other_calls(tape: Tape) -> None:
-    """They would run for real, where the user of an ordinary tape expects them to be served."""
+    """Raise TapeError if the tape holds anything but evaluations, since those calls would run for real."""
     for entry in tape.entries:
         if entry.category is not Category.EVALUATION:
             raise TapeError(
@@ -43,7 +43,7 @@ def refuse_other_calls(tape: Tape) -> None:
 
 
 def why_unsettled(entries: Iterable[Entry]) -> str:
-    """Why a recording must not be frozen, if an evaluation's last attempt might end otherwise tomorrow."""
+    """Return why a recording must not be frozen: an evaluation's last attempt ended in a transient error."""
     last_attempts = {entry.request.canonical_digest: entry for entry in entries}
     for entry in last_attempts.values():
         if entry.response.runtime_type in _TRANSIENT:

@@ -1,4 +1,4 @@
-"""Makes this whole process a member of a run that another process owns."""
+"""Makes this whole process part of a run that another process owns."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.bootstrap.ancestry import mark_as_member
+from softprobe_otel.bootstrap.ancestry import mark_as_joined
 from softprobe_otel.bootstrap.environment import ASKED_LIVE, become, without_run
 from softprobe_otel.bootstrap.roles import is_python
 from softprobe_otel.episodes import context
@@ -21,7 +21,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.errors import UsageError
 from softprobe_otel.guard.linux import landlock_policy
 from softprobe_otel.runs.assembly import start_episode
-from softprobe_otel.runs.children import is_part_of_program, member_environment
+from softprobe_otel.runs.children import is_part_of_program, joining_environment
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import CleanExit, Failed, Joined, SharedRunState
 from softprobe_otel.tape.reader import read_tape
@@ -31,13 +31,13 @@ _joined: dict[int, Episode] = {}  # by process id, so that a forked child finds 
 
 
 def join(folder: str, tape: Tape | None = None) -> Episode:
-    """For a Python of the program. `tape` is given by one that was forked from the owner, and so has it already."""
+    """Put this whole process in the run, until it exits. A child that was forked from the owner has `tape` already."""
     plan = plan_in(folder)
     if plan.evaluations_only:  # every command runs for real, so any Python beneath one must find the tape
         os.environ[ASKED_LIVE] = "1"
     else:  # from here on, each child is either handed the episode or kept out of it
         become(without_run(os.environ))
-        mark_as_member(folder)
+        mark_as_joined(folder)
     episode = _joined[os.getpid()] = admit(plan, tape, holds_process=True)
     with unobserved():
         landlock_policy.confine(episode)
@@ -48,6 +48,7 @@ def join(folder: str, tape: Tape | None = None) -> Episode:
 
 
 def plan_in(folder: str) -> Plan:
+    """Read the plan in a run's folder. Raises UsageError if the run is over."""
     try:
         with unobserved():
             return Plan.read(folder)
@@ -72,7 +73,7 @@ def admit(plan: Plan, tape: Tape | None = None, *, holds_process: bool) -> Episo
 
 
 def exec_within_run(path: Any, argv: Any, env: Any = None) -> None:
-    """Before an exec: if the program goes on in the new image, make the exec with the episode handed on."""
+    """Make an exec with the run handed on, if the program goes on in the new image. Otherwise return."""
     episode = _joined.get(os.getpid())
     if episode is None or context.current_episode() is not episode or isinstance(path, int):
         return
@@ -81,7 +82,7 @@ def exec_within_run(path: Any, argv: Any, env: Any = None) -> None:
         if not (os.path.isfile(path) and os.access(path, os.X_OK)):
             return  # execvp tries each folder of PATH
         if _is_python(path) or is_part_of_program(episode, words, shlex.join(words)):
-            environment = member_environment(episode, env, shlex.join(words))
+            environment = joining_environment(episode, env, shlex.join(words))
             episode.wind_up()
             os.execve(path, argv, environment)
 
@@ -105,7 +106,7 @@ def _tape_of(plan: Plan) -> Tape:
 
 
 def _leave(episode: Episode) -> None:
-    """The patches stay on: a daemon thread or a finalizer must not go live."""
+    """Finish this process's part in the run. The patches stay on, so that no daemon thread or finalizer goes live."""
     with unobserved():
         landlock_policy.note_if_tested(episode)
     episode.wind_up()
@@ -118,7 +119,7 @@ def _leave(episode: Episode) -> None:
 
 
 def _watch_for_reraised_signal(episode: Episode) -> None:
-    """uvicorn and others shut down in order, and then die by the signal on purpose."""
+    """Count it as a clean exit when a server such as uvicorn shuts down and then re-raises its signal."""
     raise_signal = signal.raise_signal
 
     @functools.wraps(raise_signal)

@@ -15,7 +15,7 @@ from softprobe_otel.tape.writer import Journal, remove_orphans, sole_writer, wri
 
 
 def start(target: Path, setup: Setup, stack: contextlib.ExitStack, *, shared: bool) -> Path:
-    """A `shared` target is one that other runs may aim at too, so it stays locked until `stack` closes."""
+    """Start the journal for `target`. A `shared` one, which other runs may aim at, is locked until `stack` closes."""
     if target.name.endswith(PARTIAL_SUFFIX):
         raise UsageError(f"{target} is the name of an unfinished recording; record under another name")
     if shared:
@@ -29,6 +29,7 @@ def start(target: Path, setup: Setup, stack: contextlib.ExitStack, *, shared: bo
 
 
 def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> None:
+    """Prepare a finished journal for sealing: scrub the secrets that were learnt late, and merge the readings."""
     journal.setup.failed = not succeeded
     late = [event for event in events if isinstance(event, LateSecret)]
     one_process = sum(isinstance(event, Joined) for event in events) <= 1
@@ -43,7 +44,7 @@ def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> 
 
 
 def seal(journal: Tape, path: Path, *, takes_name: bool) -> None:
-    """Unless it `takes_name`, it stays `.partial`, and a tape at `path` is left as it was."""
+    """Write the sealed tape. Unless it `takes_name`, it stays `.partial`, and a tape at `path` is left as it was."""
     journal.path = path if takes_name else partial_path(path)
     write_sealed(journal.path, journal)
     if takes_name:

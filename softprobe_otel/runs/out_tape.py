@@ -15,7 +15,7 @@ from softprobe_otel.tape.tape import Tape
 
 
 def out_path(options: Options, source: Path | None, mode: Mode) -> Path | None:
-    """Raises UsageError."""
+    """Return the real path of the `out` tape, if there is one. Raises UsageError."""
     if "out" not in options:
         return None
     out = Path(os.path.realpath(options["out"]))
@@ -27,7 +27,7 @@ def out_path(options: Options, source: Path | None, mode: Mode) -> Path | None:
 
 
 def _share_files(out: Path, source: Path) -> bool:
-    """Sealing a tape also clears its store of all that it does not need."""
+    """Return whether writing `out` would harm `source`. Sealing a tape also prunes its store."""
     store = Path(os.path.realpath(store_path(source)))
     if store in (Path(os.path.realpath(store_path(out))), out, *out.parents):
         return True
@@ -35,6 +35,7 @@ def _share_files(out: Path, source: Path) -> bool:
 
 
 def check_fork_point(options: Options, tape: Tape, mode: Mode) -> None:
+    """Raise UsageError if `fork_at` has no live rule to start, or lies past the tape's end."""
     if "fork_at" not in options or mode != "replay":
         return
     if not options.get("live"):
@@ -44,7 +45,7 @@ def check_fork_point(options: Options, tape: Tape, mode: Mode) -> None:
 
 
 def inherit(setup: Setup, source: Setup, options: Options) -> Setup:
-    """The served answers still hold the source's placeholders, paths and time."""
+    """Return an `out` tape's setup. It includes the source's, whose placeholders, paths and time the answers hold."""
     merged = copy.deepcopy(source)
     merged.absorb(setup)
     merged.episode_id, merged.failed = setup.episode_id, False

@@ -19,6 +19,8 @@ from softprobe_otel.tape.tape import Tape
 
 
 class OwnedEpisode:
+    """An episode together with its run, as `sp.episode()` and the pytest plugin start them."""
+
     def __init__(
         self,
         tape: PathLike | Tape | None,
@@ -44,14 +46,15 @@ class OwnedEpisode:
             run.span.enter()
         self._owner, self._outer = os.getpid(), context.scope.get()
         context.scope.set(self.episode)
-        self._errand = context.owning_replay_id.get()
+        self._outer_replay_id = context.owning_replay_id.get()
         if _binds_services(run.plan):
             context.owning_replay_id.set(self.episode.episode_id)
 
     def stop(self) -> None:
+        """Stop taping and serving calls, and make the outer episode the current one again."""
         if self.episode.is_open:
             context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
-            context.owning_replay_id.set(self._errand)
+            context.owning_replay_id.set(self._outer_replay_id)
             self.episode.stop()
 
     def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome | None:
@@ -65,7 +68,7 @@ class OwnedEpisode:
 
 
 def _binds_services(plan: Plan) -> bool:
-    """Whether its tasks and daemon threads may never go live. A `socket:` rule asks for a service that is."""
+    """Return whether the run's tasks and daemon threads may never go live. A `socket:` rule frees them."""
     is_guarded = plan.instrument is None or {"guard", "threads"} <= set(plan.instrument)
     rules = Policy.of(plan.options).live_and_fallback
     return plan.mode == "replay" and is_guarded and not any(rule.startswith("socket:") for rule in rules)

@@ -21,10 +21,10 @@ from softprobe_otel.runs.joined_process import admit, plan_in
 
 T = TypeVar("T")
 
-_guests: dict[str, Episode] = {}  # by their run's folder: the episodes that tickets brought to this process
+_joined: dict[str, Episode] = {}  # by their run's folder: the episodes that this process joined for its tasks
 _left_behind = contextlib.ExitStack()  # the guard, while this process does work whose replay ended before it began
 _tasks: list[WorkerContext] = []  # those in progress
-is_on_call = False  # whether this is a hand-made worker, to which a job has brought an episode
+is_hand_made_worker = False  # whether this is a hand-made worker, to which a job has brought an episode
 
 
 class EpisodeRef(Struct):
@@ -39,34 +39,39 @@ class EpisodeRef(Struct):
 
 
 class WorkerContext(Struct):
-    """No seat stands for work that no episode handles, such as a tool's. Several mean that it cannot be told which."""
+    """The episodes that a worker's task may belong to. Empty: run live. More than one: ambiguous."""
 
-    seats: list[EpisodeRef]
+    episodes: list[EpisodeRef]
 
     @classmethod
     def here(cls) -> WorkerContext:
-        return cls([episode.state(_seat_in) for episode in context.candidate_episodes()])
+        """Capture the episodes of the calling code."""
+        return cls([episode.state(_ref_to) for episode in context.candidate_episodes()])
 
     def carrying(self, function: Callable[..., T]) -> Callable[..., T]:
-        """As JSON, since pickle looks up each class by name at both ends, for every task."""
+        """Return a picklable callable that runs `function` in these episodes.
+
+        They travel as JSON, since pickle looks up each class by name at both ends, for every task.
+        """
         return functools.partial(_do_task, msgspec.json.encode(self), function)
 
-    def take_seats(self) -> context.PropagatedContext:
+    def join(self) -> context.PropagatedContext:
+        """Join the episodes in this worker, and return the context to run the task in."""
         leave_ended_episodes()
-        episodes = [episode for seat in self.seats if (episode := _episode_at(seat))]
+        episodes = [episode for ref in self.episodes if (episode := _episode_at(ref))]
         if episodes:
-            return context.PropagatedContext(episodes[0] if len(self.seats) == 1 else None)
-        if ended := next((seat for seat in self.seats if seat.is_closed), None):
+            return context.PropagatedContext(episodes[0] if len(self.episodes) == 1 else None)
+        if ended := next((ref for ref in self.episodes if ref.is_closed), None):
             _left_behind.enter_context(instrumented(["guard", *CARRIERS]))
             return context.PropagatedContext(None, errand_of=ended.episode_id)
         return context.PropagatedContext(context.OUTSIDE if context.running else None)
 
 
 def _do_task(packed: bytes, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """In the worker."""
-    ticket = msgspec.json.decode(packed, type=WorkerContext)
-    carried = ticket.take_seats()
-    _tasks.append(ticket)
+    """Run a task in the worker, inside the episodes that came with it."""
+    sent = msgspec.json.decode(packed, type=WorkerContext)
+    carried = sent.join()
+    _tasks.append(sent)
     try:
         return carried.run(function, *args, **kwargs)
     finally:
@@ -77,14 +82,14 @@ class JoinOnUnpickle:
     """Puts a new Python in the episode of whoever made this, when it is unpickled there."""
 
     def __init__(self) -> None:
-        self._ticket = msgspec.json.encode(WorkerContext.here())
+        self._packed = msgspec.json.encode(WorkerContext.here())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return arrive, (self._ticket,)
+        return join_from, (self._packed,)
 
     def for_fork_server(self) -> str:
-        """A statement to go before the server's own."""
-        return f"__import__({__name__!r}, fromlist=['*']).arrive_as_fork_server({self._ticket!r})"
+        """Return a statement that joins the episodes, to go before the fork server's own code."""
+        return f"__import__({__name__!r}, fromlist=['*']).join_as_fork_server({self._packed!r})"
 
 
 class JobWithContext:
@@ -97,51 +102,56 @@ class JobWithContext:
         return _take_job, self._content
 
 
-def _take_job(job: T, ticket: bytes, sender: int) -> T:
-    global is_on_call  # noqa: PLW0603
+def _take_job(job: T, packed: bytes, sender: int) -> T:
+    global is_hand_made_worker  # noqa: PLW0603
     import multiprocessing
 
     parent = multiprocessing.parent_process()
-    if parent and parent.pid == sender and (is_on_call or msgspec.json.decode(ticket, type=WorkerContext).seats):
-        is_on_call = True
-        arrive(ticket)
+    if (
+        parent
+        and parent.pid == sender
+        and (is_hand_made_worker or msgspec.json.decode(packed, type=WorkerContext).episodes)
+    ):
+        is_hand_made_worker = True
+        join_from(packed)
     return job
 
 
-def arrive(ticket: bytes) -> None:
-    carried = msgspec.json.decode(ticket, type=WorkerContext).take_seats()
+def join_from(packed: bytes) -> None:
+    """Join the episodes of an encoded `WorkerContext`, and make them current in this thread."""
+    carried = msgspec.json.decode(packed, type=WorkerContext).join()
     context.scope.set(carried.within)
     context.owning_replay_id.set(carried.errand_of)
 
 
-def arrive_as_fork_server(ticket: bytes) -> None:
-    """It outlives the episode, and a worker that is asked for after the last one brings no ticket."""
-    arrive(ticket)
+def join_as_fork_server(packed: bytes) -> None:
+    """Join like `join_from`, and have each forked worker leave the episodes that have ended by then."""
+    join_from(packed)
     os.register_at_fork(after_in_child=leave_ended_episodes)
 
 
-def _seat_in(episode: Episode) -> EpisodeRef:
+def _ref_to(episode: Episode) -> EpisodeRef:
     around = episode.outer if episode.plan.evaluations_only else None
-    outer = around.state(_seat_in) if isinstance(around, Episode) else None
+    outer = around.state(_ref_to) if isinstance(around, Episode) else None
     is_closed = episode.plan.is_isolated
     return EpisodeRef(episode.hand_on(), episode.episode_id, is_closed, episode.holds_process, episode.folders, outer)
 
 
 def _known() -> dict[str, Episode]:
-    return {episode.plan.folder: episode for episode in context.running} | _guests
+    return {episode.plan.folder: episode for episode in context.running} | _joined
 
 
-def _episode_at(seat: EpisodeRef) -> Episode | None:
-    if known := _known().get(seat.folder):
+def _episode_at(ref: EpisodeRef) -> Episode | None:
+    if known := _known().get(ref.folder):
         return known
     # The scope is set anew, or the newcomer would be nested in whichever episode this worker started in.
-    around = context.PropagatedContext(_episode_at(seat.outer) if seat.outer else None)
+    around = context.PropagatedContext(_episode_at(ref.outer) if ref.outer else None)
     try:
-        plan = msgspec.structs.replace(plan_in(seat.folder), folders=seat.folders)
-        episode = _guests[seat.folder] = around.run(admit, plan, holds_process=seat.holds_process)
+        plan = msgspec.structs.replace(plan_in(ref.folder), folders=ref.folders)
+        episode = _joined[ref.folder] = around.run(admit, plan, holds_process=ref.holds_process)
     except (OSError, SoftprobeError) as error:
         # A pool starts its workers ahead of need, so one may arrive just as the run seals its journal or ends.
-        if _has_ended(seat.folder) or (isinstance(error, FileNotFoundError) and not seat.is_closed):
+        if _has_ended(ref.folder) or (isinstance(error, FileNotFoundError) and not ref.is_closed):
             return None
         raise
     atexit.register(episode.wind_up)
@@ -149,14 +159,17 @@ def _episode_at(seat: EpisodeRef) -> Episode | None:
 
 
 def leave_ended_episodes() -> None:
-    """Between tasks. A launcher's episode is never left: nothing that its program started may go live."""
+    """Stop the episodes whose runs are over, unless a task is in progress.
+
+    A launcher's episode is never left: nothing that its program started may go live.
+    """
     if _tasks:
         return
     context.owning_replay_id.set(None)
     _left_behind.close()
     for folder, episode in _known().items():
         if not episode.holds_process and _has_ended(folder):
-            _guests.pop(folder, None)
+            _joined.pop(folder, None)
             atexit.unregister(episode.wind_up)
             episode.stop()
             episode.run_state.close()

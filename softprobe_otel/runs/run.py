@@ -28,10 +28,12 @@ from softprobe_otel.tape.writer import save_tape
 
 
 class Run:
+    """One recording or replay, as the process that begins and ends it sees it."""
+
     def __init__(
         self, source: PathLike | Tape | None, options: Options, instrument: Sequence[str] | None = None
     ) -> None:
-        """Raises a SoftprobeError, and leaves nothing behind, if the run cannot start."""
+        """Check the tape and start the run. Raises a SoftprobeError, and leaves nothing behind, if that fails."""
         if "evaluation_tape" in options:
             source, options, instrument = evaluation_tapes.narrowed(source, options, instrument)
         if "workspace" in options and instrument is not None:
@@ -107,7 +109,7 @@ class Run:
                 Path(self.plan.out).unlink(missing_ok=True)
 
     def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome:
-        """`error_type` is for the span of a run that did not succeed."""
+        """Seal what was recorded, clean up, and return the outcome. `error_type` is for a failed run's span."""
         with self._cleanup:
             events = self.run_state.events()
             failures = list(dict.fromkeys(event.cause for event in events if isinstance(event, Failed)))

@@ -13,6 +13,7 @@ _NAMED = 5
 
 
 def find(tape: Tape, used: set[int], options: Options) -> list[Entry]:
+    """Return the entries that were not used, less readings, optional file entries and those under a `live` rule."""
     live = Rules(options.get("live", ()))
     return [
         entry
@@ -25,12 +26,13 @@ def find(tape: Tape, used: set[int], options: Options) -> list[Entry]:
 
 
 def named(entries: list[Entry]) -> str:
+    """Return the first few entries' numbers and operations, for a message."""
     names = [f"{entry.sequence} ({entry.operation})" for entry in entries]
     return f"{'entry' if len(entries) == 1 else 'entries'} {first_of(names, _NAMED)}"
 
 
 def as_miss(entries: list[Entry], tape: Tape, plan: Plan) -> MissDiagnostic:
-    """For a strict run."""
+    """Return the diagnostic with which a strict run fails for these entries."""
     from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry  # a supervisor has no other use for the keys
 
     detail = f"this run did not use {named(entries)}"

@@ -26,6 +26,8 @@ _SETS_LEVEL = attrgetter("provider", "available_capabilities")
 
 
 class Dependency(Struct, frozen=True, gc=False):
+    """One thing that a run depended on, and what provided it."""
+
     category: str
     operation: str
     provider: Provider
@@ -35,6 +37,7 @@ class Dependency(Struct, frozen=True, gc=False):
 
     @property
     def level(self) -> RunLevel:
+        """The run level that this dependency allows at best."""
         if self.provider in ("live", "unsupported"):
             return "live"
         if DIGEST_PIN in self.available_capabilities:
@@ -43,6 +46,8 @@ class Dependency(Struct, frozen=True, gc=False):
 
 
 class ClosureReport(Struct, kw_only=True):
+    """All of a run's dependencies, and the least reproducible level among them."""
+
     schema: str = "softprobe.closure-report/v1"
     episode_id: str
     run_level: RunLevel
@@ -50,6 +55,7 @@ class ClosureReport(Struct, kw_only=True):
 
 
 def closure_of(episode_id: str, entries: Iterable[Entry], others: Iterable[Dependency] = ()) -> ClosureReport:
+    """Build the report from a tape's entries and the dependencies that are not on it."""
     dependencies = [
         Dependency(
             _NAMES[entry.category],

@@ -17,6 +17,7 @@ _FILE = "plan.json"
 
 
 def stdin_identity() -> tuple[int, int] | None:
+    """Return the device and inode of standard input, or None if it is closed."""
     try:
         status = os.fstat(0)
     except OSError:
@@ -25,6 +26,8 @@ def stdin_identity() -> tuple[int, int] | None:
 
 
 class Plan(Struct, kw_only=True):
+    """The fixed facts of a run: its mode, files, ids and options."""
+
     folder: str  # private to the run, and removed at its end
     mode: Mode
     tape: str | None  # the journal when recording; None for a tape that is still only in the owner's memory
@@ -44,6 +47,7 @@ class Plan(Struct, kw_only=True):
 
     @property
     def options(self) -> Options:
+        """The options that the run was given."""
         return cast(Options, self.given)
 
     @property
@@ -57,10 +61,11 @@ class Plan(Struct, kw_only=True):
         return self.mode == "replay" and not self.evaluations_only
 
     def publish(self) -> None:
-        """Only the first call writes, since a member may be reading the file by the second."""
+        """Write the plan to the run's folder. Only the first call writes, since another process may be reading."""
         if not (path := Path(self.folder) / _FILE).exists():
             path.write_bytes(msgspec.json.encode(self))
 
     @staticmethod
     def read(folder: str) -> Plan:
+        """Read the plan that was published in a run's folder."""
         return msgspec.json.decode((Path(folder) / _FILE).read_bytes(), type=Plan)

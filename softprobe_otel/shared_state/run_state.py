@@ -35,6 +35,8 @@ class CleanExit(Struct, tag=True):
 
 
 class Missed(Struct, tag=True):
+    """A call that the tape had no answer for."""
+
     diagnostic: MissDiagnostic
     always_fails: bool = False  # even under `allow_misses`
 
@@ -75,11 +77,14 @@ _HEALTHY = "healthy"
 
 
 class SharedLog:
+    """An append-only file of a run, and how far this process has read it."""
+
     def __init__(self, folder: str, name: str) -> None:
         self._file = SharedFile(os.path.join(folder, name))
         self._read_to = 0
 
     def add(self, record: bytes) -> None:
+        """Append a record in one write."""
         descriptor = self._file.take()
         try:
             append(descriptor, record)
@@ -87,7 +92,7 @@ class SharedLog:
             self._file.release(descriptor)
 
     def read_new(self) -> bytes:
-        """What any process has added since the last call."""
+        """Return what any process has added since the last call."""
         descriptor = self._file.take()
         try:
             size = os.lseek(descriptor, 0, os.SEEK_END) - self._read_to
@@ -99,7 +104,7 @@ class SharedLog:
         return data
 
     def add_and_catch_up(self, record: bytes) -> bytes | None:
-        """Returns the news, or None if this record is all of it."""
+        """Append a record, and return what is new, or None if this record is all of it."""
         descriptor = self._file.take()
         try:
             append(descriptor, record)
@@ -112,18 +117,23 @@ class SharedLog:
         return self.read_new()
 
     def unread(self, size: int) -> None:
+        """Step back, so that the next read returns the last `size` bytes again."""
         self._read_to -= size
 
     def new_lines(self) -> list[bytes]:
+        """Return the complete lines that were added since the last call."""
         *lines, unfinished = self.read_new().split(b"\n")
         self.unread(len(unfinished))
         return lines
 
     def close(self) -> None:
+        """Close the file. The next use opens it again."""
         self._file.close()
 
 
 class SharedRunState:
+    """One process's view of the claims, secret numbers and events of its run."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._logs = self._claims, self._names, self._events = [
@@ -145,15 +155,17 @@ class SharedRunState:
         return cls(folder)
 
     def renew_after_fork(self) -> None:
+        """Take the child's process id, and drop the descriptors that it inherited."""
         self._pid = os.getpid()
         self.close()  # an inherited descriptor shares its position with the parent's
 
     def log(self, name: str) -> SharedLog:
-        """One more shared file. The caller keeps its own threads apart."""
+        """Return a further shared log with this name. The caller keeps its own threads apart."""
         self._logs.append(log := SharedLog(self._folder, name))
         return log
 
     def is_held(self, index: int) -> bool:
+        """Return whether some process has taken the entry and not given it back."""
         with self._lock:
             if index not in self._owners:
                 self._catch_up()
@@ -170,13 +182,13 @@ class SharedRunState:
             return self._owners.setdefault(index, self._pid) == self._pid
 
     def used(self) -> set[int]:
-        """The indexes of the entries that any process has taken."""
+        """Return the indexes of the entries that any process has taken."""
         with self._lock:
             self._catch_up()
             return self._owners.keys() | self._given_back
 
     def held(self) -> set[int]:
-        """Those of them that were not given back."""
+        """Return the indexes of the entries that were taken and not given back."""
         with self._lock:
             self._catch_up()
             return set(self._owners)
@@ -188,7 +200,7 @@ class SharedRunState:
             self._catch_up()
 
     def first_unused(self) -> int:
-        """The lowest index that no process has taken."""
+        """Return the lowest index that no process has taken."""
         with self._lock:
             self._catch_up()
             while self._first_unused in self._owners:
@@ -209,7 +221,7 @@ class SharedRunState:
                 self._first_unused = min(self._first_unused, index)
 
     def number(self, subject: bytes, label: str | None) -> tuple[int, str] | None:
-        """The number and label of a subject, the same in every process. With no label, only looks it up."""
+        """Return a subject's number and label, the same in every process. With no label, only look it up."""
         with self._lock:
             if label is not None and subject not in self._numbers:
                 self._names.add(b"%b %b\n" % (subject, label.encode()))
@@ -219,6 +231,7 @@ class SharedRunState:
             return self._numbers.get(subject)
 
     def post(self, event: Event) -> None:
+        """Add an event for the run's owner. If it cannot be written, the run fails."""
         with self._lock:
             try:
                 self._events.add(msgspec.json.encode(event) + b"\n")
@@ -228,6 +241,7 @@ class SharedRunState:
                     os.unlink(os.path.join(self._folder, _HEALTHY))
 
     def events(self) -> list[Event]:
+        """Return the events that all processes have posted so far."""
         with self._lock:
             if not os.path.exists(os.path.join(self._folder, _HEALTHY)):
                 return [Joined(), Failed(f"the run's notes in {self._folder} were lost; is that disk full?")]
@@ -235,7 +249,7 @@ class SharedRunState:
             return list(self._seen)
 
     def closure(self, plan: Plan, tape: Tape) -> Callable[[], ClosureReport]:
-        """Gives all that the run has depended on until now. Many runs never ask."""
+        """Return a function that builds the closure report as of now. Many runs never call it."""
         entries = tape.entries[:]
         if plan.mode == "replay":
             entries = [entries[index] for index in sorted(self.used())]
@@ -243,5 +257,6 @@ class SharedRunState:
         return functools.partial(closure_of, plan.episode_id, entries, others)
 
     def close(self) -> None:
+        """Close every log."""
         for log in self._logs:
             log.close()

@@ -14,20 +14,21 @@ _NAME = re.compile(r"softprobe-(\w{8})-(\d{1,9})-[0-9a-f]{12}(-ended)?")
 
 
 def _pid_namespace_id() -> str:
-    """Where a process id holds. A temporary folder may be shared with other machines and containers."""
-    realm = os.uname().nodename if hasattr(os, "uname") else ""
+    """Return an id for this machine and PID namespace. A temporary folder may be shared with others."""
+    namespace = os.uname().nodename if hasattr(os, "uname") else ""
     with contextlib.suppress(OSError):
-        realm += os.readlink("/proc/self/ns/pid")
-    return f"{zlib.crc32(os.fsencode(realm)):08x}"
+        namespace += os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(os.fsencode(namespace)):08x}"
 
 
 def temporary_path() -> str:
-    """Nobody can guess it. The folder is to be made with mode 0o700."""
+    """Return an unguessable path for a new folder, which is to be made with mode 0o700."""
     name = f"softprobe-{_pid_namespace_id()}-{os.getpid()}-{os.urandom(6).hex()}"
     return os.path.join(os.path.abspath(tempfile.gettempdir()), name)
 
 
 def temporary_folder() -> str:
+    """Make a private temporary folder that is named for this process."""
     os.mkdir(path := temporary_path(), 0o700)
     return path
 
@@ -42,7 +43,7 @@ def _has_ended(process: int) -> bool:
 
 @functools.cache
 def remove_stale(parent: str) -> None:
-    """Once in a process. It removes only this user's folders, of processes that are known to be gone."""
+    """Remove this user's folders of processes that are known to be gone. It runs once in a process."""
     names: list[str] = []
     with contextlib.suppress(OSError):
         names = os.listdir(parent) if os.name == "posix" else []

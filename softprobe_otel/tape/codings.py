@@ -91,7 +91,7 @@ _CODINGS: dict[str, tuple[Transform, Transform]] = {
 
 
 def known_coding(content_encoding: str) -> str:
-    """A Content-Encoding in our spelling, or "" if it is none or one that we cannot undo."""
+    """Return a Content-Encoding in normal form, or "" if it is none or one that we cannot undo."""
     names = [name.strip().removeprefix("x-") for name in content_encoding.lower().split(",")]
     names = [name for name in names if name not in ("", "identity")]
     return ",".join(names) if all(name in _CODINGS for name in names) else ""
@@ -105,12 +105,13 @@ def decode(blocks: Iterable[bytes], coding: str) -> Iterator[bytes]:
 
 
 def decode_leniently(blocks: Iterable[bytes], coding: str) -> Iterator[bytes]:
-    """As much as can be decoded: no reader of the body can have seen more."""
+    """Decompress as much as can be decompressed, which is all that any reader of the body can have seen."""
     with contextlib.suppress(UndecodableError):
         yield from decode(blocks, coding)
 
 
 def encode(blocks: Iterable[bytes], coding: str) -> Iterator[bytes]:
+    """Compress the blocks with a `known_coding`."""
     for name in filter(None, coding.split(",")):
         blocks = _CODINGS[name][1](blocks)
     return filter(None, blocks)

@@ -1,4 +1,4 @@
-"""Spells a payload as pieces of an earlier one plus new bytes, so that a resent history is stored once."""
+"""Encodes a payload as pieces of an earlier one plus new bytes, so that a resent history is stored once."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -13,7 +13,7 @@ _last_compared = [(b"", b"", 0, 0, 0)]
 
 
 def _narrowed(limit: int, agree: Callable[[int, int], bool]) -> tuple[int, int]:
-    """A short stretch in which two strings part, if they do. It is found by halving: each byte is compared in C."""
+    """Return a short range that holds the first difference, if any. Bisection leaves the comparing to C."""
     low, high = 0, limit
     while high - low > _SHORT:
         middle = (low + high) // 2 if low else _SHORT  # most pairs part at once
@@ -30,7 +30,10 @@ def _differing(left: bytes, right: bytes, order: Literal["big", "little"]) -> in
 
 
 def common_prefix(left: bytes, right: bytes, left_at: int = 0, right_at: int = 0) -> int:
-    """The last answer is kept, since the scrubber, the digest and the store each ask about the same two requests."""
+    """Return the length of the common prefix, from the given offsets.
+
+    The last answer is kept, since the scrubber, the digest and the store each ask about the same two requests.
+    """
     last = _last_compared[0]
     if last[0] is left and last[1] is right and last[2:4] == (left_at, right_at):
         return last[4]
@@ -43,6 +46,7 @@ def common_prefix(left: bytes, right: bytes, left_at: int = 0, right_at: int = 0
 
 
 def common_suffix(left: bytes, right: bytes, left_end: int, right_end: int, limit: int) -> int:
+    """Return the length of the common suffix that ends at the given offsets, up to `limit`."""
     view = memoryview(right)
     low, high = _narrowed(limit, lambda a, b: left.endswith(view[right_end - b : right_end - a], 0, left_end - a))
     return high - _differing(
@@ -51,7 +55,7 @@ def common_suffix(left: bytes, right: bytes, left_end: int, right_end: int, limi
 
 
 def resemblance(base: bytes, data: bytes, least: int = 0) -> int:
-    """A quick estimate of how many bytes `data` shares with `base`. One under `least` may be given as 0."""
+    """Estimate how many bytes `data` shares with `base`. An estimate under `least` may be given as 0."""
     middle, edge = len(data) // 3, min(least // 2, _FIRST_STRIDE)
     probe = data[middle : middle + _FIRST_STRIDE]
     if not (base.startswith(data[:edge]) or base.endswith(data[-edge:]) or probe in base):
@@ -63,7 +67,7 @@ def resemblance(base: bytes, data: bytes, least: int = 0) -> int:
 
 
 def make_delta(base: bytes, data: bytes) -> tuple[list[Step], bytes]:
-    """The steps and new bytes from which `apply_delta` rebuilds `data`."""
+    """Return the steps and new bytes from which `apply_delta` rebuilds `data`."""
     steps: list[Step] = []
     fresh: list[bytes] = []
     done = probe_at = base_done = 0
@@ -96,10 +100,12 @@ def make_delta(base: bytes, data: bytes) -> tuple[list[Step], bytes]:
 
 
 def delta_size(steps: Sequence[Step]) -> int:
+    """Return the size of the payload that these steps build."""
     return sum(step if isinstance(step, int) else step[1] for step in steps)
 
 
 def apply_delta(base: bytes | bytearray, steps: Sequence[Step], fresh: bytes) -> bytes:
+    """Rebuild a payload from its base, its steps and its new bytes."""
     pieces: list[bytes | memoryview] = []
     view, taken = memoryview(base), 0
     for step in steps:

@@ -21,6 +21,8 @@ _SUCCESS = SpanExportResult.SUCCESS
 
 
 class SpanOrigin(NamedTuple):
+    """The facts about a run that all its dependency spans share."""
+
     episode_id: str
     mode: str
     trace_id: int
@@ -73,13 +75,16 @@ class TapeExporter(SpanExporter):
         self._journal = journal
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        """Append the entry of each dependency span to the journal, and skip other spans."""
         for span in spans:
             if type(span) is DependencySpan:
                 self._journal.add(span.entry)
         return _SUCCESS
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Return True, since nothing is buffered."""
         return True
 
     def shutdown(self) -> None:
+        """Close the journal."""
         self._journal.close()

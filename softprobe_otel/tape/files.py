@@ -17,32 +17,36 @@ _kept_open: dict["SharedFile", int] = {}
 
 
 def partial_path(tape: Path) -> Path:
+    """Return the path of the tape's unfinished recording."""
     return tape.with_name(tape.name + PARTIAL_SUFFIX)
 
 
 def earlier_path(tape: Path) -> Path:
-    """Where an unfinished recording waits, from the start of the next until one succeeds."""
+    """Return where an unfinished recording is kept, from the start of the next until one succeeds."""
     return tape.with_name(tape.name + _EARLIER_SUFFIX)
 
 
 def finished_path(file: Path) -> Path:
-    """The tape that `file` is, or is an unfinished recording of."""
+    """Return the tape that `file` is, or is an unfinished recording of."""
     suffix = _EARLIER_SUFFIX if file.name.endswith(_EARLIER_SUFFIX) else PARTIAL_SUFFIX
     return file.with_name(file.name.removesuffix(suffix) or file.name)
 
 
 def store_path(tape: Path) -> Path:
-    """A tape and its unfinished successors share one store."""
+    """Return the tape's payload folder, which its unfinished recordings share."""
     return tape.with_name(finished_path(tape).name + ".cas")
 
 
 def open_for_appending(path: str | Path, *, create: bool = True) -> int:
-    """A descriptor whose every write lands whole at the end of the file, whichever process makes it."""
+    """Open a descriptor whose every write lands whole at the end of the file, whichever process makes it."""
     return os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0) | getattr(os, "O_BINARY", 0), 0o600)
 
 
 def create_private(path: str) -> int:
-    """A descriptor for a new file that only its owner can read. Raises FileExistsError, even for a link."""
+    """Create a file that only its owner can read, and return its descriptor.
+
+    Raises FileExistsError, even for a link.
+    """
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
 
 
@@ -62,9 +66,11 @@ class SharedFile:
 
     @property
     def is_kept_open(self) -> bool:
+        """Whether the descriptor stays open between uses."""
         return self in _kept_open
 
     def take(self) -> int:
+        """Return a descriptor for the file, opening it if need be."""
         if (descriptor := _kept_open.get(self)) is None:
             descriptor = open_for_appending(self._path, create=self._create)
             if len(_kept_open) >= _MOST_KEPT_OPEN or _kept_open.setdefault(self, descriptor) != descriptor:
@@ -72,15 +78,18 @@ class SharedFile:
         return descriptor
 
     def release(self, descriptor: int) -> None:
+        """Close a descriptor from `take`, unless it is kept open."""
         if type(descriptor) is _ForOneUse:
             os.close(descriptor)
 
     def close(self) -> None:
+        """Close the descriptor that is kept open, if any."""
         if (descriptor := _kept_open.pop(self, None)) is not None:
             os.close(descriptor)
 
 
 def append(descriptor: int, data: bytes) -> None:
+    """Write all of `data`, or raise OSError."""
     written = os.write(descriptor, data)
     while written < len(data):  # on a full disk, it is the next write that reports the cause
         written += os.write(descriptor, data[written:])
@@ -88,7 +97,7 @@ def append(descriptor: int, data: bytes) -> None:
 
 @contextlib.contextmanager
 def scratch_file(folder: Path, name: str = "") -> Iterator[tuple[IO[bytes], str]]:
-    """A file that only its owner can read, and its path. It is removed unless the caller has renamed it.
+    """Yield a private temporary file and its path. It is removed unless the caller has renamed it.
 
     A sole writer gives it a `name`, and so replaces the one that a killed writer left.
     """

@@ -7,7 +7,7 @@ from softprobe_otel.errors import UsageError
 
 
 def tapes_at(paths: Iterable[Path]) -> list[Path]:
-    """A folder stands for the tapes below it. Raises UsageError if it has none."""
+    """Return the paths, with each folder replaced by the tapes below it. Raises UsageError if it has none."""
     tapes = []
     for path in paths:
         found = sorted(tape for tape in path.rglob("*.tape") if not tape.is_dir()) if path.is_dir() else [path]

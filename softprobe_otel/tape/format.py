@@ -1,4 +1,4 @@
-"""The shapes on a tape, and how they are spelled. docs/tape-format.md describes them for readers of the file."""
+"""The shapes on a tape, and how they are encoded. docs/tape-format.md describes them for readers of the file."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ End = Literal["complete", "closed", "cancelled", "interrupted", "untapeable"]
 _LINES_AT_ONCE = 256
 
 encode_sorted = msgspec.json.Encoder(order="deterministic").encode
-encode_head = msgspec.json.Encoder(order="sorted").encode  # a struct's fields too, as a reformatted tape is respelled
+encode_head = msgspec.json.Encoder(order="sorted").encode  # a struct's fields too, as a reformatted tape is re-encoded
 
 FILE_FACT = "fs."  # starts the runtime_type of what the files instrumentor found on the disk
 READINGS_TYPE = "readings"  # the runtime_type of an entry that holds clock readings or random draws
@@ -37,6 +37,8 @@ MISSED = "ReplayMissError"  # the runtime_type of a call that a replay had no an
 
 
 class Category(StrEnum):
+    """The kind of dependency that an entry records."""
+
     TOOL_CALL = "TOOL_CALL"
     MCP_CALL = "MCP_CALL"
     HTTP_CLIENT = "HTTP_CLIENT"
@@ -53,7 +55,7 @@ READINGS = frozenset({Category.CLOCK, Category.RANDOM})  # many values to an ent
 
 # A field that this release does not know might change what an answer means, so it is refused and not skipped.
 class Shape(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    pass
+    """The base of every JSON object on a tape."""
 
 
 class Payload(Shape):
@@ -67,6 +69,8 @@ class Payload(Shape):
 
 
 class Request(Shape):
+    """What the program asked, in canonical form."""
+
     canonical_digest: str
     canonical: Raw = NOTHING
     stored: Payload | None = None  # in place of `canonical`, when that is large
@@ -74,6 +78,8 @@ class Request(Shape):
 
 
 class Response(Shape):
+    """What the program got back."""
+
     runtime_type: str
     head: Raw = NOTHING
     body: Payload | None = None
@@ -86,7 +92,7 @@ class Response(Shape):
     redacted: bool = False
 
     def facts(self) -> dict[str, Any]:
-        """The head, parsed."""
+        """Return the head as a dict."""
         head = msgspec.json.decode(self.head) if self.head else None
         return head if isinstance(head, dict) else {}
 
@@ -117,6 +123,7 @@ class Entry(Shape, kw_only=True):
         return self.sequence - 1
 
     def payloads(self) -> Iterator[Payload]:
+        """Yield every payload of the request and the response."""
         request, response = self.request, self.response
         yield from filter(None, (request.stored, request.body, response.body, response.error))
         if response.attachments:
@@ -164,17 +171,20 @@ class Setup(Shape):
 
 
 class SetupLine(Shape, kw_only=True):
+    """A journal line that adds to the tape's setup. The first also names the schema."""
+
     journal: str = ""
     setup: Setup
     check: str = ""
 
 
 def digest_of(data: bytes | memoryview) -> str:
+    """Return the SHA-256 of the data, as `sha256:HEX`."""
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
 def journal_line(record: Entry | SetupLine, after: int = 0) -> bytes:
-    """Spell a record that has no sequence or check yet, and add the check. At least `after` lines come before it."""
+    """Encode a record that has no sequence or check yet, and add the check. At least `after` lines precede it."""
     line = encode_sorted(record)
     if after:
         return b'%b,"check":"%08x","sequence":%d}\n' % (line[:-1], zlib.crc32(line), after)
@@ -182,11 +192,12 @@ def journal_line(record: Entry | SetupLine, after: int = 0) -> bytes:
 
 
 def check_of(entry: Entry) -> str:
+    """Return the CRC-32 of the entry without its `sequence` and `check`."""
     return f"{zlib.crc32(encode_sorted(msgspec.structs.replace(entry, sequence=0, check=''))):08x}"
 
 
 def sealed_content(setup: Setup, entries: Sequence[Entry]) -> bytes:
-    """The part of a sealed tape that its digest covers. It grows in place, since a copy of a large one would count."""
+    """Encode the part of a sealed tape that its digest covers. It grows in place, to spare a large copy."""
     content = io.BytesIO()
     content.write(b'{"schema":"%b","setup":%b,"entries":[\n' % (SCHEMA.encode(), encode_sorted(setup)))
     for start in range(0, len(entries), _LINES_AT_ONCE):
@@ -197,8 +208,10 @@ def sealed_content(setup: Setup, entries: Sequence[Entry]) -> bytes:
 
 
 def sealed_trailer(count: int, digest: str) -> bytes:
+    """Encode the last line of a sealed tape."""
     return b'],"count":%d,"digest":%b}\n' % (count, encode_sorted(digest))
 
 
 def holds_readings(entry: Entry) -> bool:
+    """Return whether the entry holds clock readings or random draws, and so is no call."""
     return entry.category in READINGS and entry.response.runtime_type == READINGS_TYPE

@@ -38,7 +38,7 @@ class _KeepingStore(FolderStore):
 
 
 def open_tape(path: str | os.PathLike[str]) -> Tape:
-    """`load_tape`, for one who will read all of it."""
+    """Load and check a tape like `load_tape`, and cache its small payloads for a caller that reads them all."""
     tape = read_tape(Path(path))
     if isinstance(tape.store, FolderStore):
         tape.store = _KeepingStore(tape.store.folder)
@@ -47,7 +47,10 @@ def open_tape(path: str | os.PathLike[str]) -> Tape:
 
 
 def is_background(entry: Entry) -> bool:
-    """Readings and checks on whether a file is there. Their number varies with timing and with libraries' caches."""
+    """Return whether the entry is a reading, or a check on whether a file exists.
+
+    The number of those varies with timing and with libraries' caches.
+    """
     kind, body = entry.response.runtime_type, entry.response.body
     if kind == _LISTING and body and body.text:  # it may tell nothing but the order that the disk happened to give
         return '"appeared":' not in body.text and '"gone":' not in body.text
@@ -55,7 +58,7 @@ def is_background(entry: Entry) -> bool:
 
 
 def plain_bytes(tape: Tape, payload: Payload | None, coding: str = "", limit: int = SHOWN_LIMIT) -> bytes:
-    """Decompressed. A payload that is longer than `limit` is cut off one byte after it."""
+    """Return the payload decompressed. One that is longer than `limit` is cut off one byte after it."""
     if payload is None:
         return b""
     if not coding and payload.size <= limit:

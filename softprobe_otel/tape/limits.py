@@ -40,7 +40,7 @@ _decode_headers = msgspec.json.Decoder(_Headers).decode
 
 
 def check_limits(tape: Tape) -> None:
-    """Raises TapeError."""
+    """Raise TapeError if the tape is nested too deeply, or its compressed bodies expand too far."""
     expansion = Expansion()
     try:
         _check_setup(tape.setup)
@@ -101,7 +101,7 @@ class Expansion:
         self._allowance = MOST_EXPANSION
 
     def count(self, blocks: Iterable[bytes], size: int, coding: str) -> None:
-        """Raises TapeError."""
+        """Charge one body's expansion to the allowance. Raises TapeError when that is used up."""
         if coding.count(",") >= MOST_CODINGS:
             raise TapeError(f"its body is compressed more than {MOST_CODINGS} times over")
         free = size * FREE_EXPANSION
@@ -111,7 +111,7 @@ class Expansion:
 
 
 def declared_coding(content_encodings: Iterable[str]) -> str:
-    """What a client would undo: it passes over a coding that it does not know."""
+    """Return the codings that a client would undo. It skips one that it does not know."""
     return ",".join(filter(None, map(codings.known_coding, ",".join(content_encodings).split(","))))
 
 
@@ -127,7 +127,7 @@ def _may_name_coding(head: bytes) -> bool:
 
 
 def _codings_of(entry: Entry) -> list[str]:
-    """We go by `coding` and an HTTP client by the headers, and a hand-made entry need not make the two agree."""
+    """Return the codings in `coding` and in the HTTP headers, which may disagree in a hand-made entry."""
     response = entry.response
     found = [response.coding] if response.coding else []
     if entry.category is Category.HTTP_CLIENT and _may_name_coding(bytes(response.head)):

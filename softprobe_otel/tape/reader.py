@@ -83,13 +83,13 @@ def read_tape(path: Path, *, trusted: bool = False) -> Tape:
 
 
 def peek_setup(path: Path) -> Setup:
-    """A sealed tape's setup, unchecked and without reading its entries. It is empty if the file cannot be read."""
+    """Return a sealed tape's setup, unchecked and without reading its entries; an empty one on any error."""
     try:
         with _open(path) as file:
             return msgspec.json.decode(file.readline() + b"]}", type=_Head).setup
     except (OSError, TapeError, *_MALFORMED):
         pass
-    try:  # an editor may have respelled it
+    try:  # an editor may have reformatted it
         return read_tape(path).setup
     except TapeError:
         return Setup()
@@ -105,6 +105,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def contents_of(path: Path) -> bytes:
+    """Return the bytes of a tape's own file. Raises TapeError unless it is a plain file within the size limit."""
     with _open(path) as file:
         return file.read()
 
@@ -150,16 +151,16 @@ def _parse_sealed(path: Path, data: bytes, trusted: bool) -> tuple[Setup, list[E
         trailer = sealed_trailer(len(sealed.entries), sealed.digest)
         if trusted:
             for entry in sealed.entries:
-                _is_whole(entry)  # for the respelling
+                _is_whole(entry)  # which re-encodes it canonically
         elif not data.endswith(trailer) or digest_of(memoryview(data)[: -len(trailer)]) != sealed.digest:
-            _check_respelled(path, sealed)
+            _check_reformatted(path, sealed)
     except _MALFORMED as error:
         raise _explain_malformed(path, data, error) from None
     return sealed.setup, sealed.entries
 
 
-def _check_respelled(path: Path, sealed: _Sealed) -> None:
-    """Accept a file that an editor or git has only respelled; otherwise find what changed."""
+def _check_reformatted(path: Path, sealed: _Sealed) -> None:
+    """Accept a file that an editor or git has only reformatted; otherwise find what changed."""
     for position, entry in enumerate(sealed.entries, 1):
         if entry.sequence != position:
             cause = f"entry {entry.sequence} stands in its place, so lines were lost or moved"
@@ -173,7 +174,7 @@ def _check_respelled(path: Path, sealed: _Sealed) -> None:
         raise _damaged(path, cause, None, _IF_MEANT)
 
 
-def _respell(raw: Raw) -> Raw:
+def _reencode(raw: Raw) -> Raw:
     return Raw(encode_sorted(msgspec.json.decode(raw))) if raw else raw
 
 
@@ -242,11 +243,12 @@ def _other_records(line: bytes) -> list[Entry | SetupLine]:
 
 
 def read_record(line: bytes) -> Entry | SetupLine:
+    """Decode one line of a journal."""
     return _decode_setup(line) if line.startswith(SETUP_LINE_START) else _decode_entry(line)
 
 
 def _around_torn_write(line: bytes) -> list[Entry | SetupLine]:
-    """A process was killed, or found the disk full, in the middle of its line, and the next line ran on from there."""
+    """Return the whole records in a line where one write was cut short and the next ran on from there."""
     starts = [found.start() for found in _RECORD_START.finditer(line, 1)]
     for start in reversed(starts[-_MOST_TORN:]):
         with contextlib.suppress(*_MALFORMED):
@@ -257,11 +259,11 @@ def _around_torn_write(line: bytes) -> list[Entry | SetupLine]:
 
 
 def _is_whole(record: Entry | SetupLine) -> bool:
-    """An entry that does not pass as it stands is given its canonical spelling first."""
+    """Return whether the record's check matches. An entry that fails is re-encoded canonically and tried again."""
     if isinstance(record, Entry):
         if check_of(record) == record.check:
             return True
-        record.request.canonical = _respell(record.request.canonical)
-        record.response.head = _respell(record.response.head)
+        record.request.canonical = _reencode(record.request.canonical)
+        record.response.head = _reencode(record.response.head)
         return check_of(record) == record.check
     return journal_line(msgspec.structs.replace(record, check="")).endswith(b'"%b"}\n' % record.check.encode())

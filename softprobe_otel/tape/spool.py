@@ -46,10 +46,11 @@ class Spool:
         return self._file
 
     def read(self) -> bytes:
+        """Return the whole body."""
         return b"".join(self._pieces if self._file is None else self.blocks())
 
     def blocks(self) -> Iterator[bytes]:
-        """The whole body from its start: one block if it is small."""
+        """Yield the whole body from its start: in one block if it is small."""
         if self._file is None:
             yield b"".join(self._pieces)
             return
@@ -64,7 +65,7 @@ class Spool:
 
 
 def pack_sizes(sizes: Sequence[int]) -> list[int | list[int]] | None:
-    """Sizes as a tape spells them: a run of equal ones is one pair, and a single piece needs no list."""
+    """Encode chunk sizes for a tape: a run of equal ones is one pair, and a single chunk needs no list."""
     if len(sizes) < 2:
         return None
     runs = ((size, sum(1 for _ in run)) for size, run in itertools.groupby(sizes))
@@ -72,6 +73,7 @@ def pack_sizes(sizes: Sequence[int]) -> list[int | list[int]] | None:
 
 
 def unpack_sizes(packed: Iterable[int | list[int]]) -> Iterator[int]:
+    """Yield the chunk sizes that `pack_sizes` encoded."""
     for item in packed:
         size, times = (item, 1) if isinstance(item, int) else item
         if size:
@@ -79,7 +81,7 @@ def unpack_sizes(packed: Iterable[int | list[int]]) -> Iterator[int]:
 
 
 def cut(blocks: Iterable[bytes], sizes: Iterable[int]) -> Iterator[bytes]:
-    """The bytes of `blocks` in pieces of the given sizes. What is left over comes as it is."""
+    """Yield the bytes of `blocks` in pieces of the given sizes. What is left over comes as it is."""
     remaining = iter(sizes)
     wanted = next(remaining, 0)
     held: list[bytes] = []

@@ -38,10 +38,12 @@ def _name(payload: Payload) -> str:
 
 
 def size_of(payload: Payload) -> int:
+    """Return the payload's size in bytes."""
     return payload.size if payload.payload_ref else len(_bytes_of(payload))
 
 
 def inline(data: bytes) -> Payload:
+    """Return a payload that holds the data itself, as text if it is UTF-8."""
     try:
         return Payload(data.decode())
     except UnicodeDecodeError:
@@ -65,9 +67,11 @@ class PayloadReader:
         self._recent: deque[tuple[Payload, bytes]] = deque(maxlen=_RECENT_COUNT)
 
     def open(self, name: str) -> IO[bytes]:
+        """Open the stored file with this name. Raises TapeError."""
         raise NotImplementedError
 
     def read(self, payload: Payload) -> bytes:
+        """Return the payload's bytes, with any deltas applied. Raises TapeError."""
         if payload.payload_ref is None:
             return _bytes_of(payload)
         # A conversation is read turn by turn, so the base of a delta is nearly always among the recent ones.
@@ -87,12 +91,13 @@ class PayloadReader:
         return data
 
     def blocks(self, payload: Payload) -> Iterator[bytes]:
+        """Yield the payload's bytes in blocks, so that a large one is never whole in memory."""
         if payload.delta or payload.size <= BLOCK or not payload.payload_ref:
             return iter((self.read(payload),))
         return self.file_blocks(_name(payload))
 
     def file_blocks(self, name: str) -> Iterator[bytes]:
-        """One file as it is stored. The last block is held back until the digest is known to be right."""
+        """Yield one file as it is stored. The last block is held back until the digest is known to be right."""
         digest = hashlib.sha256()
         with self.open(name) as file:
             block = file.read(BLOCK)
@@ -114,7 +119,7 @@ class PayloadReader:
                 raise TapeError(f"payload {_name(payload)} has {size} bytes, not {payload.size}")
 
     def delta(self, payload: Payload) -> tuple[_DeltaHeader, bytes]:
-        """A delta's base and steps, and its new bytes."""
+        """Return a delta's base and steps, and its new bytes."""
         line, _, fresh = b"".join(self.file_blocks(_name(payload))).partition(b"\n")
         try:
             header = msgspec.json.decode(line, type=_DeltaHeader)
@@ -132,11 +137,14 @@ class PayloadReader:
 
 
 class MemoryStore(PayloadReader):
+    """The payloads of a tape that has no file."""
+
     def __init__(self, files: dict[str, bytes] | None = None) -> None:
         super().__init__()
         self._files = files or {}
 
     def open(self, name: str) -> IO[bytes]:
+        """Open the payload with this name. Raises TapeError."""
         if name not in self._files:
             raise TapeError(f"payload {name} is missing")
         return io.BytesIO(self._files[name])
@@ -151,6 +159,7 @@ class FolderStore(PayloadReader):
         self._prepared = self._is_no_link = False
 
     def open(self, name: str) -> IO[bytes]:
+        """Open the payload file with this name. Raises TapeError, also for a link."""
         path = f"{self.folder}{os.sep}{name}"
         try:
             self.refuse_link()
@@ -163,12 +172,13 @@ class FolderStore(PayloadReader):
             raise TapeError(f"payload {path} cannot be read: {error.strerror}") from None
 
     def refuse_link(self) -> None:
-        """A link that came with a stranger's tape would lead our reads, writes and removals elsewhere."""
+        """Raise TapeError if the folder is a link, which would lead our reads, writes and removals elsewhere."""
         if not self._is_no_link and self.folder.is_symlink():
             raise TapeError(f"{self.folder} is a symbolic link, and a store must be a folder; copy the folder there")
         self._is_no_link = True
 
     def put(self, data: bytes | Spool) -> Payload:
+        """Store the data inline, whole or as a delta, and return the payload that names it."""
         if isinstance(data, Spool):
             if data.size > 4 * BLOCK:
                 return Payload(payload_ref=self.write_file(data.blocks()), size=data.size)
@@ -217,7 +227,10 @@ class FolderStore(PayloadReader):
             self._prepared = True
 
     def _write_whole(self, data: bytes) -> str:
-        """Its name is known beforehand. What a crash leaves of it is on no tape, and is replaced or removed later."""
+        """Store the data straight under its digest, and return its reference.
+
+        What a crash leaves of it is on no tape, and is replaced or removed later.
+        """
         self._prepare()
         name = hashlib.sha256(data).hexdigest()
         try:
@@ -248,7 +261,7 @@ class FolderStore(PayloadReader):
         return REF_PREFIX + digest.hexdigest()
 
     def holds_just(self, payloads: Iterable[Payload]) -> bool:
-        """Whether it holds some of these, and nothing else."""
+        """Return whether the folder holds some of these payloads, and nothing else."""
         present = set(os.listdir(self.folder)) - {_ATTRIBUTES_FILE}
         return bool(present) and present.issubset(map(_name, payloads))
 

@@ -42,9 +42,11 @@ class Tape:
         return not self.setup.episode_id and not self._entries
 
     def follow(self, read_journal: Callable[[], Tape]) -> None:
+        """Make `entries` read the journal of a recording in progress."""
         self._follow = read_journal
 
     def become(self, other: Tape) -> None:
+        """Take the other tape's content, and stop following a journal."""
         self._follow = None
         self._take(other)
 
@@ -52,7 +54,7 @@ class Tape:
         self.setup, self._entries, self.store = other.setup, other._entries, other.store
 
     def canonical_request(self, entry: Entry) -> bytes:
-        """The entry's request, as JSON."""
+        """Return the entry's request as JSON."""
         request = entry.request
         if not request.stored:
             return bytes(request.canonical) or b"{}"
@@ -69,7 +71,7 @@ class Tape:
         return TapeError(f"{self.path or 'the tape'} is damaged at entry {entry.sequence}: {cause}")
 
     def payload_names(self, *, verify: bool = False) -> set[str]:
-        """The files of the store that this tape needs. `verify` checks them, and that the tape is within its limits."""
+        """Return the files of the store that this tape needs. `verify` checks them, and the tape's limits."""
         names: set[str] = set()
         for entry in self.entries:
             request, response = entry.request, entry.response
@@ -89,7 +91,7 @@ class Tape:
         return names
 
     def in_memory(self) -> Tape:
-        """A copy that needs no file."""
+        """Return a copy that needs no file."""
         files = {name: b"".join(self.store.file_blocks(name)) for name in self.payload_names()}
         return Tape(self.setup, self.entries, MemoryStore(files))
 
@@ -98,5 +100,5 @@ class Tape:
 
 
 def empty_tape() -> Tape:
-    """A tape in memory, for `episode()` to record on."""
+    """Return a blank tape in memory, for `episode()` to record on."""
     return Tape(Setup(), [], MemoryStore())

@@ -49,7 +49,7 @@ class Journal:
 
     @staticmethod
     def start(path: Path, setup: Setup) -> None:
-        """Always in a new file: a straggler from an earlier run may still hold the old one open."""
+        """Create a journal with its first line. The file is new, since an earlier run may still hold the old one."""
         _set_aside(path)
         try:
             with contextlib.closing(Journal(path, create=True)) as journal:
@@ -60,18 +60,21 @@ class Journal:
             raise
 
     def add(self, entry: Entry) -> None:
+        """Append an entry."""
         self._append(journal_line(entry, self._lines))
         self._lines += 1
 
     def add_setup(self, more: Setup) -> None:
+        """Append a line that adds to the setup."""
         self._append(journal_line(SetupLine(setup=more)))
         self._lines += 1
 
     def is_in(self, descriptor: int) -> bool:
+        """Return whether the descriptor is open on this journal's file."""
         return self._identity is not None and os.path.samestat(os.fstat(descriptor), self._identity)
 
     def _append(self, line: bytes) -> None:
-        """A late write must fail, and not reach the next recording's journal."""
+        """Append a line. A write after the run's end must fail, and not reach the next recording's journal."""
         if (kept := self._kept) is not None:
             append(kept, line)
             return
@@ -86,12 +89,13 @@ class Journal:
             self._file.release(descriptor)
 
     def close(self) -> None:
+        """Close the file. Later writes raise OSError."""
         self._identity = self._kept = None
         self._file.close()
 
 
 def _set_aside(partial: Path) -> None:
-    """This run may fail sooner than the last one did. Of two unfinished recordings, the longer is kept."""
+    """Keep the last unfinished recording as `.earlier.partial`, unless the one there is longer."""
     earlier = earlier_path(finished_path(partial))
     if not os.path.lexists(partial):
         return
@@ -102,7 +106,7 @@ def _set_aside(partial: Path) -> None:
 
 
 def _bring_back(tape: Path) -> None:
-    """The run left no unfinished recording of its own."""
+    """Rename `.earlier.partial` back, if this run left no unfinished recording of its own."""
     with contextlib.suppress(OSError):
         if not os.path.lexists(partial_path(tape)):
             earlier_path(tape).replace(partial_path(tape))
@@ -167,7 +171,7 @@ def remove_orphans(path: Path, *written: Tape) -> None:
 
 
 def seal_in_place(path: Path, tape: Tape) -> None:
-    """For the sole writer: number and check the entries afresh, and write them. Their payloads are in the store."""
+    """Renumber, check and write the entries. The caller is the sole writer, and has stored their payloads."""
     entries = [
         msgspec.structs.replace(entry, sequence=position, check=check_of(entry))
         for position, entry in enumerate(tape.entries, 1)

@@ -1,4 +1,4 @@
-"""Cassettes and span files from a stranger. FUZZ_ROUNDS runs it for longer."""
+"""Cassettes and span files from an untrusted source. FUZZ_ROUNDS runs it for longer."""
 
 import base64
 import json

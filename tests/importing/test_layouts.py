@@ -203,6 +203,6 @@ def test_plain_yaml_reads_what_pyyaml_writes(value):
 
 
 @pytest.mark.parametrize("version", ["1", "1.0", '"1"'])
-def test_a_json_cassette_is_known_however_its_version_is_spelled(tmp_path, version):
+def test_a_json_cassette_is_known_however_its_version_is_written(tmp_path, version):
     (path := tmp_path / "cassette.json").write_text(f'{{"version": {version}, "interactions": []}}')
     assert is_cassette(path)

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import softprobe_otel as sp
-from support import errands
+from support import worker_jobs
 from support.clients import authority
 from support.servers import server_tls
 from support.world import World
@@ -90,7 +90,7 @@ def test_a_job_brings_its_episode_to_an_older_hand_made_worker(method, channel, 
     results = processes.SimpleQueue()
     near, far = processes.Pipe() if channel == "Pipe" else [getattr(processes, channel)()] * 2
     give, take = ("send", "recv") if channel == "Pipe" else ("put", "get")
-    worker = processes.Process(target=errands.draw_on_request, args=(getattr(far, take), results.put, world.url))
+    worker = processes.Process(target=worker_jobs.draw_on_request, args=(getattr(far, take), results.put, world.url))
     worker.start()
 
     def ask(label):

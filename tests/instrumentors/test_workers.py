@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
-from support import errands
+from support import worker_jobs
 from support.programs import run
 
 pytestmark = [
@@ -38,26 +38,26 @@ def in_processes(processes, count, target, *args):
 
 def test_workers_share_a_tape_in_memory_and_use_each_entry_once(processes, world):
     with sp.episode(tape := sp.empty_tape()):
-        recorded = in_processes(processes, 2, errands.draw_into, world.url, "same")
+        recorded = in_processes(processes, 2, worker_jobs.draw_into, world.url, "same")
     assert [entry.operation for entry in tape.entries if entry.category == "TOOL_CALL"] == ["draw", "draw"]
     with world.unreached(), pytest.raises(sp.ReplayMissError, match="already used"), sp.episode(tape):
-        replayed = in_processes(processes, 3, errands.draw_into, world.url, "same")
+        replayed = in_processes(processes, 3, worker_jobs.draw_into, world.url, "same")
     assert replayed == ["already used", *recorded]
 
 
 def test_a_pool_older_than_the_episodes_serves_each_and_then_none(processes, round_trip, world):
     with ProcessPoolExecutor(1, processes) as pool:
-        assert pool.submit(errands.episode_id).result() is None
-        recorded, replayed = round_trip(lambda: list(pool.map(errands.draw, [world.url] * 3, "aab")))
+        assert pool.submit(worker_jobs.episode_id).result() is None
+        recorded, replayed = round_trip(lambda: list(pool.map(worker_jobs.draw, [world.url] * 3, "aab")))
         assert replayed == recorded
-        assert pool.submit(errands.episode_id).result() is None
-        assert "/after" in pool.submit(errands.draw, world.url, "after").result()
+        assert pool.submit(worker_jobs.episode_id).result() is None
+        assert "/after" in pool.submit(worker_jobs.draw, world.url, "after").result()
 
 
 def test_a_pool_started_in_a_replay_is_initialised_in_it_and_leaves_it(processes, tape, world):
     def start_and_ask():
-        pool = processes.Pool(1, errands.draw_at_start, [world.url])
-        return pool, pool.apply(errands.drawn_at_start)
+        pool = processes.Pool(1, worker_jobs.draw_at_start, [world.url])
+        return pool, pool.apply(worker_jobs.drawn_at_start)
 
     with sp.episode(tape):
         pool, recorded = start_and_ask()
@@ -66,12 +66,12 @@ def test_a_pool_started_in_a_replay_is_initialised_in_it_and_leaves_it(processes
         pool, replayed = start_and_ask()
     with pool:
         assert replayed == recorded
-        assert "/after" in pool.apply(errands.draw, (world.url, "after"))
+        assert "/after" in pool.apply(worker_jobs.draw, (world.url, "after"))
 
 
 @pytest.mark.slow
 def test_every_way_of_giving_work_to_a_pool(round_trip, world):
-    draw = functools.partial(errands.draw, world.url)
+    draw = functools.partial(worker_jobs.draw, world.url)
 
     def action():
         called_back = []
@@ -95,7 +95,7 @@ def test_every_way_of_giving_work_to_a_pool(round_trip, world):
 def test_no_entry_is_lost_or_used_twice_among_busy_workers(round_trip, tape, world):
     def action():
         with FORK.Pool(4, maxtasksperchild=20) as pool:
-            return sorted(pool.starmap(errands.draw, [(world.url, "same")] * 120, chunksize=1))
+            return sorted(pool.starmap(worker_jobs.draw, [(world.url, "same")] * 120, chunksize=1))
 
     recorded, replayed = round_trip(action)
     assert len(set(recorded)) == sum(entry.operation == "draw" for entry in sp.load_tape(tape).entries) == 120
@@ -108,7 +108,7 @@ def test_concurrent_episodes_stay_apart_in_one_worker(world):
     def run(tape):
         with sp.episode(tape, instrument=False):
             together.wait()
-            drawn = [pool.submit(errands.draw, world.url, "same").result() for _ in range(3)]
+            drawn = [pool.submit(worker_jobs.draw, world.url, "same").result() for _ in range(3)]
             together.wait()
             return drawn
 
@@ -123,7 +123,9 @@ def test_concurrent_episodes_stay_apart_in_one_worker(world):
 def test_a_tool_owns_what_its_workers_do(processes, tape, world):
     @sp.tool("outer")
     def outer():
-        return in_processes(processes, 1, errands.draw_into, world.url, "a"), pool.apply(errands.draw, (world.url, "b"))
+        return in_processes(processes, 1, worker_jobs.draw_into, world.url, "a"), pool.apply(
+            worker_jobs.draw, (world.url, "b")
+        )
 
     with sp.episode(tape), FORK.Pool(1) as pool:
         outer()
@@ -132,7 +134,7 @@ def test_a_tool_owns_what_its_workers_do(processes, tape, world):
 
 
 def test_a_stream_that_a_forked_worker_leaves_open_is_taped(round_trip):
-    recorded, replayed = round_trip(lambda: in_processes(FORK, 1, errands.leave_a_stream_open))
+    recorded, replayed = round_trip(lambda: in_processes(FORK, 1, worker_jobs.leave_a_stream_open))
     assert replayed == recorded
 
 
@@ -143,7 +145,7 @@ def test_a_task_that_starts_after_its_replay_has_ended_does_not_go_live(tape, wo
         ended = manager.Event()
         pool.submit(ended.wait)
         with sp.episode(tape):
-            late = pool.submit(errands.draw, world.url, "late")
+            late = pool.submit(worker_jobs.draw, world.url, "late")
             connecting = pool.submit(socket.create_connection, world.server_address)
             harmless = pool.submit(sum, [1, 2])
         ended.set()
@@ -159,7 +161,7 @@ def test_a_worker_that_is_still_starting_when_its_episode_ends_serves_on(mode, t
     with sp.episode(tape, mode=mode):
         pool = multiprocessing.get_context("spawn").Pool(1)
     with pool:
-        assert "/after" in pool.apply_async(errands.draw, (world.url, "after")).get(60)
+        assert "/after" in pool.apply_async(worker_jobs.draw, (world.url, "after")).get(60)
     assert [path.name for path in tape.parent.iterdir()] == [tape.name]
 
 
@@ -207,7 +209,7 @@ def test_workers_of_every_kind_under_the_launcher(program, world):
 def test_a_fork_server_that_a_replay_started_is_free_afterwards(tmp_path, world):
     (tmp_path / "app.py").write_text(f"""
 import multiprocessing, softprobe_otel as sp
-from support import errands
+from support import worker_jobs
 
 def run(*args):
     (worker := multiprocessing.get_context("forkserver").Process(target=args[0], args=args[1:])).start()
@@ -216,9 +218,9 @@ def run(*args):
 if __name__ == "__main__":
     with sp.episode(sp.empty_tape(), mode="replay"):
         run(int)
-    run(errands.draw, {world.url!r}, "after")
+    run(worker_jobs.draw, {world.url!r}, "after")
 """)
-    result = run(sys.executable, "app.py", cwd=tmp_path, env={"PYTHONPATH": Path(errands.__file__).parents[1]})
+    result = run(sys.executable, "app.py", cwd=tmp_path, env={"PYTHONPATH": Path(worker_jobs.__file__).parents[1]})
     assert (result.stderr, world.requests) == ("", ["GET /after"])
 
 

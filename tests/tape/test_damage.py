@@ -54,7 +54,7 @@ def test_an_unreadable_tape_stops_the_run_before_the_program_starts(tape, conten
 
 
 @pytest.mark.parametrize(
-    "respell",
+    "reformat",
     [
         lambda text: text.replace("\n", "\r\n"),
         lambda text: "\ufeff" + text,
@@ -63,8 +63,8 @@ def test_an_unreadable_tape_stops_the_run_before_the_program_starts(tape, conten
         lambda text: json.dumps(json.loads(text), sort_keys=True, ensure_ascii=False),
     ],
 )
-def test_a_respelled_tape_still_replays(sealed, respell):
-    sealed.write_bytes(respell(sealed.read_text()).encode())
+def test_a_reformatted_tape_still_replays(sealed, reformat):
+    sealed.write_bytes(reformat(sealed.read_text()).encode())
     assert_replays(sealed)
 
 

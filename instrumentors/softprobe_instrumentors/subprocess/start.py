@@ -19,7 +19,7 @@ from softprobe_instrumentors.subprocess.waits import follow_reads
 from softprobe_otel.filesystem import real_path, visible_path
 from softprobe_otel.instrumentor import Answer, Episode, Live, Served, end_for, unobserved
 from softprobe_otel.redaction import PLACEHOLDER, placeholders_in_text, placeholders_in_value
-from softprobe_otel.runs import as_text, command_environment, is_part_of_program, is_worker, member_environment
+from softprobe_otel.runs import as_text, command_environment, is_part_of_program, is_worker, joining_environment
 from softprobe_otel.tape import Response
 
 _UNTAPEABLE = "the command talked to the program through a terminal or a passed descriptor, which is not taped"
@@ -43,7 +43,7 @@ def _start(episode: Episode, spawn: Spawn) -> None:
     env = spawn.arguments["env"]
     if spawn.is_probe or is_worker(spawn.words()[0]):
         with unobserved():
-            spawn.run(env=command_environment(env) if spawn.is_probe else member_environment(episode, env))
+            spawn.run(env=command_environment(env) if spawn.is_probe else joining_environment(episode, env))
         return
     with unobserved():
         command = Command(episode, spawn, _folder(spawn))
@@ -119,7 +119,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
     try:
         with unobserved():
             capture = Capture(command, spawn, live, taped=live.taped and (episode.gate.replaying or not joins))
-            env = member_environment(episode, env, command.operation) if joins else command_environment(env)
+            env = joining_environment(episode, env, command.operation) if joins else command_environment(env)
             if episode.gate.replaying:
                 env = {name: value for name, value in as_text(env).items() if not PLACEHOLDER.search(value)}
             moved = _in_real_places(episode, spawn) if episode.gate.replaying else {}

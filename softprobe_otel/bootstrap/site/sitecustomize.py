@@ -27,7 +27,7 @@ def _join_the_run() -> None:
 
 
 def _stands_aside(folder: str) -> bool:
-    """A task runner or an installer needs only a few modules of ours, and those need only the standard library."""
+    """Return whether this is a runner or a build tool, and set it up. That needs only the standard library."""
     package = sys.modules["_softprobe_bootstrap"] = types.ModuleType("_softprobe_bootstrap")
     package.__path__ = [os.path.dirname(_HERE)]
     try:
@@ -35,14 +35,14 @@ def _stands_aside(folder: str) -> bool:
         importlib.import_module("_softprobe_bootstrap.runners").stand_aside(role, folder)
     except Exception:  # which site would only print, before it went on to the program
         return False
-    return role in ("runner", "chore")
+    return role in ("runner", "build_tool")
 
 
 def _refuse(folder: str, cause: str) -> None:
     problem = cause + "; install it beside the program\n"
     try:
-        with open(os.path.join(folder, "strangers"), "a", encoding="utf-8") as strangers:
-            strangers.write(problem)
+        with open(os.path.join(folder, "unjoined"), "a", encoding="utf-8") as unjoined:
+            unjoined.write(problem)
     except OSError:
         sys.stderr.write("softprobe-otel: " + problem)
     os._exit(2)

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from softprobe_otel.bootstrap.environment import CHORE
+from softprobe_otel.bootstrap.environment import BUILD_TOOL
 from softprobe_otel.bootstrap.roles import invocation, is_python, role_of
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.guard.addresses import Address, covers, names_in, numbers_of
@@ -240,5 +240,5 @@ def _role_of(process: int) -> str:
 
 
 def _is_chore(process: int) -> bool:
-    is_told = f"{CHORE}=1" in words_of(process, "environ")
+    is_told = f"{BUILD_TOOL}=1" in words_of(process, "environ")
     return is_told or (is_python(executable_of(process)) and _role_of(process) == "chore")

@@ -15,6 +15,8 @@ from softprobe_otel.importing.vcr.plain_yaml import Opaque
 
 
 class Interaction(NamedTuple):
+    """One request and its response in a cassette."""
+
     number: int
     request: HttpRequest
     sent: bytes
@@ -26,7 +28,7 @@ class Interaction(NamedTuple):
 
 
 def read_cassette(path: Path) -> list[Interaction]:
-    """In the order of their calls. Raises TapeError."""
+    """Return the cassette's interactions in the order of their calls. Raises TapeError."""
     try:
         listed = _listed(_document(path))
     except OSError as error:

@@ -25,7 +25,10 @@ Sent = dict[str, set[str]]  # host: the values that a field had there
 
 
 def fields_to_ignore(interactions: Sequence[Interaction], calls: Sequence[Call]) -> list[str]:
-    """`calls` are the interactions' requests as a recording describes them."""
+    """Return `ignore` rules for the fields that the cassette may have filtered.
+
+    `calls` are the interactions' requests as a recording describes them.
+    """
     seen: dict[tuple[str, str], Sent] = defaultdict(lambda: defaultdict(set))
     for call in calls:
         for part, kind in _PARTS.items():
@@ -53,17 +56,20 @@ def _counts(kind: str, name: str, sent: Sent) -> bool:
 
 
 def _is_one_caller(sent: Sent) -> bool:
-    """One credential for each host may as well be a filter's replacement. Several tell callers apart."""
+    """Return whether each host got one credential, which may as well be a filter's replacement."""
     return all(len(values) == 1 for values in sent.values())
 
 
 def may_have_lost_body(interaction: Interaction) -> bool:
-    """Older vcrpy leaves out aiohttp's `json=`. Other clients state a length even for an empty body."""
+    """Return whether vcrpy may have left out the request's body.
+
+    Older vcrpy leaves out aiohttp's `json=`. Other clients state a length even for an empty body.
+    """
     request = interaction.request
     return request.method in _WITH_BODY and not interaction.sent and not request.header(b"content-length")
 
 
 def _lacks_content_type(interaction: Interaction) -> bool:
-    """aiohttp and urllib add theirs after vcrpy has looked, even to an empty body."""
+    """Return whether the Content-Type is missing. aiohttp and urllib add theirs after vcrpy has looked."""
     request = interaction.request
     return (bool(interaction.sent) or request.method in _WITH_BODY) and not request.header(b"content-type")

@@ -14,11 +14,12 @@ _HEAD = 1 << 14
 
 
 def is_cassette(path: Path) -> bool:
+    """Return whether the file is a cassette, by its suffix or its first bytes."""
     return path.suffix.lower() in _YAML or _opens_as_cassette(path)
 
 
 def _opens_as_cassette(path: Path) -> bool:
-    """vcrpy takes any name for one, with any ending or none."""
+    """Return whether the file starts like a cassette. vcrpy takes any name for one."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         head = file.read(_HEAD).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
         return bool(_OPENING.match(head))
@@ -26,13 +27,16 @@ def _opens_as_cassette(path: Path) -> bool:
 
 
 def cassettes_below(folder: Path) -> list[Path]:
-    """Empty unless one is surely a cassette. Then each YAML file is listed, so that a broken one is reported."""
+    """Return the cassettes below a folder. If one surely is, every YAML file counts, so a broken one is reported."""
     files = sorted(path for path in folder.rglob("*") if path.is_file() and not path.parent.name.endswith(".cas"))
     return list(filter(is_cassette, files)) if any(map(_opens_as_cassette, files)) else []
 
 
 def tape_for(cassette: Path) -> Path:
-    """Both are relative to their folders. pytest-recording's MODULE/TEST.yaml gets the name that our plugin seeks."""
+    """Return a cassette's tape, both relative to their folders.
+
+    pytest-recording's MODULE/TEST.yaml gets the name that our plugin looks for.
+    """
     name = cassette.stem if cassette.suffix.lower() in (*_YAML, ".json") else cassette.name
     if test := re.fullmatch(r"(?:(\w+)\.)?(test\w*(?:\[.*])?)", name):
         name = file_name([test[1]] if test[1] else [], test[2])

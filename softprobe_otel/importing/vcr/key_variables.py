@@ -26,13 +26,14 @@ _KEY_HEADERS = (b"x-api-key", b"api-key", b"x-goog-api-key", b"authorization")
 
 
 def key_variables(request: HttpRequest) -> list[str]:
+    """Return the variables from which the SDK that sent this request takes its key."""
     marks = f"{request.host}{request.target.partition('?')[0]} {request.header(b'user-agent')}"
     known = next((names.split() for pattern, names in _SDKS if re.search(pattern, marks)), [])
     return known or (["ANTHROPIC_API_KEY"] if request.header(b"anthropic-version") else [])
 
 
 def key_sent(request: HttpRequest) -> str:
-    """The value of the first of those variables, if the request shows it."""
+    """Return the key in the request's headers, or ""."""
     value = next(filter(None, map(request.header, _KEY_HEADERS)), "")
     signed = re.search(r"Credential=([^/]+)/", value)
     return signed[1] if signed else value.removeprefix("Bearer ")

@@ -35,7 +35,7 @@ _TEXT = re.compile(rb"[\t\n\r -~]*")
 
 
 def tape_from(cassette: Path, ignore: Sequence[str], redact: Sequence[str]) -> tuple[Tape, str]:
-    """The tape, and a caveat if there is one. Raises a SoftprobeError."""
+    """Return the cassette as a tape, and a caveat if there is one. Raises a SoftprobeError."""
     interactions = [one for one in _with_resent_bodies(read_cassette(cassette)) if not is_telemetry(one.request)]
     _refuse_swelling(cassette, interactions)
     with api.episode(empty_tape(), mode="record", instrument=False) as rehearsal:

@@ -1,4 +1,4 @@
-"""What a tape from a stranger cannot do."""
+"""What an untrusted tape cannot do."""
 
 import base64
 import gzip
