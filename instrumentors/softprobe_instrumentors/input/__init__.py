@@ -26,7 +26,10 @@ _DEBUGGERS = frozenset({"bdb", "pdb", "code"})
 
 
 class InputInstrumentor(Instrumentor):
+    """Records and replays `input()`, `getpass()` and reads of `sys.stdin`."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for builtins and getpass."""
         return {"builtins": self._patch_python, "getpass": self._patch}
 
     def _patch_python(self, builtins: Any) -> None:
@@ -44,7 +47,7 @@ def _input(original: Function) -> Function:
             return original(*args)
         prompt = str(args[0]) if args else ""
         as_taped = functools.partial(_hide_if_asked_for, episode, prompt)
-        return _turn(episode, "input", prompt, functools.partial(original, *args), _echo, as_taped)
+        return _through_gate(episode, "input", prompt, functools.partial(original, *args), _echo, as_taped)
 
     return ask
 
@@ -55,17 +58,17 @@ def _getpass(original: Function) -> Function:
             return original(prompt, stream, **more)
         real = functools.partial(original, prompt, stream, **more)
         echo = functools.partial(_echo_hidden, stream or sys.stderr)
-        return _turn(episode, "getpass", str(prompt), real, echo, episode.redactor.secrets.typed)
+        return _through_gate(episode, "getpass", str(prompt), real, echo, episode.redactor.secrets.typed)
 
     return ask
 
 
 def _is_debugging() -> bool:
-    """The prompt of `breakpoint()` is for whoever is looking into this run."""
+    """Return whether a debugger is prompting. Its input is never recorded or replayed."""
     return any(frame.f_globals.get("__name__") in _DEBUGGERS for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _turn(
+def _through_gate(
     episode: Episode,
     operation: str,
     prompt: str,
@@ -73,28 +76,28 @@ def _turn(
     echo: Callable[[str, str], None],
     as_taped: Callable[[str], str],
 ) -> str:
-    spelled = prompt.encode(errors="backslashreplace").decode()
-    turn = episode.gate.open(Call(Category.USER_TURN, operation, {"prompt": spelled}))
-    if isinstance(turn, Served):
-        answer = turn.read(turn.response.body).decode(errors="surrogateescape")
+    printable = prompt.encode(errors="backslashreplace").decode()
+    verdict = episode.gate.open(Call(Category.USER_TURN, operation, {"prompt": printable}))
+    if isinstance(verdict, Served):
+        answer = verdict.read(verdict.response.body).decode(errors="surrogateescape")
         echo(prompt, answer)
-        if turn.response.runtime_type == "KeyboardInterrupt":
+        if verdict.response.runtime_type == "KeyboardInterrupt":
             raise KeyboardInterrupt  # at a prompt, this is the person's answer
-        if turn.response.error:
-            raise turn.error()
+        if verdict.response.error:
+            raise verdict.error()
         return answer
     try:
-        with turn:
+        with verdict:
             answer = ask()
     except BaseException as error:
-        turn.finish(Answer(type(error).__name__, error=dump_exception(error)))
+        verdict.finish(Answer(type(error).__name__, error=dump_exception(error)))
         raise
-    turn.finish(Answer("str", as_taped(answer).encode(errors="surrogateescape")))
+    verdict.finish(Answer("str", as_taped(answer).encode(errors="surrogateescape")))
     return answer
 
 
 def _echo(prompt: str, answer: str) -> None:
-    """A terminal would have shown what was typed; a pipe or a file never gets it."""
+    """Print the prompt, and the answer too if stdout is a terminal, which would have shown it."""
     with contextlib.suppress(AttributeError):
         print(prompt, end=f"{answer}\n" if sys.stdout.isatty() else "", flush=True)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import re
 import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
+from softprobe_instrumentors.subprocess.passwords import PASSWORD_ON_STDIN
 from softprobe_otel._util import lazy_pattern, renew_in_forked_children
 from softprobe_otel.episodes import OwnEntries
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
@@ -21,7 +23,6 @@ _WITHHELD = "withheld"
 _LONGEST_KEY = 4 << 10
 # One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
 _MAY_BE_SECRET = lazy_pattern(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
-_READS_PASSWORD = lazy_pattern(r"--(pass\w*|token)-stdin|--with-token")
 
 
 @contextlib.contextmanager
@@ -200,7 +201,7 @@ class _Input:
 
     def _as_taped(self, data: bytes) -> Answer:
         secrets = self._episode.redactor.secrets
-        if any(map(_READS_PASSWORD.fullmatch, sys.argv)):
+        if any(re.fullmatch(PASSWORD_ON_STDIN, argument) for argument in sys.argv):
             return Answer("bytes", secrets.typed(data.decode(errors="replace").rstrip()).encode() + b"\n")
         word = data.decode(errors="replace").strip() if self._is_first and len(data) <= _LONGEST_KEY else ""
         # It may as well be an order's number, which a placeholder would mangle wherever it stands.

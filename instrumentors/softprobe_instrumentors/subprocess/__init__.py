@@ -1,6 +1,6 @@
 """Commands: subprocess, the processes of asyncio and anyio, os.system and os.popen. See docs/commands.md.
 
-start.py sends each to capture.py, which follows the real one, or to player.py, which acts out its recording.
+start.py sends each to capture.py, which follows the real one, or to player.py, which plays its recording.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_instrumentors.subprocess import ambient, hooks
+from softprobe_instrumentors.subprocess import ambient, hooks, registry
 from softprobe_instrumentors.subprocess.hooks import when_followed
 from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class SubprocessInstrumentor(Instrumentor):
+    """Records and replays the commands that the program starts."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for os, subprocess, asyncio, uvloop and python-dotenv. POSIX only."""
         if os.name != "posix":
             return {}  # the guard refuses what is not taped
         return {
@@ -30,6 +33,7 @@ class SubprocessInstrumentor(Instrumentor):
         }
 
     def attached_to(self, episode: Episode) -> contextlib.AbstractContextManager[object]:
+        """Note the environment at the episode's start, and finish its commands at its end."""
         episode.state(ambient.ambient_variables)
         episode.at_end.callback(functools.partial(_wind_up, episode))
         return contextlib.nullcontext()
@@ -44,7 +48,7 @@ class SubprocessInstrumentor(Instrumentor):
     def _patch_subprocess(self, subprocess: Any) -> None:
         self.wrap(subprocess.Popen, "_execute_child", hooks.execute_child)
         self.wrap(subprocess.Popen, "_handle_exitstatus", hooks.handle_exit_status)
-        self.wrap(subprocess.Popen, "_communicate", when_followed("exchange"))
+        self.wrap(subprocess.Popen, "_communicate", when_followed("communicate_step"))
         for name in ("poll", "wait", "communicate"):
             self.wrap(subprocess.Popen, name, when_followed(name))
 
@@ -73,6 +77,6 @@ def _connection_made(wrapped: Any, protocol: Any, args: tuple[Any, ...], kwargs:
 
 
 def _wind_up(episode: Episode) -> None:
-    for running in list(hooks.by_pid.values()):
+    for running in list(registry.by_pid.values()):
         if running.episode is episode:
             running.wind_up()

@@ -11,10 +11,12 @@ from softprobe_otel.instrumentor import Episode
 
 
 def ambient_variables(_: Episode) -> dict[str, str]:
+    """Return a copy of the environment, to be kept as the episode's state."""
     return variables()
 
 
 def load_dotenv(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run python-dotenv's loader, and count the variables that it sets as given to the program."""
     before = os.environ.copy()
     try:
         return wrapped(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Follows a command that runs for real. It is the program's own child; only its streams pass through us."""
+"""Records a command that runs for real. It is the program's own child; only its streams pass through us."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from typing import Any
 from softprobe_instrumentors.subprocess import inherited
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.descriptors import Descriptor
-from softprobe_instrumentors.subprocess.hooks import by_pid
-from softprobe_instrumentors.subprocess.running import Running, now
-from softprobe_instrumentors.subprocess.script import Step
+from softprobe_instrumentors.subprocess.registry import by_pid
+from softprobe_instrumentors.subprocess.running import RunningCommand, now
+from softprobe_instrumentors.subprocess.script import CommandStep
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.taps import FileTap, OutputTap, input_tap
 from softprobe_instrumentors.subprocess.transcript import Transcript
@@ -27,7 +27,9 @@ _CHECK_EVERY_S = 0.005
 _READS_AFTER_EXIT = 32  # enough to empty any pipe, though a background job may keep filling it
 
 
-class Capture(Running):
+class CommandRecorder(RunningCommand):
+    """Relays the streams of a real command, and writes its entry when it ends."""
+
     def __init__(self, command: Command, spawn: Spawn, live: Live, *, taped: bool) -> None:
         super().__init__(command.episode, live.call.operation)
         self._live = live
@@ -51,12 +53,14 @@ class Capture(Running):
         self._status: int | None = None
 
     def started(self, popen: Any) -> None:
+        """Begin to watch the process that `popen` has started."""
         with contextlib.suppress(AttributeError, OSError):
             self._ending = Descriptor(os.pidfd_open(popen.pid))
         self._live.stays_open(self.wind_up)
         super().started(popen)
 
     def work(self) -> None:
+        """Relay waiting input and output, and write the entry once the command has ended."""
         if self._input:
             self._input.work()
         for tap in self._taps:
@@ -69,7 +73,7 @@ class Capture(Running):
             # The end of the output is the end of the call to many programs, so it waits until the call is taped.
             if now() > self._closed_at.get(tap.name, math.inf) + (_EXIT_GRACE_S if self._live.is_open else -1):
                 del self._closed_at[tap.name]
-                self._transcript.note(Step("close_output", stream=tap.name))
+                self._transcript.note(CommandStep("close_output", stream=tap.name))
                 tap.outlet.end()
 
     def _relay(self, tap: OutputTap, *, eagerly: bool = False) -> bool:
@@ -85,13 +89,13 @@ class Capture(Running):
             tap.outlet.write((data,))
         elif data is not None:
             if tap.outlet.abandoned and not tap.outlet.urgent:
-                self._transcript.note(Step("hang_up", stream=tap.name))
+                self._transcript.note(CommandStep("hang_up", stream=tap.name))
             self._closed_at[tap.name] = now()
             tap.source.close()
         return bool(data)
 
     def _returncode(self) -> int | None:
-        """Without reaping the command, which is the program's to do."""
+        """Return the exit code, or None while the command runs. Reaping is left to the program."""
         if self._status is not None:
             return os.waitstatus_to_exitcode(self._status)
         try:
@@ -110,7 +114,7 @@ class Capture(Running):
         self._drain()
         for file in self._files:
             file.copy_to(self._transcript)
-        self._transcript.note(Step("exit"))
+        self._transcript.note(CommandStep("exit"))
 
     def _drain(self) -> None:
         for tap in self._taps:
@@ -135,16 +139,17 @@ class Capture(Running):
         self._live.finish(None if self._live.taped else for_span)
 
     def wind_up(self) -> None:
-        """The episode ends first. The command goes on, and so does its output."""
-        self.turn(self._drain)
+        """Record the command as unfinished because the episode is ending. It goes on, and so does its output."""
+        self.pump(self._drain)
         with self.lock, unobserved():
             if self._live.is_open:
-                self._transcript.note(Step("unfinished"))
+                self._transcript.note(CommandStep("unfinished"))
                 self._tape()
-        self.turn()
+        self.pump()
         self.deliver()
 
     def interest(self) -> tuple[dict[int, int], float | None] | None:
+        """Return the descriptors to poll and the longest time to wait, or None once all is relayed."""
         wanted = self.outlet_interest() | (self._input.interest() if self._input else {})
         for tap in self._taps:
             wanted |= tap.interest()
@@ -155,7 +160,8 @@ class Capture(Running):
         blind = self._live.is_open and self._script.returncode is None and not self._ending
         return wanted, _CHECK_EVERY_S if blind or self._closed_at else None
 
-    def drop(self) -> None:
+    def close(self) -> None:
+        """Close our descriptors, and end the call with no entry if it is still open."""
         for tap in self._taps:
             tap.source.close()
             tap.outlet.close()
@@ -168,29 +174,34 @@ class Capture(Running):
         self._live.finish(None)
 
     def polled(self, poll: Callable[[], int | None], wait: Callable[[], int]) -> int | None:
+        """Run the real `poll`, and count it if the command is still running."""
         with self.lock:
             returncode = poll()
             self._script.polls += returncode is None
             return returncode
 
     def signalled(self, number: int) -> bool:
+        """Record the signal. Return True, since a real command must get it."""
+
         def note() -> None:
             if self._input:
                 self._input.catch_up()
-            self._transcript.note(Step("signal", signal=number))
+            self._transcript.note(CommandStep("signal", signal=number))
 
         if number > 0:
-            self.turn(note)
+            self.pump(note)
         return True
 
     def gave_up(self, timeout: float | None = None) -> None:
+        """Record that the program stopped waiting, before any output that it had not read."""
         with self.lock:
             unread = {name: outlet.unread() for name, outlet in self.outlets.items()}
-            self._transcript.note_before_unread(Step("give_up", timeout=timeout), unread)
+            self._transcript.note_before_unread(CommandStep("give_up", timeout=timeout), unread)
 
     def timed(
         self, attempt: Callable[[float], Any], timeout: float | None, expired: type[Exception], reads: bool
     ) -> Any:
+        """Wait for the real command, and record a timeout if one expires."""
         deadline = None if timeout is None else now() + timeout
         while True:
             try:
@@ -199,19 +210,20 @@ class Capture(Running):
                 if deadline is not None and (self.has_thread or now() >= deadline):
                     self.gave_up(timeout)
                     raise
-            self.turn()
+            self.pump()
 
     def reaped(self, status: int) -> int:
+        """Finish the entry and deliver the output, then return `status` unchanged."""
         self.is_reaped = True
         self._status = self._status or status  # a second waiter, which found the child gone, reports 0
-        self.turn()
+        self.pump()
         self.deliver()
         return status
 
-    def outlive(self) -> None:
-        """A command that outlives the program must still be able to write, so `cat` takes our place."""
-        self.turn()
-        self.deliver([outlet for outlet in self.outlets.values() if not outlet.descriptor.private], patience=1)
+    def hand_over_to_cat(self) -> None:
+        """Start `cat` to relay the output, so that a command that outlives the program can still write."""
+        self.pump()
+        self.deliver([outlet for outlet in self.outlets.values() if not outlet.descriptor.private], timeout=1)
         with self.lock, unobserved():
             for tap in self._taps:
                 if tap.source and tap.outlet.descriptor and not tap.outlet.descriptor.private:
@@ -230,7 +242,7 @@ def _start_cat(source: int, destination: int) -> None:
 
 
 @atexit.register
-def _outlive_all() -> None:
+def _hand_over_all() -> None:
     for running in list(by_pid.values()):
-        if isinstance(running, Capture):
-            running.outlive()
+        if isinstance(running, CommandRecorder):
+            running.hand_over_to_cat()

@@ -1,4 +1,4 @@
-"""A command as the gate sees it."""
+"""Describes a command as a request for the gate."""
 
 from __future__ import annotations
 
@@ -20,11 +20,14 @@ _LARGEST_COPIED_FILE = 8 << 20
 _STRAY_BYTES = {0xDC00 + byte: 0x10FE00 + byte for byte in range(128, 256)}
 
 
-def spellable(text: str) -> str:
+def json_safe(text: str) -> str:
+    """Return `text` with each undecodable byte replaced by a character that JSON can hold."""
     return text if text.isascii() else text.translate(_STRAY_BYTES)
 
 
 class Command:
+    """The request for one command: its arguments, folder, variables and input, with credentials removed."""
+
     def __init__(self, episode: Episode, spawn: Spawn, folder: str) -> None:
         self.episode = episode
         self.source = spawn.source()
@@ -34,21 +37,21 @@ class Command:
         self.given = b""  # the input that it starts with
         episode.redactor.secrets.refresh()
         words, shell = spawn.words()
-        self._scope = spellable(os.path.basename(words[0].strip().partition(" ")[0] if shell else words[0]))
+        self._scope = json_safe(os.path.basename(words[0].strip().partition(" ")[0] if shell else words[0]))
         self._scope = "python" if self._scope.startswith("python") else "sh" if "=" in self._scope else self._scope
         self.credentials = Credentials(episode, self._scope)
         self.variables = Variables(episode.state(ambient_variables), spawn.arguments["env"], self.credentials)
-        words = list(map(spellable, self.credentials.in_arguments(words)))
+        words = list(map(json_safe, self.credentials.in_arguments(words)))
         self.operation = self._line(words, shell)
-        self.params: dict[str, Any] = {"shell" if shell else "argv": words, "cwd": spellable(folder)}
+        self.params: dict[str, Any] = {"shell" if shell else "argv": words, "cwd": json_safe(folder)}
         self.params |= spawn.destinations()
         if spawn.passes_channels():
             self.params["pass_fds"] = "pipe"
         if executable := spawn.executable():
-            self.params["executable"] = spellable(executable)
+            self.params["executable"] = json_safe(executable)
         self.params |= {name: spawn.arguments[name] for name in ("uid", "gid") if spawn.arguments[name] is not None}
         if chosen := self.variables.chosen:
-            self.params["env"] = {spellable(name): value and spellable(value) for name, value in chosen.items()}
+            self.params["env"] = {json_safe(name): value and json_safe(value) for name, value in chosen.items()}
         if self.source != "inherited":
             self.params["stdin"] = self.source
         if self.source in ("given", "stream"):
@@ -79,20 +82,21 @@ class Command:
             self.params["input"] = ""
 
     def give(self, data: bytes) -> None:
+        """Set the input that the command has from its start."""
         self.given, self.params["input"] = data, self.input_text(data)
 
     def input_text(self, data: bytes, *, is_start: bool = True, line: int = 0) -> str:
-        """Input as a request holds it: with no credentials, and none of this checkout's paths."""
+        """Return input as a request holds it: with no credentials, and none of this checkout's paths."""
         keys, scrubber = self.episode.keys, self.episode.redactor.scrubber
         if is_start:
             data = self.credentials.in_first_line(self.operation, data)
         data = self.credentials.in_answers(data, line)
         self.credentials.learn_settings((data,))
         data = scrubber.scrub(scrubber.scrub_json_paths(data), self._scope)
-        return keys.name(spellable(data.decode(errors="surrogateescape")))
+        return keys.name(json_safe(data.decode(errors="surrogateescape")))
 
     def call(self, streamed: bytes | None = None) -> Call:
-        """`streamed` is the input that came after the start."""
+        """Return the call for the gate. `streamed` is the input that came after the start."""
         params = self.params if streamed is None else {**self.params, "input": self.input_text(streamed)}
         return Call(
             Category.CHILD_PROCESS, self.operation, {"params": params}, self.site, scope=self._scope, edits=self.edits

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from softprobe_instrumentors.subprocess.candidates import Recording
+from softprobe_instrumentors.subprocess.candidates import RecordedCommand
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_otel.episodes import without_line
 from softprobe_otel.instrumentor import Category, Entry, Episode, Served
@@ -14,26 +14,28 @@ from softprobe_otel.tape import MISSED, encode_sorted
 
 
 def _is_ours(entry: Entry) -> bool:
-    """As opposed to an entry of wrap_child_process."""
+    """Return whether this instrumentor wrote the entry, and not `wrap_child_process`."""
     kind = entry.response.runtime_type
     return kind == "subprocess.Popen" or (entry.response.error is not None and kind != MISSED)
 
 
-class Library:
+class CommandIndex:
+    """Finds a tape's recordings of a command before its input is known."""
+
     def __init__(self, episode: Episode) -> None:
         self._gate, self._keys = episode.gate, episode.keys
-        self._by_operation: dict[str, list[Recording]] = {}
-        self._by_start: dict[str, dict[str, list[Recording]]] = {}
+        self._by_operation: dict[str, list[RecordedCommand]] = {}
+        self._by_start: dict[str, dict[str, list[RecordedCommand]]] = {}
         for entry in episode.tape.entries:
             if entry.category is Category.CHILD_PROCESS and _is_ours(entry):
                 name = self._keys.matched_name(entry.operation)
-                self._by_operation.setdefault(name, []).append(Recording(Served(episode, entry)))
+                self._by_operation.setdefault(name, []).append(RecordedCommand(Served(episode, entry)))
 
-    def _starts(self, command: Command) -> dict[str, list[Recording]]:
-        """The recordings of this command line, by the digest of their request less its input."""
+    def _starts(self, command: Command) -> dict[str, list[RecordedCommand]]:
+        """Return the recordings of this command line, by the digest of their request without its input."""
         name = self._keys.matched_name(command.operation)
         if name not in self._by_start:
-            starts: dict[str, list[Recording]] = {}
+            starts: dict[str, list[RecordedCommand]] = {}
             for recording in self._by_operation.get(name, ()):
                 starts.setdefault(self._start_of(recording.params), []).append(recording)
             self._by_start.setdefault(name, starts)
@@ -47,7 +49,7 @@ class Library:
         return self._start_of(msgspec.json.decode(canonical)["params"])
 
     def reconcile_variables(self, command: Command) -> None:
-        """Spell the command's variables as a recording did, if the command gets the same from them."""
+        """Rewrite the request's `env` as a recording has it, if both give the command the same variables."""
         starts = self._starts(command)
         if not starts or self._start(command) in starts:
             return
@@ -60,8 +62,8 @@ class Library:
                     return
         command.params = own
 
-    def candidates(self, command: Command) -> list[Recording]:
-        """Those that may answer now, the likeliest first."""
+    def candidates(self, command: Command) -> list[RecordedCommand]:
+        """Return the recordings that may answer now, those from the same call site first."""
         site = without_line(command.site)
         alike = self._starts(command).get(self._start(command), [])
         call = command.call()

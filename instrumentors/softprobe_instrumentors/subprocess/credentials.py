@@ -29,7 +29,7 @@ _SETTING_LINE = re.compile(rb"""(?m)^[-+ ]?(?:export |declare -x )?([A-Za-z_]\w*
 
 
 class Credentials:
-    """Those of one command. `scope` is the program that receives them."""
+    """Replaces the credentials of one command with placeholders. `scope` is the program that receives them."""
 
     def __init__(self, episode: Episode, scope: str) -> None:
         self.asked_for: set[int] = set()  # the lines of its input that it was seen to read as passwords
@@ -39,14 +39,16 @@ class Credentials:
         self._is_secret_variable = functools.partial(hides_variable, secrets.redact)
 
     def in_arguments(self, words: list[str]) -> list[str]:
+        """Return the arguments with each credential replaced."""
         text = "\0".join(words)
-        for pattern in (_HEADER, _OPTION, _ASSIGNMENT, *passwords.wherever_named(text)):
-            text = pattern.sub(self._replace, text)
-        for program, pattern in passwords.by_program(text):
+        for program, pattern in [("", _HEADER), ("", _OPTION), ("", _ASSIGNMENT), *passwords.patterns_for(text)]:
             text = pattern.sub(functools.partial(self._replace, program=program), text)
         return text.split("\0")
 
-    def _replace(self, match: re.Match[str], program: str = "") -> str:
+    def _placeholder(self, name: str, value: str) -> str:
+        return self._episode.redactor.for_request_credential(self._scope, name, value)
+
+    def _replace(self, match: re.Match[str], program: str) -> str:
         groups = match.groupdict()
         group = next(group for group in "abcd" if groups.get(group))
         name, value = groups.get("name") or f"{program} password".lstrip(), match[group]
@@ -56,11 +58,13 @@ class Credentials:
             return match[0]
         before, after = match.string[match.start() : match.start(group)], match.string[match.end(group) : match.end()]
         if secrecy(name) is Secrecy.AMBIGUOUS and match.re is _OPTION and not name.endswith("token"):
-            return before + self._secrets.hidden(value) + after  # a --key may name an object, so it must still count
-        return before + self._secrets.sent(self._scope, name, value) + after
+            return (
+                before + self._episode.redactor.mask_here(value) + after
+            )  # a --key may name an object, so it must still count
+        return before + self._placeholder(name, value) + after
 
     def _is_taped_openly(self, name: str, value: str) -> bool:
-        """By a release that did not know this program. Its tape replays with the command line as it is."""
+        """Return whether the tape holds the value as it is, because an older release did not know this program."""
         if self._episode.mode != "replay" or f"{self._scope} {name}" in self._secrets.recorded.credentials:
             return False
         commands = (entry for entry in self._episode.tape.entries if entry.category is Category.CHILD_PROCESS)
@@ -82,28 +86,31 @@ class Credentials:
         return level is Secrecy.CERTAIN or (level is Secrecy.AMBIGUOUS and (is_opaque(value) or MARK in value))
 
     def in_variable(self, name: str, value: str) -> str | None:
-        """Its placeholder, if it is a secret."""
-        return self._secrets.sent(self._scope, name, value) if self._is_secret_variable(name, value) else None
+        """Return the placeholder for a variable's value, or None if it is no secret."""
+        return self._placeholder(name, value) if self._is_secret_variable(name, value) else None
 
     def in_first_line(self, operation: str, data: bytes) -> bytes:
-        """Of the input to a command that says it reads a password there."""
+        """Return the input with its first line replaced, if the command line says that it is a password."""
         line, newline, rest = data.partition(b"\n")
         if not line or not _READS_PASSWORD.search(operation):
             return data
-        return self._secrets.sent(self._scope, "password", line.decode(errors="replace")).encode() + newline + rest
+        return self._placeholder("password", line.decode(errors="replace")).encode() + newline + rest
 
     def in_answers(self, data: bytes, first: int) -> bytes:
-        """Of input that begins in the line numbered `first`. A replay knows a password by its place and its name."""
+        """Return the input with the answers to password prompts replaced.
+
+        `data` begins in the line numbered `first`. A replay knows a password by its line number and its name.
+        """
         wanted = self.asked_for | self._answered.keys()
         if not wanted:
             return data
         lines = data.split(b"\n")
         for number in wanted.intersection(range(first, first + len(lines))):
-            value = (spelled := lines[number - first].rstrip(b"\r")).decode(errors="replace")
+            value = (raw := lines[number - first].rstrip(b"\r")).decode(errors="replace")
             names = self._secrets.names.get(value) or [for_literal(value, guessable=True)]
             if value and (number in self.asked_for or set(names).intersection(self._answered[number])):
-                shown = self._secrets.sent(self._scope, f"password in line {number}", value)
-                lines[number - first] = shown.encode() + lines[number - first][len(spelled) :]
+                shown = self._placeholder(f"password in line {number}", value)
+                lines[number - first] = shown.encode() + lines[number - first][len(raw) :]
         return b"\n".join(lines)
 
     @functools.cached_property
@@ -113,17 +120,17 @@ class Credentials:
         return {int(number): names for number, names in slots if number.isdecimal() and len(number) < 10}
 
     def learn_settings(self, blocks: Iterable[bytes]) -> None:
-        """From lines such as API_KEY=…, which `env`, `cat .env` and `git credential` print."""
+        """Register the secrets in lines such as API_KEY=…, which `env`, `cat .env` and `git credential` print."""
         unfinished = b""
         for block in blocks:
             for match in _SETTING_LINE.finditer(unfinished + block) if b"=" in unfinished + block else ():
                 name, value = match[1].decode(), match[2].decode(errors="replace")
                 if self._is_secret_variable(name, value) and _looks_generated(value):
-                    self._secrets.sent(self._scope, name, value)
+                    self._placeholder(name, value)
             unfinished = block[block.rfind(b"\n") + 1 :][-4096:]
 
 
 def _looks_generated(value: str) -> bool:
-    """Unlike a name or an expression in source code."""
+    """Return whether the value looks random, unlike a name or an expression in source code."""
     is_code = re.search(r"[(\[{]", value) or not re.search(r"\d", value)
     return is_distinctive(value) and not is_code and not is_stand_in(value)

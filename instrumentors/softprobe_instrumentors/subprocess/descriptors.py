@@ -19,6 +19,7 @@ _GONE = select.POLLERR | select.POLLHUP | select.POLLNVAL
 
 
 def ready(wanted: Mapping[int, int], seconds: float | None = 0) -> list[tuple[int, int]]:
+    """Poll for the wanted events, and return the descriptors that have any. With `seconds` None, block."""
     poller = select.poll()
     for number, events in wanted.items():
         poller.register(number, events)
@@ -26,7 +27,10 @@ def ready(wanted: Mapping[int, int], seconds: float | None = 0) -> list[tuple[in
 
 
 class Descriptor:
-    """One that is `private` shares its flags with no other, so it can be made non-blocking unnoticed."""
+    """A file descriptor that we own. It is false once closed.
+
+    A `private` one shares its flags with no other, so it can be made non-blocking unnoticed.
+    """
 
     def __init__(self, number: int, *, private: bool = True) -> None:
         self.number = number
@@ -36,15 +40,17 @@ class Descriptor:
 
     @classmethod
     def copy_of(cls, number: int, *, private: bool) -> Descriptor:
+        """Return a close-on-exec duplicate of `number`, above the standard streams."""
         return cls(fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3), private=private)
 
     @classmethod
     def pipe(cls) -> tuple[Descriptor, Descriptor]:
+        """Return the read and write ends of a new pipe."""
         return cls.pair(*os.pipe())
 
     @classmethod
     def pair(cls, *numbers: int) -> tuple[Descriptor, Descriptor]:
-        """Kept clear of 0, 1 and 2, which a program that has closed them may be about to reuse."""
+        """Take over two descriptors, moving them off 0, 1 and 2, which a program that closed those may reuse."""
         first, second = (cls(number) if number > 2 else cls.copy_of(number, private=True) for number in numbers)
         for number in numbers:
             if number <= 2:
@@ -55,10 +61,11 @@ class Descriptor:
         return self.number >= 0
 
     def events(self, wanted: int) -> int:
+        """Return the poll events that are pending now."""
         return next((events for _, events in ready({self.number: wanted})), 0) if self else select.POLLNVAL
 
     def read(self, most: int = CHUNK) -> bytes | None:
-        """None if nothing has arrived; empty at the end."""
+        """Return the bytes that have arrived: None if there are none yet, and empty at the end."""
         if not self.events(select.POLLIN):
             return None
         try:
@@ -69,20 +76,21 @@ class Descriptor:
             return b""
 
     def unread(self) -> int:
-        """How many bytes wait in the pipe, where the system tells."""
+        """Return how many bytes wait in the pipe, or 0 if the system does not tell."""
         count = array.array("i", [0])
         with contextlib.suppress(OSError, ValueError):
             fcntl.ioctl(self.number, termios.FIONREAD, count)
         return count[0]
 
     def close(self) -> None:
+        """Close the descriptor if it is open."""
         number, self.number = self.number, -1
         if number >= 0:
             with contextlib.suppress(OSError):
                 os.close(number)
 
     def renew_after_fork(self) -> None:
-        """A forked worker that held a pipe open would keep its reader from seeing the end."""
+        """Close the copy in a forked child, which would keep the pipe's reader from seeing the end."""
         if not self.is_for_child:
             self.close()
 
@@ -107,15 +115,19 @@ class Outlet:
 
     @property
     def is_behind(self) -> bool:
+        """Whether some output is still to be written."""
         return bool(self._piece)
 
     def unread(self) -> int:
+        """Return how many bytes the reader has yet to take."""
         return 0 if self.urgent else len(self._piece) + self.descriptor.unread()
 
     def interest(self) -> dict[int, int]:
+        """Return the descriptor and the events to poll it for."""
         return {self.descriptor.number: select.POLLOUT if self._piece else 0} if self.descriptor else {}
 
     def write(self, pieces: Iterable[bytes]) -> None:
+        """Queue the pieces, and write as much as is accepted now."""
         self._backlog.append(iter(pieces))
         self.flush()
 
@@ -125,6 +137,7 @@ class Outlet:
         self.flush()
 
     def flush(self) -> None:
+        """Write as much of the queue as is accepted without blocking."""
         while self.descriptor:
             while not self._piece and self._backlog:
                 self._piece = memoryview(next(filter(None, self._backlog[0]), b""))
@@ -153,5 +166,6 @@ class Outlet:
         self.close()
 
     def close(self) -> None:
+        """Close the descriptor and discard what is unwritten."""
         self._piece = memoryview(b"")
         self.descriptor.close()

@@ -3,41 +3,18 @@
 from __future__ import annotations
 
 import os
-import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
+from softprobe_instrumentors.subprocess.registry import Wait, by_pid, by_popen
 from softprobe_otel.instrumentor import current_episode
-
-if TYPE_CHECKING:
-    from softprobe_instrumentors.subprocess.running import Running
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
-class Wait(NamedTuple):
-    """One wait of the program's for a command."""
-
-    blocks: bool = False  # its thread can do nothing else, and there is no timeout
-    gathers: bool = False  # it sends all the input and takes both outputs whole, as communicate does
-    pipe: int | None = None  # it ends when this descriptor has anything to read
-
-
-by_pid: dict[int, Running] = {}  # until it has been reaped and its streams have ended
-by_popen: weakref.WeakKeyDictionary[Any, Running] = weakref.WeakKeyDictionary()
-
-
-def _forget_all() -> None:
-    by_pid.clear()
-    by_popen.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
-
-
 def execute_child(wrapped: Any, popen: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `Popen._execute_child`: inside an episode, record or replay the command."""
     if (episode := current_episode()) is None:
         return wrapped(*args, **kwargs)
     from softprobe_instrumentors.subprocess.start import start
@@ -46,6 +23,7 @@ def execute_child(wrapped: Any, popen: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def system(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `os.system`: inside an episode, run the line through Popen."""
     if current_episode() is None:
         return wrapped(*args, **kwargs)
     from softprobe_instrumentors.subprocess.system import system
@@ -54,6 +32,7 @@ def system(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def uvloop_process(method: str, wrapped: Any, loop: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap uvloop's subprocess methods: inside an episode, use asyncio's transport."""
     if current_episode() is None:
         return wrapped(*args, **kwargs)
     from softprobe_instrumentors.subprocess.uvloop import start
@@ -62,7 +41,7 @@ def uvloop_process(method: str, wrapped: Any, loop: Any, args: Args, kwargs: Kwa
 
 
 def when_followed(name: str, popen_of: Callable[[Any], Any] = lambda popen: popen) -> Callable[..., Any]:
-    """For a method: the function of waits.py that takes over if the object is about one of our commands."""
+    """Return a method wrapper that calls the function `name` of waits.py for our commands only."""
 
     def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
         if not by_popen or (popen := popen_of(instance)) is None or (running := by_popen.get(popen)) is None:
@@ -81,11 +60,12 @@ def _reaped(pid: int, status: int) -> int:
 
 
 def handle_exit_status(wrapped: Any, popen: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `Popen._handle_exitstatus`, so that Popen gets the recorded status."""
     return wrapped(_reaped(popen.pid, args[0]), *args[1:], **kwargs)
 
 
 def wait_for_process(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
-    """For os.waitpid and its kin, through which asyncio learns of an exit."""
+    """Wrap `os.waitpid` and its relatives, through which asyncio learns of an exit."""
     running = by_pid.get(args[0]) if len(args) == 2 and not args[1] & os.WNOHANG else None
     if running is None:
         pid, status, *usage = wrapped(*args, **kwargs)
@@ -96,6 +76,7 @@ def wait_for_process(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def kill(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `os.kill` and `os.killpg`, to tell each command that the signal reaches."""
     if not by_pid or len(args) != 2 or not all(isinstance(argument, int) for argument in args):
         return wrapped(*args, **kwargs)
     target, number = args
@@ -105,6 +86,6 @@ def kill(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
         for running in list(by_pid.values())
         if (running.group == group > 0) or (running.pid == -group and not running.is_reaped)
     ]
-    # Every one of them is told. A stand-in is not signalled: it ends when its recording says so.
+    # Every one of them is told. A dummy process is not signalled: it ends when its recording says so.
     to_send = [running.signalled(int(number)) for running in reached]
     return wrapped(target, number) if any(to_send) or not reached else None

@@ -14,7 +14,7 @@ import threading
 from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import ready
-from softprobe_instrumentors.subprocess.script import Script
+from softprobe_instrumentors.subprocess.script import CommandScript
 from softprobe_otel.redaction import for_literal
 
 _MOST = 1 << 16
@@ -23,7 +23,7 @@ _LONGEST_PASSWORD = 64
 
 @functools.cache
 def system_tee() -> Any:
-    """Linux's way to copy from a pipe without emptying it, or None."""
+    """Return Linux's tee(2), which copies from a pipe without emptying it, or None."""
     with contextlib.suppress(ImportError, AttributeError):
         import ctypes
 
@@ -34,7 +34,10 @@ def system_tee() -> Any:
 
 
 def waiting() -> bytes:
-    """The start of it. With another thread about, what goes missing need not have gone to the command."""
+    """Return the start of the input that waits on stdin, without consuming it.
+
+    With a second thread it returns nothing, since input that disappears need not have gone to the command.
+    """
     with contextlib.suppress(OSError):
         if sum(not thread.name.startswith("softprobe") for thread in threading.enumerate()) > 1:
             return b""
@@ -55,15 +58,16 @@ def _fingerprint(data: bytes) -> str:
     return for_literal(data.decode("latin-1"), guessable=len(data) <= _LONGEST_PASSWORD)
 
 
-def note_read(before: bytes, script: Script) -> None:
+def note_read(before: bytes, script: CommandScript) -> None:
+    """Store in `script` how much of the waiting input the command read, and a fingerprint of it."""
     after = waiting() if before else b""
     if not after.startswith(before):
         script.read_of_stdin = len(before) - len(after) if before.endswith(after) else len(before)
         script.stdin_was = _fingerprint(before)
 
 
-def read_again(script: Script) -> bool:
-    """Take what the command took. Returns False if this run was given other input."""
+def read_again(script: CommandScript) -> bool:
+    """Consume the input that the recorded command read. Return False if this run was given other input."""
     given = waiting() if script.stdin_was else b""
     if given and _fingerprint(given) != script.stdin_was:
         return False

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 # Arguments are searched as one text, with NUL between them. A value is a whole argument, is quoted, or is one word.
 VALUE = r"""(?:(?<=\0)(?!-)(?P<a>[^\0]+)|"(?P<b>[^"\0]+)"|'(?P<c>[^'\0]+)'|(?!-)(?P<d>[^\s\0"';&|<>()]+))"""
 START = r"""(?<![^\s\0"';&|(])"""
-READS_PASSWORD = r"--(?:pass\w*|token)-stdin|--with-token|--passphrase-fd[ =]0|\bsudo (?:-\w+ )*-\w*S\b"
+PASSWORD_ON_STDIN = r"--(?:pass\w*|token)-stdin|--with-token"
+READS_PASSWORD = rf"{PASSWORD_ON_STDIN}|--passphrase-fd[ =]0|\bsudo (?:-\w+ )*-\w*S\b"
 
 _GAP = r"[ \t\0]+"
 _LATER = r"\b[^;&|\n]*?[\s\0]"  # in the same command
@@ -31,8 +32,8 @@ _ANYWHERE = {
 }
 
 
-def _option(spelled: str, gap: str = r"[ \t\0=]?") -> str:
-    return rf"{_SOON}{spelled}{gap}{VALUE}"
+def _option(flag: str, gap: str = r"[ \t\0=]?") -> str:
+    return rf"{_SOON}{flag}{gap}{VALUE}"
 
 
 def _after_user(option: str, sign: str) -> str:
@@ -90,21 +91,20 @@ _NAME = re.compile(r"[\w-]+")
 _compiled = functools.cache(re.compile)
 
 
-def wherever_named(text: str) -> Iterator[re.Pattern[str]]:
-    """The patterns for options that mean a password wherever their program is named."""
+def patterns_for(text: str) -> Iterator[tuple[str, re.Pattern[str]]]:
+    """Yield a pattern for each password that this command line may hold, with the program that must be run.
+
+    The program is empty for an option that means a password wherever its program is named.
+    """
     for signs, before in _ANYWHERE.items():
         if any(sign in text for sign in signs.split()):
-            yield _compiled(before + VALUE)
-
-
-def by_program(text: str) -> Iterator[tuple[str, re.Pattern[str]]]:
-    """The programs that this command line may run, each with a pattern for its password."""
+            yield "", _compiled(before + VALUE)
     for name in sorted(_RULES.keys() & _NAME.findall(text)):
         for rule in _RULES[name]:
             yield name, _compiled(rf"""(?<![^\s\0"';&|(/]){name}(?=[\s\0]){rule}""")
 
 
 def is_run(match: re.Match[str]) -> bool:
-    """Whether the program that a pattern of `by_program` found is run, and not merely named."""
+    """Return whether the program that a pattern of `patterns_for` found is run, and not merely named."""
     before = match.string[max(match.start() - _FARTHEST, 0) : match.start()]
     return bool(_compiled(_LEADS_TO_PROGRAM).match(re.split(r"[;&|(\n]", before)[-1]))

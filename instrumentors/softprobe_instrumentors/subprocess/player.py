@@ -1,4 +1,4 @@
-"""Acts out a recorded command on the program's real pipes and files."""
+"""Plays a recorded command on the program's real pipes and files."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from softprobe_instrumentors.subprocess import timeouts
-from softprobe_instrumentors.subprocess.candidate_selector import Choice
-from softprobe_instrumentors.subprocess.candidates import Take
+from softprobe_instrumentors.subprocess.candidate_selector import CandidateSelector
+from softprobe_instrumentors.subprocess.candidates import CandidateCursor
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.descriptors import CHUNK, Descriptor, ready
-from softprobe_instrumentors.subprocess.hooks import Wait
-from softprobe_instrumentors.subprocess.running import Running, now
-from softprobe_instrumentors.subprocess.script import Step
+from softprobe_instrumentors.subprocess.dummy_process import DummyProcess
+from softprobe_instrumentors.subprocess.registry import Wait
+from softprobe_instrumentors.subprocess.running import RunningCommand, now
+from softprobe_instrumentors.subprocess.script import CommandStep
 from softprobe_instrumentors.subprocess.spawn import Spawn
-from softprobe_instrumentors.subprocess.stand_in import StandIn
 from softprobe_otel.errors import SoftprobeError
 
 _SLICE_S = 0.002
@@ -26,12 +26,14 @@ _PAUSE_S = 0.005
 _LEAST_DELAY_S = 0.02
 
 
-class Player(Running):
-    def __init__(self, command: Command, spawn: Spawn, choice: Choice) -> None:
+class CommandPlayer(RunningCommand):
+    """Writes a recording's output step by step, and checks that the program does what it did then."""
+
+    def __init__(self, command: Command, spawn: Spawn, selector: CandidateSelector) -> None:
         super().__init__(command.episode, command.operation)
-        self._choice, self._heard = choice, choice.heard
+        self._selector, self._sent = selector, selector.sent
         self.outlets = {name: spawn.outlet(name) for name in spawn.outputs()}
-        self._heard.hung_up = {"stdout", "stderr"} - {name for name, to in self.outlets.items() if not to.urgent}
+        self._sent.hung_up = {"stdout", "stderr"} - {name for name, to in self.outlets.items() if not to.urgent}
         self._has_pipes = any(not outlet.urgent for outlet in self.outlets.values())
         self._source = command.source
         self._input = spawn.take("stdin") if self._source in ("given", "stream", "file") else Descriptor(-1)
@@ -39,106 +41,113 @@ class Player(Running):
         self._depends_on_others |= any(not (to.urgent or to.descriptor.private) for to in self.outlets.values())
         self._keeps_order = not spawn.is_awaited
         self._written = ""
-        self._cue: Step | None = None  # what the command is waiting for
+        self._awaited_event: CommandStep | None = None  # what the command is waiting for
         self._since = now()
         self._due: float | None = None
-        self._recorded_polls = choice.takes[0].recording.script.polls
+        self._recorded_polls = selector.candidates[0].recording.script.polls
         self._polls = 0
         self._waits: list[Wait] = []
         self._is_watched = False
         self._returncode: int | None = None
         self._delays = command.episode.state(timeouts.Delays)
-        self._stand_in = StandIn.start(spawn)
+        self._dummy = DummyProcess.start(spawn)
 
     def work(self) -> None:
-        self._cue = self._due = None
+        """Read waiting input, and perform every step that is due."""
+        self._awaited_event = self._due = None
         for name, outlet in self.outlets.items():
             outlet.flush()
             if outlet.abandoned:
-                self._heard.hung_up.add(name)
-        while self._listen() | (bool(self._choice.takes) and self._advance()):
+                self._sent.hung_up.add(name)
+        while self._read_input() | (bool(self._selector.candidates) and self._advance()):
             self._since = now()
-        if self._cue and self._stand_in.has_gone():
-            self._depart("the command was ended by a signal that the recording does not have")
+        if self._awaited_event and self._dummy.has_gone():
+            self._miss("the command was ended by a signal that the recording does not have")
 
     def _input_wanted(self) -> int:
         if not self._input or self._source == "file":
             return 0
         if self._source == "given":
             return CHUNK  # it was matched before the start
-        return max((take.input_wanted(CHUNK) for take in self._choice.takes), default=0)
+        return max((candidate.input_wanted(CHUNK) for candidate in self._selector.candidates), default=0)
 
-    def _listen(self) -> bool:
+    def _read_input(self) -> bool:
         data = self._input.read(wanted) if (wanted := self._input_wanted()) else None
         if data == b"":
             self._input.close()
         if data is not None and self._source == "stream":
-            self._heard.add(data)
+            self._sent.add(data)
         return data is not None
 
     def _advance(self) -> bool:
-        """Do one thing, if one is due."""
-        choice = self._choice
-        if choice.is_worth_a_pause() and not self._has_passed(_PAUSE_S):
+        """Perform one step if one is due, and return whether anything changed."""
+        selector = self._selector
+        if selector.should_wait_for_input() and not self._has_passed(_PAUSE_S):
             return False
-        if not (fitting := choice.fitting()):
+        if not (fitting := selector.fitting()):
             # The whole input may match yet, once `ignore` and `redact` have seen all of it.
-            if self._heard.digest is not None or self._has_passed(timeouts.QUIET_S):
-                self._fail(choice.miss_of_input())
+            if self._sent.digest is not None or self._has_passed(timeouts.QUIET_S):
+                self._fail(selector.miss_of_input())
             return False
-        if sum(take.pass_cues() for take in fitting):
+        if sum(candidate.skip_past_events() for candidate in fitting):
             return True
-        leads = choice.leads(fitting)
-        lead = leads[0]
-        if all(take.cue for take in leads):
-            if choice.served or len(leads) > 1 or (lead.cue and lead.cue.kind in ("input", "end_input")):
-                return self._wait_for(leads)
-        elif choice.served:
-            return self._act(lead)
-        elif len(leads) > 1 and (output := choice.common_output(fitting, leads)):
+        distinct = selector.distinct(fitting)
+        first = distinct[0]
+        if all(candidate.awaited_event for candidate in distinct):
+            if (
+                selector.served
+                or len(distinct) > 1
+                or (first.awaited_event and first.awaited_event.kind in ("input", "end_input"))
+            ):
+                return self._wait_for(distinct)
+        elif selector.served:
+            return self._perform_step(first)
+        elif len(distinct) > 1 and (output := selector.common_output(fitting, distinct)):
             self._write(output[0], output[1:])
             return True
-        elif len(leads) > 1 and not self._has_passed(timeouts.QUIET_S + (lead.cue.after_ms / 500 if lead.cue else 0)):
+        elif len(distinct) > 1 and not self._has_passed(
+            timeouts.QUIET_S + (first.awaited_event.after_ms / 500 if first.awaited_event else 0)
+        ):
             return False
-        choice.commit(next((take for take in leads if not take.cue), lead))
-        if not choice.takes:
-            self._fail(choice.miss_of_input())
+        selector.commit(next((candidate for candidate in distinct if not candidate.awaited_event), first))
+        if not selector.candidates:
+            self._fail(selector.miss_of_input())
         return True
 
     def _has_passed(self, seconds: float) -> bool:
-        """Since the last thing happened. If not, there is a turn when it has."""
+        """Return whether `seconds` have passed since the last event. If not, schedule a pump for then."""
         self._due = self._since + seconds if now() < self._since + seconds else None
         return self._due is None
 
-    def _wait_for(self, leads: list[Take]) -> bool:
-        self._cue = cue = leads[0].cue
-        assert cue
-        feeding = cue.kind in ("input", "end_input") and any(wait.gathers for wait in self._waits)
+    def _wait_for(self, distinct: list[CandidateCursor]) -> bool:
+        self._awaited_event = awaited_event = distinct[0].awaited_event
+        assert awaited_event
+        feeding = awaited_event.kind in ("input", "end_input") and any(wait.gathers for wait in self._waits)
         stuck = not self._depends_on_others and not feeding and timeouts.is_stuck(self._waits)
-        seconds = timeouts.STUCK_S if stuck else timeouts.patience_for(cue)
-        if cue.kind == "give_up":  # if the program does not, the command goes on, as the real one would
-            if cue.timeout is not None and any(wait.blocks and wait.pipe is None for wait in self._waits):
+        seconds = timeouts.STUCK_S if stuck else timeouts.timeout_for(awaited_event)
+        if awaited_event.kind == "give_up":  # if the program does not, the command goes on, as the real one would
+            if awaited_event.timeout is not None and any(wait.blocks and wait.pipe is None for wait in self._waits):
                 seconds = min(seconds, timeouts.GRACE_S)
-            self._heard.give_ups += (passed := self._has_passed(seconds))
+            self._sent.give_ups += (passed := self._has_passed(seconds))
             return passed
-        if all(take.unexpected_signal() for take in leads):
-            sent = timeouts.signal_name(leads[0].unexpected_signal() or 0)
-            self._depart(f"{timeouts.what_was_due(cue)}, but this run sent {sent}")
+        if all(candidate.unexpected_signal() for candidate in distinct):
+            sent = timeouts.signal_name(distinct[0].unexpected_signal() or 0)
+            self._miss(f"{timeouts.describe_expected(awaited_event)}, but this run sent {sent}")
         elif self._has_passed(seconds):
             may_be_waiting = self._has_pipes or self._waits or self._is_watched
-            if stuck or (may_be_waiting and not self._delays.excuse(self._since)):
-                self._depart(f"{timeouts.what_was_due(cue)}, but this run waits for the command")
+            if stuck or (may_be_waiting and not self._delays.explain_wait(self._since)):
+                self._miss(f"{timeouts.describe_expected(awaited_event)}, but this run waits for the command")
             return True
         return False
 
-    def _act(self, take: Take) -> bool:
-        step, script = take.step, take.recording.script
+    def _perform_step(self, candidate: CandidateCursor) -> bool:
+        step, script = candidate.step, candidate.recording.script
         if step is None:
-            self._choice.takes = []
+            self._selector.candidates = []
             return False
         if step.kind in self.outlets and not self._is_time_for(step):
             return False
-        output, self._recorded_polls = take.advance(), script.polls
+        output, self._recorded_polls = candidate.advance(), script.polls
         if step.kind in ("stdout", "stderr"):
             self._write(step.kind, output)
         elif step.kind == "close_output" and step.stream in self.outlets:
@@ -149,10 +158,10 @@ class Player(Running):
             if self._source == "file" and self._input:
                 os.lseek(self._input.number, max(os.fstat(self._input.number).st_size - script.left_in_file, 0), 0)
             self._returncode = script.returncode or 0
-            self._stand_in.exit(self._returncode if self._returncode >= 0 else 128 - self._returncode)
+            self._dummy.exit(self._returncode if self._returncode >= 0 else 128 - self._returncode)
         return True
 
-    def _is_time_for(self, step: Step) -> bool:
+    def _is_time_for(self, step: CommandStep) -> bool:
         if step.after_ms and not self._waits:  # what the program prints after starting the command comes first
             return self._has_passed(max(step.after_ms / 1000, _LEAST_DELAY_S))
         other = next((to for name, to in self.outlets.items() if name == self._written != step.kind), None)
@@ -168,114 +177,127 @@ class Player(Running):
             self.outlets[stream].write(pieces)
             self._written = stream
 
-    def _depart(self, detail: str) -> None:
-        self._fail(self._choice.takes[0].recording.served.miss(detail, "differs"))
+    def _miss(self, detail: str) -> None:
+        self._fail(self._selector.candidates[0].recording.served.miss(detail, "differs"))
 
     def _fail(self, error: SoftprobeError) -> None:
         self.error = error
-        self.drop()
+        self.close()
 
-    def broke(self, error: Exception) -> None:
+    def on_error(self, error: Exception) -> None:
+        """Keep the error for the program's next read or wait, and stop playing."""
         self.error = error if isinstance(error, SoftprobeError) else SoftprobeError(f"{self.operation}: {error!r}")
-        super().broke(error)
+        super().on_error(error)
 
-    def drop(self) -> None:
-        self._choice.takes, self._cue = [], None
+    def close(self) -> None:
+        """Stop playing, close the streams and end the dummy process."""
+        self._selector.candidates, self._awaited_event = [], None
         for outlet in self.outlets.values():
             outlet.close()
         self._input.close()
-        self._stand_in.exit()
+        self._dummy.exit()
 
     def interest(self) -> tuple[dict[int, int], float | None] | None:
+        """Return the descriptors to poll and the longest time to wait, or None once all is played."""
         wanted = self.outlet_interest() | ({self._input.number: select.POLLIN} if self._input_wanted() else {})
-        if self._cue and self._stand_in.lifeline:
-            wanted[self._stand_in.lifeline.number] = select.POLLIN
-        if not wanted and not self._choice.takes:
+        if self._awaited_event and self._dummy.exit_pipe:
+            wanted[self._dummy.exit_pipe.number] = select.POLLIN
+        if not wanted and not self._selector.candidates:
             return None
         return wanted, None if self._due is None else max(self._due - now(), 0.0005)
 
-    def _settle(self) -> None:
-        """Get as far as the program's doings so far allow."""
+    def _catch_up(self) -> None:
+        """Play until the recording ends or waits for the program."""
         with self.awaited(Wait()):
-            while self._choice.takes and not self._cue and not self.in_own_turn():
+            while self._selector.candidates and not self._awaited_event and not self.is_pumping_here():
                 ready({}, _SLICE_S)
-                self.turn()
+                self.pump()
 
     @contextlib.contextmanager
     def awaited(self, wait: Wait) -> Iterator[None]:
+        """Note, for the length of the block, that the program is waiting for the command."""
         with self.lock:
             self._waits.append(wait)
             self._keeps_order &= not wait.gathers
             if timeouts.is_stuck([wait]):
                 self._since = now()
         try:
-            self.turn()
+            self.pump()
             yield
         finally:
             with self.lock:
                 self._waits.remove(wait)
 
     def polled(self, poll: Callable[[], int | None], wait: Callable[[], int]) -> int | None:
+        """Return None as often as the recorded `poll` did, and then the command's real state."""
         self._polls += 1
-        if self._choice.takes:
-            self._recorded_polls = self._choice.takes[0].recording.script.polls
+        if self._selector.candidates:
+            self._recorded_polls = self._selector.candidates[0].recording.script.polls
         if self._polls <= self._recorded_polls and not self.error:
             return None
         self._is_watched = True
-        self._settle()
-        return poll() if self._stand_in.control else wait()
+        self._catch_up()
+        return poll() if self._dummy.control else wait()
 
     def signalled(self, number: int) -> bool:
-        self._settle()
+        """Match the signal against the recording. Only signal 0, which tests for the process, is sent."""
+        self._catch_up()
         if number > 0:
-            self.turn(lambda: self._heard.signals.append(number))
+            self.pump(lambda: self._sent.signals.append(number))
         return number <= 0
 
     def gave_up(self, timeout: float | None = None) -> None:
-        self._settle()
+        """Advance past a recorded timeout, if that is the next step."""
+        self._catch_up()
         with self.lock:
-            self._heard.give_ups += bool(self._cue and self._cue.kind == "give_up")
-        self.turn()
+            self._sent.give_ups += bool(self._awaited_event and self._awaited_event.kind == "give_up")
+        self.pump()
 
     def timed(
         self, attempt: Callable[[float], Any], timeout: float | None, expired: type[Exception], reads: bool
     ) -> Any:
-        """A wait times out where it did in the recording, and at once."""
+        """Wait for the command, timing out at once where the recorded wait timed out."""
         start = now()
         while True:
-            self.turn()
-            cue = self._cue
+            self.pump()
+            awaited_event = self._awaited_event
             try:
                 return attempt(_SLICE_S)
             except expired:
-                self.turn()
-                if cue is None or cue is not self._cue or (reads and any(to.unread() for to in self.outlets.values())):
+                self.pump()
+                if (
+                    awaited_event is None
+                    or awaited_event is not self._awaited_event
+                    or (reads and any(to.unread() for to in self.outlets.values()))
+                ):
                     continue
-                if cue.kind == "give_up":
+                if awaited_event.kind == "give_up":
                     self.gave_up()
                     # A much longer wait might have seen the command end.
-                    if timeout is not None and timeout <= 2 * (cue.timeout or timeout) + 1:
+                    if timeout is not None and timeout <= 2 * (awaited_event.timeout or timeout) + 1:
                         raise
                 elif timeout is not None and now() > max(start, self._since) + max(timeout, _ORDER_S):
                     raise
 
     def reaped(self, status: int) -> int:
+        """Deliver the output, and return the recorded wait status in place of the dummy process's."""
         self.is_reaped = True
-        self.turn()
+        self.pump()
         self.deliver()
         if self._returncode is None:
             return status
         return -self._returncode if self._returncode < 0 else self._returncode << 8
 
     def wind_up(self) -> None:
-        if self._choice.takes:
-            self._settle()
-            self.turn(self._leave)
+        """Play what needs nothing more of the program, then end the streams and the dummy process."""
+        if self._selector.candidates:
+            self._catch_up()
+            self.pump(self._close_streams)
         self.deliver()
 
-    def _leave(self) -> None:
-        self._choice.takes = []
+    def _close_streams(self) -> None:
+        self._selector.candidates = []
         self._input.close()
         for outlet in self.outlets.values():
             outlet.end()
-        self._stand_in.exit()
+        self._dummy.exit()

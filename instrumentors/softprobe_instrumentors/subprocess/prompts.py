@@ -18,14 +18,17 @@ _QUESTION = re.compile(r"[^\n:?]*(?::(?!//)|\?)[ \t]?")
 _WARNING = re.compile(r"(?i)invalid|incorrect|wrong|bad|weak|missing|expired|found|hard.?coded|generated")
 
 
-def password_lines(operation: str, typed: bytes, turns: Iterable[tuple[int, bytes]]) -> set[int]:
-    """`turns` are the command's outputs in order, each with the number of bytes that it had been sent by then."""
+def password_lines(operation: str, typed: bytes, outputs: Iterable[tuple[int, bytes]]) -> set[int]:
+    """Return the numbers of the input lines that are passwords.
+
+    `outputs` are the command's outputs in order, each with the number of bytes that it had been sent by then.
+    """
     count = typed.rstrip(b"\n").count(b"\n") + 1
     if _READS_ONLY_PASSWORDS.match(operation):
         return set(range(count))
     found = {0} if _READS_ONE.match(operation) else set()
     said: dict[int, str] = {}
-    for sent, output in turns:
+    for sent, output in outputs:
         said[sent] = (said.get(sent, "") + output[-_LOOKED_AT:].decode(errors="replace"))[-_LOOKED_AT:]
     number = counted = 0
     for sent, text in said.items():
@@ -38,7 +41,10 @@ def password_lines(operation: str, typed: bytes, turns: Iterable[tuple[int, byte
 
 
 def _answered_ahead(output: str, typed: str) -> set[int]:
-    """With no terminal to echo the answers, the questions run on in one line, or end theirs."""
+    """Return the password lines of input that was sent before its prompts, pairing the two by order.
+
+    With no terminal to echo the answers, the prompts run on in one line, or each ends its own.
+    """
     if "pass" in typed.lower() and re.search(r"(?i)pass(word|phrase)\W*[:=]", typed):  # the output only repeats it
         return set()
     asked: list[str] = []

@@ -1,4 +1,4 @@
-"""A command that has started, for real or from the tape, and how the program's waits and signals find it."""
+"""The base class of recorded and replayed commands."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import Descriptor, Outlet, ready
-from softprobe_instrumentors.subprocess.hooks import Wait, by_pid, by_popen
+from softprobe_instrumentors.subprocess.registry import Wait, by_pid, by_popen
 from softprobe_instrumentors.subprocess.script import Output
 from softprobe_otel._util import ForkSafeLock, LockRank, steady_ns
 from softprobe_otel.errors import SoftprobeError
@@ -20,11 +20,15 @@ from softprobe_otel.instrumentor import Episode, unobserved
 
 
 def now() -> float:
+    """Return the real monotonic time in seconds."""
     return steady_ns() / 1e9
 
 
-class Running:
-    """Work is done in turns, none of which blocks. Any thread may take one, and ours does when a descriptor stirs."""
+class RunningCommand:
+    """A non-blocking state machine for one child process.
+
+    Any thread may step it with `pump`; a background thread does when one of its descriptors is ready.
+    """
 
     def __init__(self, episode: Episode, operation: str) -> None:
         self.episode = episode
@@ -35,33 +39,35 @@ class Running:
         self.error: SoftprobeError | None = None  # for the program's next read or wait
         self.has_thread = True
         self.is_reaped = False
-        self._in_turn = self._is_over = False
-        self._alarm: tuple[Descriptor, Descriptor] | None = None
+        self._is_pumping = self._is_over = False
+        self._wakeup_pipe: tuple[Descriptor, Descriptor] | None = None
 
     def work(self) -> None:
+        """Do whatever can be done without blocking."""
         raise NotImplementedError
 
     def interest(self) -> tuple[dict[int, int], float | None] | None:
-        """The descriptors and the time after which there may be more work. None when there never will be."""
+        """Return the descriptors to poll and the longest time to wait, or None if no work can follow."""
         raise NotImplementedError
 
-    def drop(self) -> None:
-        """Close everything."""
+    def close(self) -> None:
+        """Close every descriptor that is held for the command."""
         raise NotImplementedError
 
     def polled(self, poll: Callable[[], int | None], wait: Callable[[], int]) -> int | None:
+        """Return the result of the program's `Popen.poll`, given the real `poll` and `wait`."""
         raise NotImplementedError
 
     def signalled(self, number: int) -> bool:
-        """Returns whether the signal is to be sent."""
+        """Note a signal that the program sends, and return whether to deliver it."""
         raise NotImplementedError
 
     def gave_up(self, timeout: float | None = None) -> None:
-        """The program has stopped waiting for the command, which still runs."""
+        """Note that the program has stopped waiting for the command, which still runs."""
         raise NotImplementedError
 
     def reaped(self, status: int) -> int:
-        """Returns the status for the program, once all that must come before it has happened."""
+        """Return the wait status for the program, once all that must come before it has happened."""
         raise NotImplementedError
 
     def timed(
@@ -72,44 +78,46 @@ class Running:
 
     @contextlib.contextmanager
     def awaited(self, wait: Wait) -> Iterator[None]:
-        """While the program waits for the command."""
+        """Note, for the length of the block, that the program is waiting for the command."""
         yield
 
     def wind_up(self) -> None:
-        """The episode is ending."""
+        """Finish with the command because the episode is ending."""
         raise NotImplementedError
 
     def is_over(self) -> bool:
+        """Return whether no more work can follow."""
         return self._is_over
 
     def started(self, popen: Any) -> None:
+        """Register the process that `popen` has started, and start the background thread."""
         self.pid = popen.pid
         with contextlib.suppress(OSError):
             self.group = group if (group := os.getpgid(self.pid)) != os.getpgrp() else 0
         by_pid[self.pid] = by_popen[popen] = self
-        self.turn()
+        self.pump()
         if self._is_over:
             return
-        self._alarm = Descriptor.pipe()
-        os.set_blocking(self._alarm[1].number, False)
+        self._wakeup_pipe = Descriptor.pipe()
+        os.set_blocking(self._wakeup_pipe[1].number, False)
         try:
             # Not a threading.Thread, which the program would find in threading.enumerate() and might join.
-            _thread.start_new_thread(contextvars.copy_context().run, (self._serve,))
+            _thread.start_new_thread(contextvars.copy_context().run, (self._pump_in_background,))
         except RuntimeError:  # Python 3.12 starts none once the main thread has ended
             self.has_thread = False
 
-    def turn(self, action: Callable[[], object] | None = None) -> None:
-        """Catch up, do `action`, and go on from there."""
+    def pump(self, action: Callable[[], object] | None = None) -> None:
+        """Do the pending work, then `action`, then the work that follows from it."""
         with self.lock:
-            if self._in_turn:  # a finalizer or a signal handler has come in between
+            if self._is_pumping:  # a finalizer or a signal handler has come in between
                 return
-            self._take_turn(action)
-            if self._alarm and self._alarm[1]:
+            self._pump_locked(action)
+            if self._wakeup_pipe and self._wakeup_pipe[1]:
                 with contextlib.suppress(BlockingIOError):
-                    os.write(self._alarm[1].number, b".")
+                    os.write(self._wakeup_pipe[1].number, b".")
 
-    def _take_turn(self, action: Callable[[], object] | None = None) -> None:
-        self._in_turn = True
+    def _pump_locked(self, action: Callable[[], object] | None = None) -> None:
+        self._is_pumping = True
         try:
             with unobserved():
                 self.work()
@@ -117,51 +125,52 @@ class Running:
                     action()
                     self.work()
         except Exception as error:
-            self.broke(error)
+            self.on_error(error)
         finally:
-            self._in_turn = False
+            self._is_pumping = False
         self._is_over = self.interest() is None
         if self._is_over and self.is_reaped and by_pid.get(self.pid) is self:
             del by_pid[self.pid]
         if self._is_over and not self.has_thread:
-            self._close_alarm()
+            self._close_wakeup_pipe()
 
-    def broke(self, error: Exception) -> None:
+    def on_error(self, error: Exception) -> None:
+        """Fail the episode for an error in our own work, and close the command's streams."""
         if self.episode.is_open:
             self.episode.fail(f"{self.operation} could not be followed: {error!r}")
-        self.drop()
+        self.close()
 
-    def _serve(self) -> None:
-        assert self._alarm
+    def _pump_in_background(self) -> None:
+        assert self._wakeup_pipe
         # They are for the program's threads. The public functions make an enum of each, at 200 microseconds in all.
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         while True:
             with self.lock:
-                self._alarm[0].read()
-                self._take_turn()
+                self._wakeup_pipe[0].read()
+                self._pump_locked()
                 if (interest := self.interest()) is None:
-                    self._close_alarm()
+                    self._close_wakeup_pipe()
                     return
-            ready(interest[0] | {self._alarm[0].number: select.POLLIN}, interest[1])
+            ready(interest[0] | {self._wakeup_pipe[0].number: select.POLLIN}, interest[1])
 
-    def _close_alarm(self) -> None:
-        for end in self._alarm or ():
+    def _close_wakeup_pipe(self) -> None:
+        for end in self._wakeup_pipe or ():
             end.close()
 
-    def deliver(self, outlets: Sequence[Outlet] | None = None, patience: float | None = None) -> None:
-        """Wait until the output is where it was sent: by default, wherever nobody is still to read it."""
+    def deliver(self, outlets: Sequence[Outlet] | None = None, timeout: float | None = None) -> None:
+        """Wait until the outlets' output is written. By default, those that the program does not read itself."""
         outlets = [outlet for outlet in self.outlets.values() if outlet.urgent] if outlets is None else outlets
-        while not self.in_own_turn() and (behind := [outlet for outlet in outlets if outlet.is_behind]):
-            stirred = ready(
-                {number: e for outlet in behind for number, e in outlet.interest().items()}, patience or 0.1
-            )
-            if patience and not stirred:
+        while not self.is_pumping_here() and (behind := [outlet for outlet in outlets if outlet.is_behind]):
+            events = ready({number: e for outlet in behind for number, e in outlet.interest().items()}, timeout or 0.1)
+            if timeout and not events:
                 return
-            self.turn()
+            self.pump()
 
-    def in_own_turn(self) -> bool:
+    def is_pumping_here(self) -> bool:
+        """Return whether this thread is inside `pump`, as a finalizer or a signal handler may be."""
         with self.lock:
-            return self._in_turn
+            return self._is_pumping
 
     def outlet_interest(self) -> dict[int, int]:
+        """Return the outlets' descriptors and the events to poll them for."""
         return {number: events for outlet in self.outlets.values() for number, events in outlet.interest().items()}

@@ -15,14 +15,16 @@ from softprobe_otel.tape import Pair, Size
 
 Output = Literal["stdout", "stderr"]
 # What the command did, and what the program did. A replay performs the former, and waits for the latter.
-Act = Literal["stdout", "stderr", "close_output", "close_input", "exit"]
-Cue = Literal["input", "end_input", "hang_up", "signal", "give_up", "unfinished"]
-CUES = frozenset({"input", "end_input", "hang_up", "signal", "give_up", "unfinished"})
+CommandEvent = Literal["stdout", "stderr", "close_output", "close_input", "exit"]
+ProgramEvent = Literal["input", "end_input", "hang_up", "signal", "give_up", "unfinished"]
+PROGRAM_EVENTS = frozenset({"input", "end_input", "hang_up", "signal", "give_up", "unfinished"})
 _MOST_INLINE_STEPS = 64
 
 
-class Step(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    kind: Act | Cue
+class CommandStep(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """One thing that the command or the program did, as the tape holds it."""
+
+    kind: CommandEvent | ProgramEvent
     to: Pair | None = None  # lines, and bytes or characters after them; None stands for all the rest
     stream: Output | None = None
     signal: Size = 0
@@ -33,11 +35,14 @@ class Step(Struct, omit_defaults=True, forbid_unknown_fields=True):
         self.after_ms = min(self.after_ms, LONGEST_WAIT_S * 1000)
 
 
-class Script(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """After the last step, the command writes what is left of its output and exits."""
+class CommandScript(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """The head of a command's entry: its steps and how it ended.
+
+    After the last step, the command writes what is left of its output and exits.
+    """
 
     returncode: Annotated[int, Meta(ge=-126, le=255)] | None = None
-    steps: list[Step] = []
+    steps: list[CommandStep] = []
     polls: Size = 0  # how often poll() found it running
     left_input: bool = False  # it ended with input unread, so more input changes nothing
     left_in_file: Size = 0  # bytes of an input file that it did not read
@@ -46,16 +51,18 @@ class Script(Struct, omit_defaults=True, forbid_unknown_fields=True):
     inherited: dict[str, str] = {}  # see variables.py
 
     def put_in(self, answer: Answer) -> None:
+        """Store the script in the answer's head, with a long list of steps as an attachment."""
         answer.head = msgspec.to_builtins(self)
         if len(self.steps) > _MOST_INLINE_STEPS:
             answer.attachments = {**(answer.attachments or {}), "steps": msgspec.json.encode(answer.head.pop("steps"))}
 
     @classmethod
-    def of(cls, served: Served) -> Script:
+    def of(cls, served: Served) -> CommandScript:
+        """Decode the script of a served entry. A damaged one fails the episode with `TapeError`."""
         try:
             script = msgspec.convert(served.head(), cls)
             if steps := (served.response.attachments or {}).get("steps"):
-                script.steps = msgspec.json.decode(served.read(steps), type=list[Step])
+                script.steps = msgspec.json.decode(served.read(steps), type=list[CommandStep])
         except msgspec.MsgspecError as error:
             problem = f"entry {served.entry.sequence} is not a command that this release can replay: {error}"
             served.episode.fail(problem)
@@ -63,8 +70,11 @@ class Script(Struct, omit_defaults=True, forbid_unknown_fields=True):
         return script
 
 
-def places_after(pieces: Iterable[bytes] | Iterable[str]) -> Iterator[list[int]]:
-    """Where each piece ends. Lines stay put when a placeholder replaces a secret, which offsets would not."""
+def positions_after(pieces: Iterable[bytes] | Iterable[str]) -> Iterator[list[int]]:
+    """Yield the line and column at which each piece ends.
+
+    Lines stay put when a placeholder replaces a secret, which byte offsets would not.
+    """
     lines = column = 0
     for piece in pieces:
         text = piece if isinstance(piece, str) else piece.decode("latin-1")
@@ -73,18 +83,19 @@ def places_after(pieces: Iterable[bytes] | Iterable[str]) -> Iterator[list[int]]
         yield [lines, column]
 
 
-class Reel:
-    """A recorded output, given out from one place to the next."""
+class OutputReader:
+    """Reads a recorded output from one line and column to the next."""
 
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = blocks
         self._block, self._at = b"", 0
         self._lines = self._column = 0
 
-    def until(self, place: list[int] | None) -> Iterator[bytes]:
+    def until(self, position: list[int] | None) -> Iterator[bytes]:
+        """Yield the bytes up to `position`, or all the rest if it is None."""
         while self._at < len(self._block) or self._load():
             start = self._at
-            self._at = len(self._block) if place is None else self._find(*place)
+            self._at = len(self._block) if position is None else self._find(*position)
             if self._at == start:
                 return
             yield self._block[start : self._at]

@@ -28,6 +28,8 @@ _SHELL = "/bin/sh"
 
 
 class Spawn:
+    """The arguments of one `Popen._execute_child`, which may be changed before it runs."""
+
     def __init__(self, popen: Any, execute: Callable[..., None], arguments: dict[str, Any]) -> None:
         self.popen = popen
         self.arguments = arguments
@@ -55,7 +57,7 @@ class Spawn:
             return None
 
     def words(self) -> tuple[list[str], bool]:
-        """The arguments, and whether the first is a line for the shell. Raises for what Popen would refuse."""
+        """Return the arguments, and whether the first is a shell line. Raises for what Popen would refuse."""
         given = self.arguments["args"]
         words = [os.fsdecode(word) for word in (given if isinstance(given, list) else [given])]
         if any("\0" in word for word in [words[0], *words]):
@@ -65,6 +67,7 @@ class Spawn:
         return words, bool(self.arguments["shell"])
 
     def executable(self) -> str | None:
+        """Return the program that was given as `executable=`, or None."""
         given = self.arguments["executable"]
         return None if given is None or self._is_system_call(self.arguments["args"]) else os.fsdecode(given)
 
@@ -72,22 +75,24 @@ class Spawn:
         return self.arguments["executable"] == _SHELL and isinstance(words, list) and words[:2] == ["sh", "-c"]
 
     def number(self, stream: str) -> int:
-        """The descriptor that the child would get."""
-        childs, _, inherited = _ENDS[stream]
-        return inherited if self.arguments[childs] == -1 else int(self.arguments[childs])
+        """Return the descriptor that the child would get for `stream`."""
+        child_end, _, inherited = _ENDS[stream]
+        return inherited if self.arguments[child_end] == -1 else int(self.arguments[child_end])
 
     def is_pipe(self, stream: str) -> bool:
-        """Whether the program asked for PIPE."""
+        """Return whether the program asked for PIPE."""
         return bool(self.arguments[_ENDS[stream][1]] != -1)
 
     def is_inherited(self, stream: str) -> bool:
+        """Return whether the child would get one of the program's standard streams."""
         return self.number(stream) <= 2 and not self.is_pipe(stream)  # a daemon's pipes may have those numbers
 
     def is_null(self, stream: str) -> bool:
-        """Whether the program chose to discard it. Its own stdout may be the null device in one run only."""
+        """Return whether the program chose to discard the stream. Its own stdout may be null in one run only."""
         return self.number(stream) > 2 and os.path.samestat(os.fstat(self.number(stream)), os.stat(os.devnull))
 
     def source(self) -> Source:
+        """Return the kind of thing that the command's stdin is."""
         if self.given_input is not None:
             return "given"
         if (number := self.number("stdin")) == 0 and not self.is_pipe("stdin"):
@@ -100,38 +105,41 @@ class Spawn:
         return "null" if self.is_null("stdin") else "terminal" if os.isatty(number) else "device"
 
     def destinations(self) -> dict[str, str]:
-        """What the program chose for the outputs, as far as that decides what a recording holds."""
+        """Return what the program chose for the outputs, as far as that decides what a recording holds."""
         chosen: dict[str, str] = {name: "pipe" for name in OUTPUTS if self.is_pipe(name)}
         if self.number("stderr") == self.number("stdout"):
             chosen["stderr"] = "stdout"
         return chosen | {name: "null" for name in OUTPUTS if self.is_null(name)}
 
     def outputs(self) -> list[Output]:
-        """Those that lead somewhere."""
+        """Return the output streams that are open and not discarded."""
         present = (name for name in OUTPUTS if self.is_pipe(name) or _is_open(self.number(name)))
         return [name for name in present if not self.is_null(name)]
 
     def shares_destination(self) -> bool:
+        """Return whether stdout and stderr lead to the same file."""
         return len(self.outputs()) == 2 and os.path.sameopenfile(self.number("stdout"), self.number("stderr"))
 
     def passes_channels(self) -> bool:
+        """Return whether `pass_fds` holds a pipe or a socket."""
         modes = (os.fstat(number).st_mode for number in map(int, self.arguments["pass_fds"]) if number > 2)
         return any(stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) for mode in modes)
 
     def hold(self, descriptor: Descriptor) -> Descriptor:
-        """It is closed if the start fails."""
+        """Return `descriptor`, and close it if the start fails."""
         self._held.append(descriptor)
         return descriptor
 
     def take(self, stream: str) -> Descriptor:
-        """A copy, for us, of the end that the child would get."""
+        """Return our own copy of the descriptor that the child would get."""
         return self.hold(Descriptor.copy_of(self.number(stream), private=self.is_pipe(stream)))
 
     def outlet(self, stream: Output) -> Outlet:
+        """Return an outlet that writes where the child's `stream` would have gone."""
         return Outlet(self.take(stream), inherited=self.is_inherited(stream))
 
     def give(self, stream: str, descriptor: Descriptor) -> None:
-        """The child gets this instead. Our copy is closed once it has started."""
+        """Give the child `descriptor` as `stream`. Our copy is closed once it has started."""
         self._spent.append(descriptor)
         descriptor.is_for_child = True
         if self.is_pipe(stream):
@@ -140,10 +148,12 @@ class Spawn:
             self.arguments[_ENDS[stream][0]] = descriptor.number
 
     def run(self, **changes: Any) -> None:
+        """Start the process, with `changes` to the arguments."""
         self._execute(**self.arguments | changes)
         self._held.clear()
 
     def clean_up(self) -> None:
+        """Close the descriptors that the child now has, and after a failed start the held ones too."""
         for descriptor in (*self._spent, *self._held):
             descriptor.close()
 
@@ -157,7 +167,7 @@ def _is_open(number: int) -> bool:
 
 
 def _callers() -> Iterator[FrameType]:
-    """From here to the code that asked for the command."""
+    """Yield the frames from here to the code that asked for the command."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         yield frame

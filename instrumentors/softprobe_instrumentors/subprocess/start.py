@@ -1,4 +1,4 @@
-"""Starts what the program asked for, or a stand-in for it."""
+"""Starts the command that the program asked for, or a dummy process in its place."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def _parameters() -> list[str]:
 
 
 def start(episode: Episode, popen: Any, execute: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Ask the gate about a command, and start its recording or its replay."""
     arguments = dict(zip(_parameters(), args, strict=False)) | kwargs
     spawn = Spawn(popen, execute, arguments)
     try:
@@ -50,23 +51,23 @@ def _start(episode: Episode, spawn: Spawn) -> None:
     gate = episode.gate
     joins = is_part_of_program(episode, spawn.words()[0], command.operation)
     if gate.uses_tape(command.call()):
-        from softprobe_instrumentors.subprocess.command_index import Library
+        from softprobe_instrumentors.subprocess.command_index import CommandIndex
 
-        library = episode.state(Library)
-        library.reconcile_variables(command)
-        candidates = library.candidates(command) if command.source == "stream" else []
+        index = episode.state(CommandIndex)
+        index.reconcile_variables(command)
+        candidates = index.candidates(command) if command.source == "stream" else []
         if candidates and candidates[0].is_playable:
             _play(command, spawn, candidates, None)
             return
-    turn = gate.open(command.call(), lambda: _placeholders(spawn))
-    if isinstance(turn, Served):
-        _serve(command, spawn, turn)
+    verdict = gate.open(command.call(), lambda: _placeholders(spawn))
+    if isinstance(verdict, Served):
+        _serve(command, spawn, verdict)
     else:
-        _run(command, spawn, turn, joins=joins)
+        _run(command, spawn, verdict, joins=joins)
 
 
 def _placeholders(spawn: Spawn) -> Iterator[str]:
-    """Those that the program has put in the command. What it would only inherit is left out when it runs."""
+    """Yield the placeholders that the program put in the command. Inherited ones are removed when it runs."""
     given = as_text(spawn.arguments["env"])
     chosen = [value for name, value in given.items() if os.environ.get(name) != value]
     yield from placeholders_in_value([spawn.words()[0], chosen])
@@ -83,14 +84,14 @@ def _folder(spawn: Spawn) -> str:
 
 
 def _serve(command: Command, spawn: Spawn, served: Served) -> None:
-    from softprobe_instrumentors.subprocess.candidates import Recording
+    from softprobe_instrumentors.subprocess.candidates import RecordedCommand
     from softprobe_instrumentors.subprocess.inherited import read_again
 
     if served.muted:  # it succeeds, says nothing, and takes any input
         served.response = Response("subprocess.Popen")
         served.entry.request.canonical = Raw(b"{}")
         command.source = "given" if command.source == "stream" else command.source
-    recording = Recording(served)
+    recording = RecordedCommand(served)
     if served.response.error and served.response.end == "complete":
         raise served.error()
     if not recording.is_playable:
@@ -101,24 +102,24 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
 
 
 def _play(command: Command, spawn: Spawn, recordings: list[Any], served: Served | None) -> None:
-    from softprobe_instrumentors.subprocess.candidate_selector import Choice
-    from softprobe_instrumentors.subprocess.player import Player
+    from softprobe_instrumentors.subprocess.candidate_selector import CandidateSelector
+    from softprobe_instrumentors.subprocess.player import CommandPlayer
 
     _ = recordings[0].script  # one that is damaged is refused before anything starts
     with unobserved():
-        player = Player(command, spawn, Choice(command, recordings, served))
+        player = CommandPlayer(command, spawn, CandidateSelector(command, recordings, served))
     spawn.clean_up()
     player.started(spawn.popen)
     follow_reads(spawn.popen, player)
 
 
 def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
-    from softprobe_instrumentors.subprocess.capture import Capture
+    from softprobe_instrumentors.subprocess.capture import CommandRecorder
 
     episode, env = command.episode, spawn.arguments["env"]
     try:
         with unobserved():
-            capture = Capture(command, spawn, live, taped=live.taped and (episode.gate.replaying or not joins))
+            capture = CommandRecorder(command, spawn, live, taped=live.taped and (episode.gate.replaying or not joins))
             env = joining_environment(episode, env, command.operation) if joins else command_environment(env)
             if episode.gate.replaying:
                 env = {name: value for name, value in as_text(env).items() if not PLACEHOLDER.search(value)}
@@ -139,7 +140,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
 
 
 def _in_real_places(episode: Episode, spawn: Spawn) -> dict[str, Any]:
-    """A command that runs during a replay must find the files that the replay has written."""
+    """Return Popen's arguments changed so that a live command finds the files that the replay wrote."""
 
     def moved(word: str) -> str:
         return real if os.path.isabs(word) and os.path.isfile(real := real_path(episode, word)) else word

@@ -11,6 +11,7 @@ from typing import Any
 
 
 def system(command: Any) -> int:
+    """Run a shell line as `os.system` does, and return its wait status."""
     line = os.fsdecode(command)
     shell = subprocess.Popen(["sh", "-c", line], executable="/bin/sh", close_fds=False, restore_signals=False)
     with _keyboard_ignored():
@@ -20,7 +21,7 @@ def system(command: Any) -> int:
 
 @contextlib.contextmanager
 def _keyboard_ignored() -> Iterator[None]:
-    """While system(3) waits, Ctrl-C and Ctrl-\\ are for the command alone."""
+    """Ignore SIGINT and SIGQUIT for the length of the block, as system(3) does while it waits."""
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGQUIT):
             with contextlib.suppress(ValueError):  # only the main thread may set a handler

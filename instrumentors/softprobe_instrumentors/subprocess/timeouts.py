@@ -8,9 +8,9 @@ import sys
 import threading
 
 from softprobe_instrumentors.subprocess.descriptors import ready
-from softprobe_instrumentors.subprocess.hooks import Wait, by_pid
+from softprobe_instrumentors.subprocess.registry import Wait, by_pid
 from softprobe_instrumentors.subprocess.running import now
-from softprobe_instrumentors.subprocess.script import Step
+from softprobe_instrumentors.subprocess.script import CommandStep
 from softprobe_otel.instrumentor import Answer, Category, Episode, Live, Observer
 
 GRACE_S = 5.0
@@ -26,20 +26,25 @@ _AWAITED = {
 }
 
 
-def patience_for(cue: Step) -> float:
-    return 2 * cue.after_ms / 1000 + GRACE_S
+def timeout_for(awaited_event: CommandStep) -> float:
+    """Return how many seconds a replayed command waits for the program to do `awaited_event`."""
+    return 2 * awaited_event.after_ms / 1000 + GRACE_S
 
 
-def what_was_due(cue: Step) -> str:
-    return f"the recording {_AWAITED[cue.kind]} here" + (f" ({signal_name(cue.signal)})" if cue.signal else "")
+def describe_expected(awaited_event: CommandStep) -> str:
+    """Return what the recording did at this step, for a miss's message."""
+    return f"the recording {_AWAITED[awaited_event.kind]} here" + (
+        f" ({signal_name(awaited_event.signal)})" if awaited_event.signal else ""
+    )
 
 
 def signal_name(number: int) -> str:
+    """Return a name such as SIGTERM, or "signal N" for an unknown number."""
     return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
 
 
 def is_stuck(waits: list[Wait]) -> bool:
-    """Whether the program is blocked on the command, and has no other thread, command or alarm that could act."""
+    """Return whether the program is blocked on the command, with no thread, command or alarm that could act."""
     blocked = any(wait.blocks and (wait.pipe is None or not ready({wait.pipe: select.POLLIN})) for wait in waits)
     return (
         blocked and threading.active_count() == 1 and len(by_pid) <= 1 and not signal.getitimer(signal.ITIMER_REAL)[0]
@@ -47,7 +52,7 @@ def is_stuck(waits: list[Wait]) -> bool:
 
 
 class Delays(Observer):
-    """The reasons for which a replay may be slower than its recording: live calls, and a debugger."""
+    """Tracks why a replay may be slower than its recording: live calls, and a debugger."""
 
     def __init__(self, episode: Episode) -> None:
         self._live: dict[Live, float] = {}
@@ -55,13 +60,16 @@ class Delays(Observer):
         episode.gate.observers.append(self)
 
     def began(self, live: Live) -> None:
+        """Note when a live call began."""
         self._live[live] = now()
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
+        """Note that a live call has ended."""
         self._live.pop(live, None)
         self._last_live = now()
 
-    def excuse(self, since: float) -> bool:
+    def explain_wait(self, since: float) -> bool:
+        """Return whether a live call or a debugger may account for the time that has passed `since`."""
         # A live server that was started earlier may run for ever.
         calls = self._live.copy().items()
         live = any(began >= since or live.call.category is not Category.CHILD_PROCESS for live, began in calls)

@@ -9,7 +9,13 @@ from typing import Any
 
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.running import now
-from softprobe_instrumentors.subprocess.script import CUES, Output, Script, Step, places_after
+from softprobe_instrumentors.subprocess.script import (
+    PROGRAM_EVENTS,
+    CommandScript,
+    CommandStep,
+    Output,
+    positions_after,
+)
 from softprobe_otel.instrumentor import Answer, Live, Spool
 from softprobe_otel.tape import cut
 
@@ -18,7 +24,7 @@ _LONGEST_DIALOGUE = 4 << 20
 
 @dataclass(slots=True)
 class _Event:
-    step: Step
+    step: CommandStep
     end: int = 0  # the stream's size after it
 
 
@@ -27,18 +33,23 @@ def _ms_since(then: float) -> int:
 
 
 class Transcript:
+    """Collects a real command's input, output and events, in order."""
+
     def __init__(self, command: Command) -> None:
-        self.script = Script(inherited=command.variables.inherited)
+        self.script = CommandScript(inherited=command.variables.inherited)
         self.times_output = False
         self._command = command
         self._data = {"input": Spool(), "stdout": Spool(), "stderr": Spool()}
         self._events: list[_Event] = []
         self._start = self._last = self._last_input = now()
 
-    def note(self, step: Step, end: int = 0) -> None:
+    def note(self, step: CommandStep, end: int = 0) -> None:
+        """Append a step, with its delay where a replay needs that. `end` is its stream's size after it."""
         if step.kind in ("input", "end_input"):
             step.after_ms, self._last_input = _ms_since(self._last_input), now()
-        elif step.kind in CUES:  # it may come from a timer, which runs as long on replay however fast the output is
+        elif (
+            step.kind in PROGRAM_EVENTS
+        ):  # it may come from a timer, which runs as long on replay however fast the output is
             step.after_ms = _ms_since(self._start)
             self._start = self._start if step.timeout is None else now()
         elif self.times_output and step.kind in ("stdout", "stderr"):
@@ -47,6 +58,7 @@ class Transcript:
         self._events.append(_Event(step, end))
 
     def add(self, stream: Any, data: bytes) -> None:
+        """Append bytes to a stream, extending the last step if it is of that stream."""
         spool = self._data[stream]
         spool.append(data, joined=True)
         if self._events and (last := self._events[-1]).step.kind == stream:
@@ -54,10 +66,10 @@ class Transcript:
             if stream == "input":
                 last.step.after_ms, self._last_input = last.step.after_ms + _ms_since(self._last_input), now()
         else:
-            self.note(Step(stream), spool.size)
+            self.note(CommandStep(stream), spool.size)
 
-    def note_before_unread(self, step: Step, unread: dict[Output, int]) -> None:
-        """For what the program did without having seen the last bytes of the output."""
+    def note_before_unread(self, step: CommandStep, unread: dict[Output, int]) -> None:
+        """Append a step of the program's, placing it before the output that the program had not yet read."""
         self.note(step)
         for stream, count in unread.items():
             size = self._data[stream].size
@@ -67,22 +79,25 @@ class Transcript:
                 if event.step.kind == stream:
                     event.end = max(size - count, 0)
             if count:
-                self.note(Step(stream), size)
+                self.note(CommandStep(stream), size)
 
     def finish(self, live: Live) -> None:
+        """Build the command's answer, with passwords hidden, and finish the call with it."""
         command, scrubber = self._command, live.episode.redactor.scrubber
         self._hide_passwords(live)
         for stream in ("stdout", "stderr"):
             command.credentials.learn_settings(self._data[stream].blocks())
-            self._place(stream, lambda _index, _line, piece: scrubber.scrub(piece))
+            self._set_positions(stream, lambda _index, _line, piece: scrubber.scrub(piece))
         if command.source == "stream" and not command.is_untapeable:
             live.describe_again(command.call(self._data["input"].read()))
-            self._place("input", lambda index, line, piece: command.input_text(piece, is_start=not index, line=line))
+            self._set_positions(
+                "input", lambda index, line, piece: command.input_text(piece, is_start=not index, line=line)
+            )
         self.script.steps = steps = [event.step for event in self._events]
         unfinished = bool(steps) and steps[-1].kind == "unfinished"
         while steps and steps[-1].kind in ("close_output", "close_input", "exit"):
             steps.pop()  # these go without saying, as does a single output
-        if len(steps) == 1 and steps[0].kind not in CUES and not steps[0].after_ms:
+        if len(steps) == 1 and steps[0].kind not in PROGRAM_EVENTS and not steps[0].after_ms:
             steps.pop()
         answer = Answer("subprocess.Popen", end="closed" if unfinished else "complete")
         if command.is_untapeable:
@@ -95,7 +110,7 @@ class Transcript:
         live.finish(answer)
 
     def _hide_passwords(self, live: Live) -> None:
-        """Only now is it known what the command asked for."""
+        """Describe the call again with passwords replaced. Only now is it known what the command asked for."""
         command = self._command
         if typed := command.given or self._data["input"].read():
             from softprobe_instrumentors.subprocess.prompts import password_lines
@@ -106,7 +121,7 @@ class Transcript:
             live.describe_again(command.call())
 
     def _outputs(self) -> Iterator[tuple[int, bytes]]:
-        """Each piece, with the size of the input that came before it."""
+        """Yield each piece of output, with the size of the input that came before it."""
         pieces = {stream: self._pieces(stream) for stream in ("stdout", "stderr")}
         sent = len(self._command.given)
         for event in self._events:
@@ -121,7 +136,7 @@ class Transcript:
         cuts = cut(self._data[stream].blocks(), filter(None, sizes))
         return (next(cuts) if size else b"" for size in sizes)
 
-    def _place(self, stream: str, clean: Callable[[int, int, bytes], Any]) -> None:
+    def _set_positions(self, stream: str, clean: Callable[[int, int, bytes], Any]) -> None:
         """Say where each step ends in the stream as the tape will hold it."""
         events = [event for event in self._events if event.step.kind == stream][:-1]
 
@@ -131,5 +146,5 @@ class Transcript:
                 yield clean(index, line, piece)
                 line += piece.count(b"\n")
 
-        for event, place in zip(events, places_after(cleaned()), strict=False):
-            event.step.to = place
+        for event, position in zip(events, positions_after(cleaned()), strict=False):
+            event.step.to = position

@@ -10,8 +10,11 @@ from asyncio import unix_events
 from typing import Any
 
 
-class _Surrendered:
-    """uvloop closes a pipe's descriptor and then the pipe, by when another thread may have been given that number."""
+class _DetachedPipe:
+    """A duplicate of a pipe's descriptor that only uvloop closes.
+
+    uvloop closes a pipe's descriptor and then the pipe, by when another thread may have been given that number.
+    """
 
     def __init__(self, pipe: Any) -> None:
         with pipe:
@@ -24,8 +27,8 @@ class _Surrendered:
         pass
 
 
-class _Starter:
-    """The loop, with what asyncio's subprocess_exec and subprocess_shell expect of it."""
+class _LoopAdapter:
+    """Gives a uvloop loop the methods that asyncio's subprocess_exec and subprocess_shell expect."""
 
     _debug = False
 
@@ -36,10 +39,10 @@ class _Starter:
         return getattr(self._loop, name)
 
     def connect_read_pipe(self, factory: Any, pipe: Any) -> Any:
-        return self._loop.connect_read_pipe(factory, _Surrendered(pipe))
+        return self._loop.connect_read_pipe(factory, _DetachedPipe(pipe))
 
     def connect_write_pipe(self, factory: Any, pipe: Any) -> Any:
-        return self._loop.connect_write_pipe(factory, _Surrendered(pipe))
+        return self._loop.connect_write_pipe(factory, _DetachedPipe(pipe))
 
     async def _make_subprocess_transport(self, *args: Any, **kwargs: Any) -> Any:
         connected = self._loop.create_future()
@@ -64,7 +67,10 @@ class _Starter:
 
 
 def _exited(transport: Any, returncode: int) -> None:
-    """uvloop's `wait` returns now. Older asyncio's waits for the pipes too, which a background job may hold."""
+    """Report the exit and wake the waiters at once, as uvloop does.
+
+    Older asyncio waits for the pipes too, which a background job may hold open.
+    """
     transport._process_exited(returncode)
     while transport._exit_waiters:
         if not (waiter := transport._exit_waiters.pop()).done():
@@ -72,4 +78,5 @@ def _exited(transport: Any, returncode: int) -> None:
 
 
 def start(method: str, loop: asyncio.AbstractEventLoop, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return getattr(asyncio.BaseEventLoop, method)(_Starter(loop), *args, **kwargs)
+    """Run asyncio's `method`, subprocess_exec or subprocess_shell, on a uvloop loop."""
+    return getattr(asyncio.BaseEventLoop, method)(_LoopAdapter(loop), *args, **kwargs)

@@ -21,26 +21,31 @@ _COMMON = re.compile(
 
 
 class Variables:
-    """`ambient` is the environment that the program was given. `env` is Popen's argument."""
+    """Works out which variables the program set or removed for a command.
+
+    `ambient` is the environment that the program was given. `env` is Popen's argument.
+    """
 
     def __init__(self, ambient: Mapping[str, str], env: Mapping[Any, Any] | None, credentials: Credentials) -> None:
         self._ambient = ambient
         self._credentials = credentials
-        self._childs = {name: value for name, value in as_text(env).items() if not _VOLATILE.fullmatch(name)}
-        changed = (name for name, value in self._childs.items() if ambient.get(name) != value)
-        self.chosen: Chosen = {name: value for name in changed if (value := self._spelled(name)) is not None}
-        removed = [name for name in ambient if name not in self._childs and not _VOLATILE.fullmatch(name)]
+        self._child_env = {name: value for name, value in as_text(env).items() if not _VOLATILE.fullmatch(name)}
+        changed = (name for name, value in self._child_env.items() if ambient.get(name) != value)
+        self.chosen: Chosen = {name: value for name in changed if (value := self._as_matched(name)) is not None}
+        removed = [name for name in ambient if name not in self._child_env and not _VOLATILE.fullmatch(name)]
         # What a short list of allowed names leaves out says more about the machine than about the program.
-        self.chosen |= {name: None for name in removed if len(removed) <= len(self._childs) or name == "PATH"}
+        self.chosen |= {name: None for name in removed if len(removed) <= len(self._child_env) or name == "PATH"}
         self.inherited = {} if env is None else self._common_and_unchanged()
 
     def _common_and_unchanged(self) -> dict[str, str]:
         return {
-            name: value for name, value in self._childs.items() if name not in self.chosen and _COMMON.fullmatch(name)
+            name: value
+            for name, value in self._child_env.items()
+            if name not in self.chosen and _COMMON.fullmatch(name)
         }
 
-    def _spelled(self, name: str) -> str | None:
-        value = self._childs[name]
+    def _as_matched(self, name: str) -> str | None:
+        value = self._child_env[name]
         if hidden := self._credentials.in_variable(name, value):
             return None if value == os.environ.get(name) else hidden  # the program's own key, whenever it was loaded
         if name.endswith("PATH"):
@@ -49,9 +54,9 @@ class Variables:
         return value
 
     def agree_with(self, chosen: Chosen, inherited: Mapping[str, str]) -> bool:
-        """Whether the command gets what it got in a recording, though it came to differ from the machine's there."""
+        """Return whether the command gets the variables that a recording's got, whatever each machine had set."""
         same = all(
-            self._childs.get(name) == value or (name in self.chosen and self.chosen[name] == value)
+            self._child_env.get(name) == value or (name in self.chosen and self.chosen[name] == value)
             for name, value in chosen.items()
         )
         # A variable that is taken away here may never have existed there. PATH did.

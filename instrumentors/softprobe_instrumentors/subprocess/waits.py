@@ -11,22 +11,22 @@ from contextvars import ContextVar
 from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import CHUNK, ready
-from softprobe_instrumentors.subprocess.hooks import Wait
-from softprobe_instrumentors.subprocess.running import Running
+from softprobe_instrumentors.subprocess.registry import Wait
+from softprobe_instrumentors.subprocess.running import RunningCommand
 
 _nested = ContextVar("softprobe_nested_wait", default=False)
-_reported: weakref.WeakSet[Running] = weakref.WeakSet()
+_reported: weakref.WeakSet[RunningCommand] = weakref.WeakSet()
 _FOR_EVER_S = 1e6
 
 
-def _raise_error_once(running: Running) -> None:
-    """Only once, so that the program can clean up."""
+def _raise_error_once(running: RunningCommand) -> None:
+    """Raise the command's miss the first time only, so that the program can clean up."""
     if running.error and running not in _reported:
         _reported.add(running)
         raise running.error
 
 
-def _inside(function: Callable[..., Any], *args: Any) -> Any:
+def _as_nested_wait(function: Callable[..., Any], *args: Any) -> Any:
     token = _nested.set(True)
     try:
         return function(*args)
@@ -34,15 +34,17 @@ def _inside(function: Callable[..., Any], *args: Any) -> Any:
         _nested.reset(token)
 
 
-def poll(running: Running, popen: Any, wrapped: Any) -> Any:
+def poll(running: RunningCommand, popen: Any, wrapped: Any) -> Any:
+    """Handle `Popen.poll` for one of our commands."""
     returncode = popen.returncode
     if returncode is None:
-        returncode = running.polled(wrapped, functools.partial(_inside, popen.wait))
+        returncode = running.polled(wrapped, functools.partial(_as_nested_wait, popen.wait))
     _raise_error_once(running)
     return returncode
 
 
-def wait(running: Running, popen: Any, wrapped: Any, timeout: float | None = None) -> Any:
+def wait(running: RunningCommand, popen: Any, wrapped: Any, timeout: float | None = None) -> Any:
+    """Handle `Popen.wait` for one of our commands."""
     if _nested.get():
         return wrapped(timeout)
     if popen.returncode is None:
@@ -51,7 +53,9 @@ def wait(running: Running, popen: Any, wrapped: Any, timeout: float | None = Non
     return popen.returncode
 
 
-def _timed(running: Running, attempt: Callable[[float | None], Any], timeout: float | None, *, reads: bool) -> Any:
+def _timed(
+    running: RunningCommand, attempt: Callable[[float | None], Any], timeout: float | None, *, reads: bool
+) -> Any:
     with running.awaited(Wait(blocks=timeout is None, gathers=reads)):
         if timeout is None and running.has_thread:
             return attempt(None)
@@ -62,26 +66,32 @@ def _timed(running: Running, attempt: Callable[[float | None], Any], timeout: fl
             raise
 
 
-def communicate(running: Running, _: Any, wrapped: Any, input: Any = None, timeout: float | None = None) -> Any:
+def communicate(running: RunningCommand, _: Any, wrapped: Any, input: Any = None, timeout: float | None = None) -> Any:
+    """Handle `Popen.communicate` for one of our commands."""
     # With no timeout, Popen may block in a plain read, and with no thread nobody would then move the data.
     return wrapped(input, _FOR_EVER_S if timeout is None and not running.has_thread else timeout)
 
 
-def exchange(running: Running, popen: Any, wrapped: Any, input: Any, _: Any, timeout: float | None) -> Any:
-    """For Popen._communicate, which may be called again after a timeout and then goes on."""
+def communicate_step(
+    running: RunningCommand, popen: Any, wrapped: Any, input: Any, _: Any, timeout: float | None
+) -> Any:
+    """Handle `Popen._communicate`, which may be called again after a timeout and then goes on."""
 
     def attempt(seconds: float | None) -> Any:
         end = None if seconds is None else subprocess._time() + seconds  # type: ignore[attr-defined]
         try:
-            return _inside(wrapped, None if popen.stdin and popen.stdin.closed else input, end, timeout)
+            return _as_nested_wait(wrapped, None if popen.stdin and popen.stdin.closed else input, end, timeout)
         finally:
             popen._communication_started = True
 
     return _timed(running, attempt, timeout, reads=True)
 
 
-def follow_reads(popen: Any, running: Running) -> None:
-    """A miss must not pass for the end of the output, on which a program that awaits a certain line would spin."""
+def follow_reads(popen: Any, running: RunningCommand) -> None:
+    """Wrap the reads of Popen's pipes, so that they count as waits and raise a miss.
+
+    A miss must not pass for the end of the output, on which a program that awaits a certain line would spin.
+    """
 
     def read(raw: Any, name: str, *args: Any) -> Any:
         name = "readall" if name == "read" and args in ((), (-1,), (None,)) else name
@@ -90,7 +100,7 @@ def follow_reads(popen: Any, running: Running) -> None:
             if not running.has_thread and name == "readall":
                 return b"".join(iter(functools.partial(read, raw, "read", CHUNK), b""))
             while not running.has_thread and not ready({raw().fileno(): select.POLLIN}, 0.001):
-                running.turn()
+                running.pump()
             result = getattr(type(raw()), name)(raw(), *args)
         if running.error and (not result or name == "readall"):
             _reported.add(running)
@@ -104,7 +114,7 @@ def follow_reads(popen: Any, running: Running) -> None:
             setattr(raw, name, functools.partial(read, weakref.ref(raw), name))
 
 
-async def _awaiting(running: Running, waiting: Callable[[], Awaitable[Any]]) -> Any:
+async def _awaiting(running: RunningCommand, waiting: Callable[[], Awaitable[Any]]) -> Any:
     from asyncio import CancelledError
 
     with running.awaited(Wait()):
@@ -115,18 +125,22 @@ async def _awaiting(running: Running, waiting: Callable[[], Awaitable[Any]]) -> 
             raise
 
 
-async def wait_async(running: Running, _: Any, wrapped: Any) -> Any:
+async def wait_async(running: RunningCommand, _: Any, wrapped: Any) -> Any:
+    """Handle the `_wait` of asyncio's subprocess transport."""
     returncode = await _awaiting(running, wrapped)
     _raise_error_once(running)
     return returncode
 
 
-async def communicate_async(running: Running, _: Any, wrapped: Any, *args: Any, **kwargs: Any) -> Any:
+async def communicate_async(running: RunningCommand, _: Any, wrapped: Any, *args: Any, **kwargs: Any) -> Any:
+    """Handle asyncio's `Process.communicate`."""
     with running.awaited(Wait(gathers=True)):
         return await wrapped(*args, **kwargs)
 
 
-def connect_readers(running: Running, protocol: Any, wrapped: Any, transport: Any) -> None:
+def connect_readers(running: RunningCommand, protocol: Any, wrapped: Any, transport: Any) -> None:
+    """Handle `connection_made`, and make the stream readers' waits for data count as waits for the command."""
+
     def wait_for_data(reader: Any, name: str) -> Awaitable[Any]:
         return _awaiting(running, functools.partial(type(reader())._wait_for_data, reader(), name))
 
@@ -135,5 +149,6 @@ def connect_readers(running: Running, protocol: Any, wrapped: Any, transport: An
         reader._wait_for_data = functools.partial(wait_for_data, weakref.ref(reader))
 
 
-def lose_pipe(running: Running, _: Any, wrapped: Any, number: int, error: Exception | None) -> None:
+def lose_pipe(running: RunningCommand, _: Any, wrapped: Any, number: int, error: Exception | None) -> None:
+    """Handle `pipe_connection_lost`, passing a miss on to the reader of stdout or stderr."""
     wrapped(number, running.error or error if number else error)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
-from softprobe_instrumentors.subprocess.script import Reel, places_after
+from softprobe_instrumentors.subprocess.script import OutputReader, positions_after
 from support.programs import tape_bytes
 
 SECRET = "Zq8v3LmW0pXk27Rt"
@@ -269,5 +269,5 @@ def test_a_tape_cannot_make_a_replay_run_anything(stage, head):
 @given(st.lists(st.text("a\n", max_size=6).map(str.encode)), st.integers(1, 9))
 def test_a_reel_gives_back_the_pieces(pieces, size):
     whole = b"".join(pieces)
-    reel = Reel(iter([whole[at : at + size] for at in range(0, len(whole), size)]))
-    assert [b"".join(reel.until(place)) for place in places_after(pieces)] == pieces
+    reader = OutputReader(iter([whole[at : at + size] for at in range(0, len(whole), size)]))
+    assert [b"".join(reader.until(place)) for place in positions_after(pieces)] == pieces
