@@ -13,7 +13,7 @@ _EXCERPT_WIDTH = 120
 
 
 class Difference(Struct):
-    """A value is UNSET on the side that lacks the field."""
+    """One field in which a request differs from a recorded one. A value is UNSET on the side that lacks it."""
 
     field: str
     recorded: Any = UNSET
@@ -21,16 +21,19 @@ class Difference(Struct):
 
     @property
     def ignorable(self) -> bool:
+        """Whether the field has a name that `ignore` accepts."""
         return ":" in self.field
 
     def excerpts(self) -> list[str]:
-        """Both values, shortened around the place where they part."""
+        """Return both values as text, shortened around their first difference."""
         values = self.recorded, self.actual
         texts = ["(absent)" if value is UNSET else json.dumps(value, ensure_ascii=False) for value in values]
         return around_difference(texts, _EXCERPT_WIDTH)
 
 
 class NearEntry(Struct):
+    """A recorded entry that resembles a missed call, and how it differs."""
+
     sequence: int
     operation: str
     call_site: str
@@ -39,7 +42,7 @@ class NearEntry(Struct):
 
 
 class MissDiagnostic(Struct, kw_only=True):
-    """Nothing in it holds a credential."""
+    """Why a call had no answer, the nearest entries, and the remedies. Nothing in it holds a credential."""
 
     category: str
     operation: str
@@ -71,7 +74,7 @@ class MissDiagnostic(Struct, kw_only=True):
 
 
 def unsupported(category: str, operation: str, call_site: str, *, detail: str, remedies: list[str]) -> MissDiagnostic:
-    """For something that no tape could answer, and that therefore has no request."""
+    """Return the diagnostic for something that no tape could answer, and that therefore has no request."""
     return MissDiagnostic(
         category=category,
         operation=operation,

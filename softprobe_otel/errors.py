@@ -53,4 +53,4 @@ class ReplayMissError(SoftprobeError):
 
 
 class UnusedEntriesError(ReplayMissError):
-    """Under `strict`, the run left entries unused. The diagnostic is that of the first."""
+    """A run under `strict` left entries unused. The diagnostic is that of the first."""

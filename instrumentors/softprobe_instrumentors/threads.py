@@ -32,9 +32,9 @@ class ThreadsInstrumentor(Instrumentor):
 def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     module = str(getattr(getattr(thread, "_target", None) or type(thread), "__module__", None))
     if module.startswith(_POOLS) or (thread.daemon and owning_replay_id.get() and _is_known_uploader(module)):
-        carried = PropagatedContext.here(as_errand=False)
+        carried = PropagatedContext.here(ends_with_replay=False)
     else:
-        carried = PropagatedContext.for_service() if thread.daemon else PropagatedContext.here(as_errand=True)
+        carried = PropagatedContext.for_service() if thread.daemon else PropagatedContext.here(ends_with_replay=True)
     if carried == PropagatedContext(None) or thread.ident is not None:
         return wrapped(*args, **kwargs)
     run, had_own = thread.run, "run" in vars(thread)
@@ -60,20 +60,20 @@ def _is_known_uploader(module: str) -> bool:
 
 
 def _start_bare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return wrapped(*_carrying(args, as_errand=False), **kwargs)
+    return wrapped(*_carrying(args, ends_with_replay=False), **kwargs)
 
 
 def _submit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A pool's thread serves whoever submits, not whoever happened to start it."""
-    return wrapped(*_carrying(args, as_errand=True), **kwargs)
+    return wrapped(*_carrying(args, ends_with_replay=True), **kwargs)
 
 
 def _call_back(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return wrapped(*_carrying((*args, kwargs.pop("fn")) if "fn" in kwargs else args, as_errand=True), **kwargs)
+    return wrapped(*_carrying((*args, kwargs.pop("fn")) if "fn" in kwargs else args, ends_with_replay=True), **kwargs)
 
 
-def _carrying(args: tuple[Any, ...], *, as_errand: bool) -> tuple[Any, ...]:
+def _carrying(args: tuple[Any, ...], *, ends_with_replay: bool) -> tuple[Any, ...]:
     """The same arguments, of which the first is a function that will run in another thread."""
     if not args or not callable(args[0]):
         return args  # the library has its own words for this mistake
-    return functools.partial(PropagatedContext.here(as_errand=as_errand).run, args[0]), *args[1:]
+    return functools.partial(PropagatedContext.here(ends_with_replay=ends_with_replay).run, args[0]), *args[1:]

@@ -181,7 +181,7 @@ def _is_private(channel: Any) -> bool:
 
 
 def _for_thread(function: Any) -> Any:
-    return function and functools.partial(PropagatedContext.here(as_errand=True).run, function)
+    return function and functools.partial(PropagatedContext.here(ends_with_replay=True).run, function)
 
 
 def _for_process(function: Any) -> Any:

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from softprobe_otel.batch.jobs import Job
-from softprobe_otel.batch.local import POLL_S, Lifeline, perform
+from softprobe_otel.batch.local import POLL_S, ParentPipe, perform
 from softprobe_otel.batch.results import Result
 from softprobe_otel.errors import UsageError
 from softprobe_otel.redaction.secret_names import hides_variable
@@ -28,7 +28,7 @@ _WINDING_UP_S = 15
 
 
 def run_on_ray(ray: Any, jobs: Sequence[Job], at_once: int | None, stop: threading.Event) -> Iterator[Result]:
-    """As `run_locally`. With no `at_once`, the cluster runs as many as it has cores for."""
+    """Run jobs on Ray, and yield results as they come. With no `at_once`, the cluster's cores set the limit."""
     variables = _variables_for(jobs[0])
     # A run may call a live model, so one that is lost with its node is not made again.
     task = ray.remote(num_cpus=1, max_retries=0)(_on_node)
@@ -44,7 +44,7 @@ def run_on_ray(ray: Any, jobs: Sequence[Job], at_once: int | None, stop: threadi
         for reference, job in running.items():
             ray.cancel(reference)
             yield Result(tape=job.tape, status="interrupted", detail="the batch was stopped")
-        if running:  # once we leave, Ray kills each keeper, before that has ended the processes beneath it
+        if running:  # once we leave, Ray kills each supervisor, before that has ended the processes beneath it
             ray.wait(list(running), num_returns=len(running), timeout=_WINDING_UP_S)
     finally:
         ray.shutdown()
@@ -53,7 +53,7 @@ def run_on_ray(ray: Any, jobs: Sequence[Job], at_once: int | None, stop: threadi
 def connect(address: str) -> Any:
     """Join a cluster that is already running. Returns the `ray` module."""
     if address != "auto":
-        _knock(address)
+        _check_reachable(address)
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # under `uv run`, Ray would upload the project
     try:
@@ -67,8 +67,8 @@ def connect(address: str) -> Any:
     return ray
 
 
-def _knock(address: str) -> None:
-    """Ray would try a wrong address for many minutes, and for some it would start a cluster of its own."""
+def _check_reachable(address: str) -> None:
+    """Check that something listens at the address. Ray would retry for minutes, or start a cluster of its own."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if not parts.hostname or not parts.port or parts.scheme not in ("", "ray"):
@@ -81,7 +81,7 @@ def _knock(address: str) -> None:
 
 
 def _variables_for(job: Job) -> dict[str, str]:
-    """This process's, so that a run means the same on any node. Secret ones travel only if a call may go live."""
+    """Return this process's variables, for a node. Secret ones are included only if a call may go live."""
     needs_keys = job.options.get("live") or job.options.get("fallback")
     is_secret = functools.partial(hides_variable, Fields(job.options.get("redact", ())))
     return {
@@ -101,11 +101,11 @@ def _result_of(ray: Any, done: Any, job: Job) -> Result:
 
 def _on_node(job: bytes, variables: dict[str, str]) -> bytes:
     own = {name: value for name, value in os.environ.items() if name.startswith(_OF_THE_NODE)}
-    with Lifeline() as lifeline, ThreadPoolExecutor(1) as pool:
-        run = pool.submit(perform, msgspec.json.decode(job, type=Job), own | variables, lifeline)
+    with ParentPipe() as parent_pipe, ThreadPoolExecutor(1) as pool:
+        run = pool.submit(perform, msgspec.json.decode(job, type=Job), own | variables, parent_pipe)
         try:
             while not wait([run], POLL_S).done:  # Ray's cancellation is raised only between two waits
                 pass
         finally:
-            lifeline.cut()
+            parent_pipe.close_writer()
     return msgspec.json.encode(run.result())

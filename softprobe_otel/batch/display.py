@@ -19,7 +19,7 @@ _LONGEST_DETAIL = 200
 
 @contextlib.contextmanager
 def progress_bar(total: int, *, hidden: bool) -> Iterator[Callable[[Result], None]]:
-    """On stderr, if that is a terminal. Yields what to call with each result."""
+    """Show a progress bar on stderr, if that is a terminal. Yields what to call with each result."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     hidden = hidden or not console.is_terminal
@@ -36,7 +36,7 @@ def progress_bar(total: int, *, hidden: bool) -> Iterator[Callable[[Result], Non
 
 
 def summary(results: Sequence[Result], seconds: float) -> Iterator[str]:
-    """A long batch lists only the runs that need a look."""
+    """Yield the table of results and its totals. A long batch lists only the runs that did not pass."""
     unlisted = ("skipped", "passed") if len(results) > _PASSES_LISTED else ("skipped",)
     rows = [_row(result) for result in results if result.status not in unlisted]
     if rows:

@@ -1,7 +1,7 @@
-"""The process that sees one job through: `python -m softprobe_otel.batch.job_supervisor FOLDER`.
+"""The process that runs one job: `python -m softprobe_otel.batch.job_supervisor FOLDER`.
 
-It supervises the program as `replay` does. Its stdin is a lifeline: when the batch lets go of the other end, by choice
-or by dying, the run is ended.
+It supervises the program as `replay` does. Its stdin is a pipe from the batch: when the batch closes the other end,
+or dies, the run is ended.
 """
 
 from __future__ import annotations
@@ -30,37 +30,40 @@ _MISSES_KEPT = 10
 _SEALING_S = 10  # how long the supervisor may take once its program has been ended
 
 
-class Keeper:
+class JobSupervisor:
+    """Runs the job in a folder's job.json, and writes result.json beside it."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._job = msgspec.json.decode((folder / JOB).read_bytes(), type=Job)
         self._report: Outcome | str = "the program never started"
         self._cut_short: tuple[Status, str] | None = None
 
-    def keep(self) -> None:
+    def run(self) -> None:
+        """Run the job, write its result and exit the process."""
         adopt_orphans()
         self._watch()
         try:
             for output in self._job.outputs().values():
                 os.makedirs(os.path.dirname(output), exist_ok=True)
-            code = supervise_command(self._job.tape, checked(self._job.options), self._job.command, self._hear)
+            code = supervise_command(self._job.tape, checked(self._job.options), self._job.command, self._set_report)
         except (SoftprobeError, OSError) as error:
             code, self._report = BAD_USAGE, str(error)
         self._leave(code)
 
-    def _hear(self, report: Outcome | str) -> None:
+    def _set_report(self, report: Outcome | str) -> None:
         self._report = report
 
     def _watch(self) -> None:
-        lifeline = os.dup(0)
+        parent_pipe = os.dup(0)
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
 
-        def when_let_go() -> None:
-            os.read(lifeline, 1)
+        def stop_when_closed() -> None:
+            os.read(parent_pipe, 1)
             self._cut("interrupted", "the batch was stopped")
 
-        threading.Thread(target=when_let_go, daemon=True).start()
+        threading.Thread(target=stop_when_closed, daemon=True).start()
         if limit := self._job.limit_s:
             timer = threading.Timer(limit, self._cut, ("timeout", f"still running after {limit:g} s"))
             timer.daemon = True
@@ -113,4 +116,4 @@ def _verdict(report: Outcome | str, code: int) -> tuple[Status, str]:
 
 
 if __name__ == "__main__":
-    Keeper(Path(sys.argv[1])).keep()
+    JobSupervisor(Path(sys.argv[1])).run()

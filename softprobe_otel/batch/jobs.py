@@ -19,6 +19,8 @@ OUTPUTS = {"out": ".tape", "closure": ".json", "keep_files": ""}
 
 
 class Job(Struct, kw_only=True):
+    """One tape to replay, with its command and options."""
+
     tape: str  # as the user gave it
     command: list[str]
     options: dict[str, Any]
@@ -27,13 +29,14 @@ class Job(Struct, kw_only=True):
     log: str | None = None  # the path, less its ending, at which all that the run prints is kept
 
     def outputs(self) -> dict[str, str]:
+        """Return the paths that the job writes, by option."""
         return {option: self.options[option] for option in OUTPUTS if option in self.options}
 
 
 def plan_jobs(
     paths: Sequence[Path], command: Sequence[str], options: Options, limit_s: float | None, logs: Path | None
 ) -> list[Job]:
-    """Raises UsageError. A tape that is missing or damaged is left for its own run to report."""
+    """Return a job for each tape. Raises UsageError. A missing or damaged tape is left for its run to report."""
     if "evaluation_tape" in options:
         raise UsageError("a batch replays the tapes that it is given, so it takes no evaluation_tape")
     shared: dict[str, Any] = {**options, "mode": "replay"}
@@ -57,7 +60,7 @@ def plan_jobs(
 
 
 def _named_tapes(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each tape once, with its path below the folder that holds them all."""
+    """Return each tape once, with its path below the folder that holds them all."""
     tapes: dict[str, Path] = {}
     for tape in tapes_at(paths):
         tapes.setdefault(os.path.realpath(tape), tape)

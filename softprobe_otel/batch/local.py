@@ -27,10 +27,10 @@ _TAIL = 64 << 10
 
 
 def run_locally(jobs: Sequence[Job], at_once: int | None, stop: threading.Event) -> Iterator[Result]:
-    """Results, as they come. Once `stop` is set, the runs in progress are ended, and the rest give none."""
+    """Run jobs, and yield results as they come. `stop` ends the runs in progress, and the rest give none."""
     finished: SimpleQueue[Future[Result]] = SimpleQueue()
-    with ThreadPoolExecutor(at_once or _cores()) as pool, Lifeline() as lifeline:
-        futures = [pool.submit(perform, job, os.environ, lifeline) for job in jobs]
+    with ThreadPoolExecutor(at_once or _cores()) as pool, ParentPipe() as parent_pipe:
+        futures = [pool.submit(perform, job, os.environ, parent_pipe) for job in jobs]
         for future in futures:
             future.add_done_callback(finished.put)
         left = len(futures)
@@ -41,7 +41,7 @@ def run_locally(jobs: Sequence[Job], at_once: int | None, stop: threading.Event)
                     yield future.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            lifeline.cut()
+            parent_pipe.close_writer()
             pool.shutdown()
     yield from (future.result() for future in (finished.get() for _ in range(left)) if not future.cancelled())
 
@@ -50,34 +50,34 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Lifeline(contextlib.ExitStack):
-    """A pipe that carries nothing. Each keeper that holds it ends its run when it is cut, or when this process dies."""
+class ParentPipe(contextlib.ExitStack):
+    """A pipe that carries nothing. A job's supervisor ends its run when the pipe is closed or this process dies."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.held, ours = os.pipe()
-        self.callback(os.close, self.held)
-        self.cut = self.enter_context(open(ours, "wb")).close  # noqa: SIM115
+        self.reader, ours = os.pipe()
+        self.callback(os.close, self.reader)
+        self.close_writer = self.enter_context(open(ours, "wb")).close  # noqa: SIM115
 
 
-def perform(job: Job, environment: Mapping[str, str], lifeline: Lifeline) -> Result:
-    """Whatever goes wrong is in the result, so that it cannot stop another job."""
+def perform(job: Job, environment: Mapping[str, str], parent_pipe: ParentPipe) -> Result:
+    """Run one job and return its result. Whatever goes wrong is in the result, so it cannot stop another job."""
     started = time.monotonic()
     try:
         with tempfile.TemporaryDirectory(prefix="softprobe-batch-") as scratch:
-            result = _in_keeper(job, Path(scratch), environment, lifeline)
+            result = _supervised(job, Path(scratch), environment, parent_pipe)
     except OSError as error:
         result = Result(tape=job.tape, status="error", detail=f"the run could not be started: {error}")
     result.seconds = round(time.monotonic() - started, 3)
     return result
 
 
-def _in_keeper(job: Job, scratch: Path, environment: Mapping[str, str], lifeline: Lifeline) -> Result:
+def _supervised(job: Job, scratch: Path, environment: Mapping[str, str], parent_pipe: ParentPipe) -> Result:
     (scratch / JOB).write_bytes(msgspec.json.encode(job))
     logs = {stream: f"{job.log or scratch / 'run'}.{stream}" for stream in ("stdout", "stderr")}
     os.makedirs(os.path.dirname(logs["stdout"]), exist_ok=True)
     with open(logs["stdout"], "wb") as stdout, open(logs["stderr"], "wb") as stderr:
-        keeper = subprocess.Popen(
+        supervisor = subprocess.Popen(
             [
                 sys.executable,
                 "-P",
@@ -85,20 +85,20 @@ def _in_keeper(job: Job, scratch: Path, environment: Mapping[str, str], lifeline
                 "softprobe_otel.batch.job_supervisor",
                 scratch,
             ],  # -P: no module of the project's
-            stdin=lifeline.held,
+            stdin=parent_pipe.reader,
             stdout=stdout,
             stderr=stderr,
             cwd=job.folder,
             env=without_run(environment),
             start_new_session=True,  # Ctrl-C is the batch's to handle, and a program's `kill 0` its own affair
         )
-    ended = keeper.wait()
+    ended = supervisor.wait()
     try:
         result = msgspec.json.decode((scratch / RESULT).read_bytes(), type=Result)
     except (OSError, ValueError):
         result = Result(tape=job.tape, status="error", detail=f"the run's supervisor ended with status {ended}")
         with contextlib.suppress(OSError, AttributeError):
-            os.killpg(keeper.pid, signal.SIGKILL)
+            os.killpg(supervisor.pid, signal.SIGKILL)
     if result.episode_id:
         result.outputs = {option: path for option, path in job.outputs().items() if os.path.exists(path)}
     result.outputs |= logs if job.log else {}

@@ -13,6 +13,8 @@ Status = Literal["passed", "missed", "failed", "timeout", "error", "interrupted"
 
 
 class Result(Struct, kw_only=True):
+    """The outcome of one job."""
+
     tape: str
     status: Status
     detail: str = ""  # one line on why it did not pass
@@ -35,5 +37,5 @@ class Result(Struct, kw_only=True):
 
 
 def exit_code(results: Iterable[Result]) -> int:
-    """As for one replay, 3 is a failed replay and 2 a run that could not start. Any other failure is 1."""
+    """Return a batch's exit code: 3 for a failed replay, 2 for a run that could not start, and 1 for any other."""
     return max({"passed": 0, "missed": 3, "error": 2}.get(result.status, 1) for result in results)

@@ -10,13 +10,13 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A daemon whose parent has exited stays a descendant of this process. Only Linux can do that."""
+    """Keep a daemon whose parent has exited as a descendant of this process. Only Linux can do that."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def end_descendants() -> None:
-    """None is waited for, since its status belongs to whoever started it."""
+    """Kill every descendant. None is waited for, since its status belongs to whoever started it."""
     ended: set[psutil.Process] = set()
     # One may start another between the listing and its own end.
     while found := set(psutil.Process().children(recursive=True)) - ended:

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from softprobe_otel._util.text import inert_json
-from softprobe_otel.report.comparison import compare_tapes, no_collections
+from softprobe_otel.report.comparison import compare_tapes, gc_paused
 from softprobe_otel.report.terminal import comparison_lines
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -45,7 +45,7 @@ def diff(a: Path, b: Path, ignore: tuple[str, ...], everything: bool, as_json: b
       softprobe-otel diff before.tape after.tape
       softprobe-otel diff before.tape after.tape --ignore json:model --json
     """
-    with no_collections():
+    with gc_paused():
         comparison = compare_tapes(a, b, ignore=ignore)
         if as_json:
             click.echo(inert_json(msgspec.json.format(comparison.to_json())))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from softprobe_otel.config.defaults import combined, project_defaults
-from softprobe_otel.config.options import Declared, Options, declared_options, from_environment, from_text
+from softprobe_otel.config.options import DeclaredOption, Options, declared_options, from_environment, from_text
 
 
 def episode_options(without: Collection[str] = ()) -> list[click.Parameter]:
@@ -14,7 +14,7 @@ def episode_options(without: Collection[str] = ()) -> list[click.Parameter]:
     return [_option(declared) for name, declared in declared_options().items() if name not in without]
 
 
-def _option(declared: Declared) -> click.Option:
+def _option(declared: DeclaredOption) -> click.Option:
     about, names = declared.about, ["--" + declared.name.replace("_", "-")]
     if about.kind == "flag":
         return click.Option([f"{names[0]}/--no-{names[0][2:]}"], default=None, help=about.help)

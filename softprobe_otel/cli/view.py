@@ -9,7 +9,7 @@ from softprobe_otel._util.text import inert
 from softprobe_otel.cli.diff import ignore_option
 from softprobe_otel.conversation.trajectory import read_trajectory
 from softprobe_otel.errors import UsageError
-from softprobe_otel.report.comparison import Comparison, no_collections
+from softprobe_otel.report.comparison import Comparison, gc_paused
 from softprobe_otel.report.page import render_page
 from softprobe_otel.tape.files import replace_file
 from softprobe_otel.tape.format import SCHEMA_FAMILY
@@ -31,7 +31,7 @@ def view(path: Path, other: Path | None, output: str | None, ignore: tuple[str, 
     """
     if ignore and other is None:
         raise click.UsageError("--ignore is for comparing two tapes")
-    with no_collections():
+    with gc_paused():
         first = read_trajectory(path)
         page = render_page(first if other is None else Comparison(first, read_trajectory(other), ignore))
     if output == "-":

@@ -16,7 +16,7 @@ _REPLACED = ("live", "fallback")
 
 
 def combined(*sources: Mapping[str, Any]) -> Options:
-    """Each source outranks those before it. Raises UsageError."""
+    """Merge sources of options, of which each outranks those before it. Raises UsageError."""
     options: Any = {}
     for source in sources:
         given: Any = checked(source)
@@ -27,7 +27,7 @@ def combined(*sources: Mapping[str, Any]) -> Options:
 
 
 def anchored(given: Mapping[str, Any], folder: Path) -> Options:
-    """The options, checked, with their relative paths and `file:` rules taken from `folder`."""
+    """Return the options, checked, with their relative paths and `file:` rules taken from `folder`."""
     options: Any = checked(given)
     for name, value in options.items():
         about = declared_options()[name].about
@@ -52,7 +52,7 @@ def _anchored_rule(rule: str, folder: Path) -> str:
 
 
 def project_defaults(start: Path | None = None) -> Options:
-    """Those of the nearest pyproject.toml that has the table, from `start` up to its repository's root."""
+    """Return the options of the nearest pyproject.toml with the table, from `start` up to the repository's root."""
     start = start or Path.cwd()
     for folder in (start, *start.parents):
         file = folder / "pyproject.toml"
@@ -90,7 +90,7 @@ def _table_in(file: Path) -> Any:
 
 
 def _is_meant_for_us(name: str, table: Any) -> bool:
-    """A table named `softprobe` may be another tool's."""
+    """Return whether a table is a misspelling of ours. One named `softprobe` may be another tool's."""
     name = name.rpartition(".")[2].lower().replace("_", "-")
     keys = {key.replace("-", "_") for key in table} if isinstance(table, dict) else set()
     return name == TABLE or (name == "softprobe" and bool(keys) and keys <= declared_options().keys())

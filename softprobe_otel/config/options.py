@@ -24,7 +24,9 @@ PathLike = str | os.PathLike[str]
 _NEXT_ITEM = lazy_pattern(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
 
 
-class About(NamedTuple):
+class OptionInfo(NamedTuple):
+    """An option's type and help text."""
+
     kind: Literal["flag", "text", "number", "path", "json", "list", "choice"]
     help: str
     metavar: str = ""
@@ -34,50 +36,62 @@ class Options(TypedDict, total=False):
     """The options of an episode."""
 
     mode: Annotated[
-        Literal["record", "replay", "auto"], About("choice", "auto replays a tape that exists, and else records it.")
+        Literal["record", "replay", "auto"],
+        OptionInfo("choice", "auto replays a tape that exists, and else records it."),
     ]
-    live: Annotated[Sequence[str], About("list", f"These calls run for real: {RULE_FORMS}.", "RULE")]
-    fallback: Annotated[Sequence[str], About("list", "These run for real only when the tape has no answer.", "RULE")]
-    mute: Annotated[Sequence[str], About("list", "Never taped, and answered with an empty success on replay.", "RULE")]
-    pin: Annotated[Sequence[str], About("list", "These files come from the tape, though edited since.", "RULE")]
+    live: Annotated[Sequence[str], OptionInfo("list", f"These calls run for real: {RULE_FORMS}.", "RULE")]
+    fallback: Annotated[
+        Sequence[str], OptionInfo("list", "These run for real only when the tape has no answer.", "RULE")
+    ]
+    mute: Annotated[
+        Sequence[str], OptionInfo("list", "Never taped, and answered with an empty success on replay.", "RULE")
+    ]
+    pin: Annotated[Sequence[str], OptionInfo("list", "These files come from the tape, though edited since.", "RULE")]
     ignore: Annotated[
-        Sequence[str], About("list", "Left out of matching: header:NAME, query:NAME, json:PATH or text:REGEX.", "FIELD")
+        Sequence[str],
+        OptionInfo("list", "Left out of matching: header:NAME, query:NAME, json:PATH or text:REGEX.", "FIELD"),
     ]
-    redact: Annotated[Sequence[str], About("list", "More secrets, written as for --ignore, or env:NAME.", "FIELD")]
-    allow_misses: Annotated[bool, About("flag", "A miss still raises in the program, but does not fail the run.")]
-    strict: Annotated[bool, About("flag", "Every entry of the tape must be used.")]
-    input: Annotated[Any, About("json", "The run's task: stored on the tape, and given back on replay.", "JSON")]
-    keep_files: Annotated[PathLike, About("path", "Keep the files that a replay wrote in this folder.", "DIR")]
-    out: Annotated[PathLike, About("path", "Also write this replay's trajectory as a new tape.", "TAPE")]
-    fork_at: Annotated[int, About("number", "The live rules take effect after entry N.", "N")]
-    closure: Annotated[PathLike, About("path", "Write the closure report to this file.", "FILE")]
-    episode_id: Annotated[str, About("text", "The episode's name on the tape and in spans.", "ID")]
-    time_policy: Annotated[Literal["recorded", "live"], About("choice", "Whether a replay reads the recorded clock.")]
-    random_seed: Annotated[int, About("number", "Seed the program's random draws.", "N")]
-    workspace: Annotated[PathLike, About("path", "Run in a private copy of this folder.", "SEED")]
-    export_payloads: Annotated[bool, About("flag", "Spans sent over OTLP carry redacted payloads.")]
-    evaluation_tape: Annotated[PathLike, About("path", "Record or replay evaluations, and nothing else.", "FILE")]
-    evaluation_cache: Annotated[bool, About("flag", "Reuse the answers of identical evaluations within the run.")]
+    redact: Annotated[Sequence[str], OptionInfo("list", "More secrets, written as for --ignore, or env:NAME.", "FIELD")]
+    allow_misses: Annotated[bool, OptionInfo("flag", "A miss still raises in the program, but does not fail the run.")]
+    strict: Annotated[bool, OptionInfo("flag", "Every entry of the tape must be used.")]
+    input: Annotated[Any, OptionInfo("json", "The run's task: stored on the tape, and given back on replay.", "JSON")]
+    keep_files: Annotated[PathLike, OptionInfo("path", "Keep the files that a replay wrote in this folder.", "DIR")]
+    out: Annotated[PathLike, OptionInfo("path", "Also write this replay's trajectory as a new tape.", "TAPE")]
+    fork_at: Annotated[int, OptionInfo("number", "The live rules take effect after entry N.", "N")]
+    closure: Annotated[PathLike, OptionInfo("path", "Write the closure report to this file.", "FILE")]
+    episode_id: Annotated[str, OptionInfo("text", "The episode's name on the tape and in spans.", "ID")]
+    time_policy: Annotated[
+        Literal["recorded", "live"], OptionInfo("choice", "Whether a replay reads the recorded clock.")
+    ]
+    random_seed: Annotated[int, OptionInfo("number", "Seed the program's random draws.", "N")]
+    workspace: Annotated[PathLike, OptionInfo("path", "Run in a private copy of this folder.", "SEED")]
+    export_payloads: Annotated[bool, OptionInfo("flag", "Spans sent over OTLP carry redacted payloads.")]
+    evaluation_tape: Annotated[PathLike, OptionInfo("path", "Record or replay evaluations, and nothing else.", "FILE")]
+    evaluation_cache: Annotated[bool, OptionInfo("flag", "Reuse the answers of identical evaluations within the run.")]
 
 
-class Declared(NamedTuple):
+class DeclaredOption(NamedTuple):
+    """An option as `Options` declares it."""
+
     name: str
-    about: About
+    about: OptionInfo
     choices: tuple[str, ...]
 
     @property
     def variable(self) -> str:
+        """The environment variable that sets the option."""
         return VARIABLE_PREFIX + self.name.upper()
 
 
 @functools.cache
-def declared_options() -> dict[str, Declared]:
+def declared_options() -> dict[str, DeclaredOption]:
+    """Return every option by its name."""
     hints = get_type_hints(Options, include_extras=True)
-    return {name: Declared(name, hint.__metadata__[0], get_args(hint.__origin__)) for name, hint in hints.items()}
+    return {name: DeclaredOption(name, hint.__metadata__[0], get_args(hint.__origin__)) for name, hint in hints.items()}
 
 
 def checked(given: Mapping[str, Any]) -> Options:
-    """The options as plain JSON values, with paths made absolute. Raises UsageError."""
+    """Return the options as plain JSON values, with paths made absolute. Raises UsageError."""
     options: Any = {}
     for name, value in given.items():
         if name not in declared_options():
@@ -98,7 +112,7 @@ def checked(given: Mapping[str, Any]) -> Options:
     return options  # type: ignore[no-any-return]
 
 
-def _checked_value(option: Declared, value: Any) -> Any:
+def _checked_value(option: DeclaredOption, value: Any) -> Any:
     kind = option.about.kind
     if kind == "choice" and value not in option.choices:
         raise UsageError(f"{option.name} is {value!r}; it must be one of {', '.join(option.choices)}")
@@ -114,8 +128,8 @@ def _checked_value(option: Declared, value: Any) -> Any:
         raise UsageError(f"bad value for {option.name}: {error}") from None
 
 
-def from_text(option: Declared, text: str) -> Any:
-    """One value, as it is typed in a variable or on the command line."""
+def from_text(option: DeclaredOption, text: str) -> Any:
+    """Parse an option's value as it is typed in a variable or on the command line. Raises UsageError."""
     kind = option.about.kind
     if kind == "flag":
         if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
@@ -140,6 +154,7 @@ def from_text(option: Declared, text: str) -> Any:
 
 
 def from_environment() -> dict[str, Any]:
+    """Return the options that environment variables set. Raises UsageError for an unknown one."""
     by_variable = {option.variable: option for option in declared_options().values()}
     given = {}
     for variable, text in os.environ.items():

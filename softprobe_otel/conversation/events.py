@@ -21,11 +21,15 @@ _decode = msgspec.json.Decoder().decode
 
 
 def objects(*values: Any) -> list[Document]:
+    """Return those of the values that are JSON objects."""
     return [value for value in values if isinstance(value, dict)]
 
 
 def documents_in(body: bytes) -> list[Document]:
-    """From one document or an array, server-sent events, JSON lines or an AWS event stream. Any may be cut short."""
+    """Return the JSON objects in a response body, which may be cut short.
+
+    It may be one document, an array, server-sent events, JSON lines or an AWS event stream.
+    """
     if body[:1] == b"\0":
         return objects(*_aws_events(body))
     body = body.removeprefix(b"\xef\xbb\xbf").lstrip()
@@ -67,7 +71,7 @@ def _unfinished_array(body: bytes) -> list[Document]:
 
 
 def _aws_events(body: bytes) -> Iterator[Any]:
-    """Each as `{event type: payload}`. InvokeModel wraps the model's own events, which are unwrapped."""
+    """Yield each event as `{event type: payload}`. InvokeModel wraps the model's own, which are unwrapped."""
     at = 0
     while at + _PRELUDE.size <= len(body):
         length, headers_length, _ = _PRELUDE.unpack_from(body, at)

@@ -14,6 +14,8 @@ from softprobe_otel.tape.tape import Tape
 
 
 class Exchange(Struct):
+    """One model call: its entry, its prompt, its reply and the tokens that it took."""
+
     entry: Entry
     prompt: Prompt
     reply: Reply
@@ -21,16 +23,17 @@ class Exchange(Struct):
 
     @property
     def model(self) -> str | None:
+        """The model that the request named, or else the one that the answer names."""
         return requested_model(self.entry.operation, self.prompt.settings.body) or self.usage.model
 
     @property
     def is_turn(self) -> bool:
-        """Embeddings, token counts, evaluations and refused requests are model calls, but no turns."""
+        """Whether the reply has a message. Embeddings, token counts, evaluations and refusals have none."""
         return bool(self.reply.messages)
 
 
 def read_exchanges(tape: Tape) -> dict[int, Exchange]:
-    """By their entries' sequence."""
+    """Return a tape's model calls, by the sequence numbers of their entries."""
     prompts, exchanges = Prompts(tape), {}
     for entry in tape.entries:
         if entry.model_call:

@@ -1,4 +1,4 @@
-"""Tells what each request adds to its conversation from the history that it sends again."""
+"""Separates what each request adds to its conversation from the history that it sends again."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel.conversation.layout import Layout, Layouts
+from softprobe_otel.conversation.layout import RequestLayout, RequestLayouts
 from softprobe_otel.conversation.messages import is_from_model
 from softprobe_otel.tape.format import Entry, encode_sorted
 from softprobe_otel.tape.tape import Tape
@@ -15,20 +15,23 @@ from softprobe_otel.tape.tape import Tape
 _ISSUED_SETTINGS = ("previous_response_id", "conversation")  # ids that the provider made
 
 
-class Settings(Struct, eq=False):
-    """A request less its list of messages. Equal ones on a tape are one object."""
+class RequestSettings(Struct, eq=False):
+    """A request without its list of messages. Equal ones on a tape are one object."""
 
     request: Any
     mark: int
 
     @property
     def body(self) -> dict[str, Any]:
+        """The request's JSON body, or an empty dict."""
         body = self.request.get("json") if isinstance(self.request, dict) else None
         return body if isinstance(body, dict) else {}
 
 
 class Prompt(Struct):
-    settings: Settings
+    """What one request told the model, and how it follows from earlier requests."""
+
+    settings: RequestSettings
     field: str  # where in the body the messages are
     count: int = 0
     history: int = 0  # equal for two prompts whose messages differ only in ids
@@ -40,15 +43,16 @@ class Prompt(Struct):
 
 
 class Prompts:
-    """Give it a tape's model calls in order."""
+    """Reads the prompts of a tape's model calls, which must be given in order."""
 
     def __init__(self, tape: Tape) -> None:
-        self._layouts = Layouts(tape)
-        self._settings: dict[bytes, Settings] = {}
+        self._layouts = RequestLayouts(tape)
+        self._settings: dict[bytes, RequestSettings] = {}
         self._ended: dict[int | tuple[int, ...], int] = {}  # a request's history, or last two marks: its entry
         self._seen: set[int] = set()
 
     def read(self, entry: Entry) -> Prompt:
+        """Return the entry's prompt, placed in the conversation that it continues."""
         layout = self._layouts.of(entry)
         prompt = Prompt(self._settings_of(layout.settings), layout.field, len(layout.marks))
         if layout.marks:
@@ -57,14 +61,14 @@ class Prompts:
             self._ended[prompt.history] = self._ended[tuple(layout.marks[-2:])] = entry.sequence
         return prompt
 
-    def _settings_of(self, spelled: bytes) -> Settings:
-        if (settings := self._settings.get(spelled)) is None:
-            settings = self._settings[spelled] = Settings(msgspec.json.decode(spelled), 0)
+    def _settings_of(self, raw: bytes) -> RequestSettings:
+        if (settings := self._settings.get(raw)) is None:
+            settings = self._settings[raw] = RequestSettings(msgspec.json.decode(raw), 0)
             settings.body.update({name: "…" for name in _ISSUED_SETTINGS if settings.body.get(name)})
             settings.mark = hash(encode_sorted(settings.request))
         return settings
 
-    def _place(self, prompt: Prompt, layout: Layout) -> None:
+    def _place(self, prompt: Prompt, layout: RequestLayout) -> None:
         marks, messages, ended = layout.marks, layout.messages, self._ended
         start = whole = 0
         for length in range(len(marks) - 1, 0, -1):

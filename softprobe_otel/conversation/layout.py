@@ -35,8 +35,8 @@ _REST = b'{"json":{"<the rest>":['
 _rest = msgspec.json.Decoder(_Rest).decode
 
 
-class Layout(Struct):
-    """A canonical request. It is valid until the next is asked for."""
+class RequestLayout(Struct):
+    """Where the messages are in a canonical request. It is valid until the next one is asked for."""
 
     data: bytearray
     field: str = ""  # the body's list of messages, if it has one
@@ -52,13 +52,16 @@ class Layout(Struct):
         return bytes(self.data[: self.start] + self.data[self.ends[-1] :] if self.ends else self.data)
 
 
-class Layouts:
+class RequestLayouts:
+    """Parses a tape's requests, and reuses the parse of the request that a delta builds on."""
+
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
-        self._recent: dict[str | None, Layout] = {}
+        self._recent: dict[str | None, RequestLayout] = {}
         self._known: dict[bytes, tuple[Any, int]] = {}
 
-    def of(self, entry: Entry) -> Layout:
+    def of(self, entry: Entry) -> RequestLayout:
+        """Return the layout of the entry's request."""
         stored = entry.request.stored
         layout = stored and (self._recent.pop(stored.payload_ref, None) or self._continued(stored))
         layout = layout or self._whole(self._tape.canonical_request(entry))
@@ -68,8 +71,8 @@ class Layouts:
                 del self._recent[next(iter(self._recent))]
         return layout
 
-    def _whole(self, data: bytes) -> Layout:
-        layout = Layout(bytearray(data))
+    def _whole(self, data: bytes) -> RequestLayout:
+        layout = RequestLayout(bytearray(data))
         try:
             request = _fields(data)
             body = _fields(request["json"])
@@ -83,8 +86,8 @@ class Layouts:
             self._extend(layout, messages)
         return layout
 
-    def _continued(self, stored: Payload) -> Layout | None:
-        """A delta that begins with its base's messages needs only its own read."""
+    def _continued(self, stored: Payload) -> RequestLayout | None:
+        """Parse only the new messages of a delta that begins with those of its base. None if it cannot."""
         if not stored.delta:
             return None
         header, fresh = self._tape.store.delta(stored)
@@ -99,7 +102,7 @@ class Layouts:
             layout = self._recent.pop(header.base.payload_ref)
         else:
             lists = (base.ends[:], base.messages[:], base.marks[:], base.histories[:])
-            layout = Layout(base.data[:shared], base.field, base.start, *lists)
+            layout = RequestLayout(base.data[:shared], base.field, base.start, *lists)
         del layout.ends[kept:], layout.messages[kept:], layout.marks[kept:], layout.histories[kept:]
         layout.data[shared:] = tail
         try:
@@ -108,13 +111,13 @@ class Layouts:
             return None
         return layout
 
-    def _extend(self, layout: Layout, messages: list[Raw]) -> None:
+    def _extend(self, layout: RequestLayout, messages: list[Raw]) -> None:
         end, history = (layout.ends[-1], layout.histories[-1]) if layout.ends else (layout.start - 1, 0)
-        for spelled in map(bytes, messages):
-            if (known := self._known.get(spelled)) is None:
-                message = _decode(spelled)
-                known = self._known[spelled] = message, hash(_encode(without_ids(message)))
-            end, history = end + 1 + len(spelled), hash((history, known[1]))
+        for raw in map(bytes, messages):
+            if (known := self._known.get(raw)) is None:
+                message = _decode(raw)
+                known = self._known[raw] = message, hash(_encode(without_ids(message)))
+            end, history = end + 1 + len(raw), hash((history, known[1]))
             layout.ends.append(end)
             layout.messages.append(known[0])
             layout.marks.append(known[1])
@@ -122,7 +125,7 @@ class Layouts:
 
 
 def _offset(fields: dict[str, Raw], name: str) -> int:
-    """Where a field's value starts in its object. Canonical JSON has no spaces."""
+    """Return where a field's value starts in its object. Canonical JSON has no spaces."""
     offset = 0
     for key, value in fields.items():
         offset += len(_encode(key)) + 2

@@ -1,4 +1,4 @@
-"""One shape for a message, whichever API spelled it."""
+"""One form for a message, whichever API it came from."""
 
 from __future__ import annotations
 
@@ -31,22 +31,26 @@ class ToolCall(Struct, omit_defaults=True):
 
 
 class ToolResult(Struct, omit_defaults=True, gc=False):
+    """What a model was told that a tool returned."""
+
     text: str
     id: str = ""
     name: str = ""
 
 
 class Message(Struct, omit_defaults=True):
+    """One message of a conversation, in the same form for every API."""
+
     role: str
     text: str = ""
     reasoning: str = ""
     tool_calls: list[ToolCall] = []
     tool_results: list[ToolResult] = []
-    other: list[Any] = []  # images, files and parts of unknown kinds, as the API spelled them
+    other: list[Any] = []  # images, files and parts of unknown kinds, in the API's own form
 
 
 def without_ids(node: Any) -> Any:
-    """A copy without what two runs never share. A tool's own arguments and results stay whole."""
+    """Return a copy without ids and signatures, which no two runs share. A tool's own data stays whole."""
     if type(node) is dict:
         return {
             key: value if type(value) is str or key in _USERS_OWN else without_ids(value)
@@ -56,43 +60,44 @@ def without_ids(node: Any) -> Any:
     return [without_ids(item) for item in node] if type(node) is list else node
 
 
-def is_from_model(spelled: Document) -> bool:
-    if "role" in spelled:
-        return spelled["role"] in ("assistant", "model")
-    return str(spelled.get("type")).endswith(("_call", "reasoning"))
+def is_from_model(raw: Document) -> bool:
+    """Return whether a message, in its API's own form, was written by the model."""
+    if "role" in raw:
+        return raw["role"] in ("assistant", "model")
+    return str(raw.get("type")).endswith(("_call", "reasoning"))
 
 
-def read_message(spelled: Any, role: str = "user") -> Message:
-    """A message, an item of OpenAI's Responses API, a list of parts or a string."""
+def read_message(raw: Any, role: str = "user") -> Message:
+    """Read a message, an item of OpenAI's Responses API, a list of parts or a string."""
     try:
-        return _read(spelled, role)
+        return _read(raw, role)
     except MISSHAPEN:
-        return Message(role, other=[spelled])
+        return Message(role, other=[raw])
 
 
-def _read(spelled: Any, role: str) -> Message:
-    if type(spelled) is not dict:
-        spelled = {"content": spelled}
-    elif "role" not in spelled and "type" in spelled:
-        spelled = {"role": "assistant" if is_from_model(spelled) else role, "content": [spelled]}
-    role = _text(spelled.get("role")) or role
+def _read(raw: Any, role: str) -> Message:
+    if type(raw) is not dict:
+        raw = {"content": raw}
+    elif "role" not in raw and "type" in raw:
+        raw = {"role": "assistant" if is_from_model(raw) else role, "content": [raw]}
+    role = _text(raw.get("role")) or role
     message = Message(_ROLES.get(role, role))
-    _add(message, spelled.get("content", spelled.get("parts")))
+    _add(message, raw.get("content", raw.get("parts")))
     if message.role == "tool" and not message.tool_results:
-        name = _text(spelled.get("name") or spelled.get("tool_name"))
-        message.tool_results.append(ToolResult(message.text, _text(spelled.get("tool_call_id")), name))
+        name = _text(raw.get("name") or raw.get("tool_name"))
+        message.tool_results.append(ToolResult(message.text, _text(raw.get("tool_call_id")), name))
         message.text = ""
     elif message.tool_results and not (message.text or message.tool_calls):
         message.role = "tool"
-    message.text += _text(spelled.get("refusal"))
-    message.reasoning += _text(spelled.get("reasoning_content") or spelled.get("reasoning") or spelled.get("thinking"))
-    for call in spelled.get("tool_calls") or ():
+    message.text += _text(raw.get("refusal"))
+    message.reasoning += _text(raw.get("reasoning_content") or raw.get("reasoning") or raw.get("thinking"))
+    for call in raw.get("tool_calls") or ():
         _add_call(message, call.get("function") or call["custom"], call.get("id"))
-    if call := spelled.get("function_call"):
+    if call := raw.get("function_call"):
         _add_call(message, call, None)
-    if audio := spelled.get("audio"):
+    if audio := raw.get("audio"):
         message.text += _text(audio.get("transcript"))
-    message.other += [{"type": "image", "image": image} for image in spelled.get("images") or ()]
+    message.other += [{"type": "image", "image": image} for image in raw.get("images") or ()]
     return message
 
 
@@ -111,7 +116,7 @@ def _add(message: Message, content: Any) -> None:
 
 
 def _add_typed(message: Message, part: Document, kind: str) -> None:
-    """OpenAI and Anthropic name a part's kind in `type`."""
+    """Add a part whose kind is in `type`, as with OpenAI and Anthropic."""
     call_id = part.get("call_id") or part.get("tool_use_id") or part.get("id")
     if kind.endswith("text") or kind == "refusal":
         message.text += _text(part.get("text", part.get("refusal")))
@@ -130,7 +135,7 @@ def _add_typed(message: Message, part: Document, kind: str) -> None:
 
 
 def _add_keyed(message: Message, part: Document) -> None:
-    """Gemini and Bedrock name it by its key."""
+    """Add a part whose kind is its key, as with Gemini and Bedrock."""
     if "text" in part and part.get("thought"):
         message.reasoning += _text(part["text"])
     elif "text" in part or "json" in part:
@@ -150,8 +155,8 @@ def _add_keyed(message: Message, part: Document) -> None:
 
 
 def _add_call(message: Message, call: Document, call_id: Any) -> None:
-    spellings = ("arguments", "input", "args", "action", "operation", "queries", "code")
-    arguments = next((call[key] for key in spellings if call.get(key) is not None), "")
+    names = ("arguments", "input", "args", "action", "operation", "queries", "code")
+    arguments = next((call[key] for key in names if call.get(key) is not None), "")
     if type(arguments) is str:
         with contextlib.suppress(ValueError):
             arguments = msgspec.json.decode(arguments or "{}")

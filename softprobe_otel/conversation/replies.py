@@ -12,25 +12,27 @@ from softprobe_otel.conversation.messages import MISSHAPEN, Message, read_messag
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.fields import parse_path
 
-# Each alternative in the API's own spelling of a message, and why the model stopped.
+# Each alternative in the API's own form of a message, and why the model stopped.
 Assembled = tuple[list[Any], Any]
 
 
 class Reply(Struct):
+    """A model's whole answer to one request."""
+
     messages: list[Message]  # several if alternatives were asked for; none if this is no answer that we know
     stop_reason: str | None = None
     error: str | None = None
 
 
 def read_reply(documents: list[Document]) -> Reply:
-    """Uses up `documents`."""
+    """Assemble a reply from a response's documents, which are modified in the process."""
     error = _error_in(documents[-1]) if documents else None
     assemble = next(filter(None, map(_assembler, documents)), None)
     try:
-        spelled, stop = assemble(documents) if assemble else ([], None)
+        raw, stop = assemble(documents) if assemble else ([], None)
     except (*MISSHAPEN, UsageError):
-        spelled, stop = [], None
-    return Reply([read_message(message, "assistant") for message in spelled], str(stop) if stop else None, error)
+        raw, stop = [], None
+    return Reply([read_message(message, "assistant") for message in raw], str(stop) if stop else None, error)
 
 
 def _error_in(document: Document) -> str | None:
@@ -61,7 +63,7 @@ def _assembler(document: Document) -> Callable[[list[Document]], Assembled] | No
 
 
 def _grow(whole: Document, piece: Document) -> None:
-    """Texts and lists go on from where they were."""
+    """Merge a streamed piece into the whole. Texts and lists are appended to."""
     for key, value in piece.items():
         known = whole.get(key)
         if known is None or key in ("role", "type", "id"):
@@ -164,7 +166,7 @@ def _gemini(documents: list[Document]) -> Assembled:
 
 
 def _add_argument(node: Any, piece: Document) -> None:
-    """Vertex AI can stream a call's arguments as values at JSON paths."""
+    """Add a streamed argument, which Vertex AI sends as a value at a JSON path."""
     path = parse_path(piece["jsonPath"])
     for step, following in zip(path, [*path[1:], None], strict=True):
         key: Any = int(step) if type(node) is list else step
@@ -207,6 +209,6 @@ _PLAIN_TEXT = frozenset({"completion", "generation", "outputText"})
 
 
 def _plain_text(documents: list[Document]) -> Assembled:
-    """Completion APIs that have no messages."""
+    """Assemble the answer of a completion API that has no messages."""
     text = "".join(document[key] or "" for document in documents for key in _PLAIN_TEXT & document.keys())
     return [text], documents[-1].get("stop_reason")

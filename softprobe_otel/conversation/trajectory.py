@@ -37,14 +37,18 @@ class ModelTurn(Struct, kw_only=True):
 
     @property
     def text(self) -> str:
+        """The text of the answer."""
         return self.answer.text
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The tools that the answer asks for."""
         return self.answer.tool_calls
 
 
 class Totals(Struct, kw_only=True):
+    """A tape's numbers of calls and tokens, and its time."""
+
     calls: int  # every entry but readings of the clock and of randomness, and checks on files
     by_category: dict[str, int]
     model_calls: int
@@ -65,6 +69,7 @@ class Trajectory:
 
     @functools.cached_property
     def turns(self) -> list[ModelTurn]:
+        """The models' answers in order, each with what led to it."""
         turns: list[ModelTurn] = []
         unanswered = _Unanswered()
         for exchange in self.exchanges.values():
@@ -77,7 +82,7 @@ class Trajectory:
 
     @property
     def tool_calls(self) -> list[ToolCall]:
-        """All that the models asked for, in order."""
+        """Every tool call that the models asked for, in order."""
         return [call for turn in self.turns for call in turn.tool_calls]
 
     @property
@@ -88,6 +93,7 @@ class Trajectory:
 
     @functools.cached_property
     def totals(self) -> Totals:
+        """The tape's numbers of calls and tokens, and its time."""
         exchanges = self.exchanges.values()
         return Totals(
             calls=len(self.calls),
@@ -101,6 +107,7 @@ class Trajectory:
         )
 
     def added_by(self, exchange: Exchange) -> Iterator[Message]:
+        """Yield the messages that a request adds to its conversation, new instructions included."""
         prompt = exchange.prompt
         before = self.exchanges.get(prompt.continues or 0)
         if (instructions := _instructions(exchange)) and not (before and _instructions(before) == instructions):

@@ -15,7 +15,7 @@ _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/]+?)(?::[a-zA-Z]+$|/)
 _WRAPPERS = ("message", "response", "receipt", "metadata")
 _USAGES = ("usage", "usageMetadata", "amazon-bedrock-invocationMetrics")
 _DETAILS = ("prompt_tokens_details", "input_tokens_details")
-_SPELLINGS = {
+_FIELD_NAMES = {
     "input": "prompt_tokens promptTokenCount prompt_eval_count prompt_token_count",
     "other input": "input_tokens inputTokens",
     "output": "output_tokens completion_tokens candidatesTokenCount outputTokens eval_count generation_token_count",
@@ -27,13 +27,16 @@ _SPELLINGS = {
     "read, of the input": "cached_tokens cachedContentTokenCount",
     "written, of the input": "cache_write_tokens",
 }
-_COUNTS = {name: count for count, names in _SPELLINGS.items() for name in names.split()}
+_COUNTS = {name: count for count, names in _FIELD_NAMES.items() for name in names.split()}
 _PLAUSIBLE = range(10**12)
 _FIRST, _LAST = 2, 4  # the events of a stream that may count something
 
 
 class Usage(Struct, gc=False):
-    """None stands for what the answer does not say. Input includes cached tokens, and output includes reasoning."""
+    """The model and token counts that an answer reports, or None for what it does not.
+
+    Input includes cached tokens, and output includes reasoning.
+    """
 
     model: str | None = None
     input_tokens: int | None = None
@@ -43,12 +46,13 @@ class Usage(Struct, gc=False):
 
 
 def requested_model(url: str, body: Any) -> str | None:
+    """Return the model that a request names in its body or URL, or None."""
     model = (isinstance(body, dict) and body.get("model")) or ((found := _MODEL_IN_PATH.search(url)) and found[1])
     return model if isinstance(model, str) else None
 
 
 def usage_in(documents: list[Document]) -> Usage:
-    """In a stream, a later count replaces an earlier one."""
+    """Return the usage that a response reports. In a stream, a later count replaces an earlier one."""
     model = None
     counts: dict[str, int] = {}
     for document in (*documents[:_FIRST], *documents[_FIRST:][-_LAST:]):

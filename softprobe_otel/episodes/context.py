@@ -24,14 +24,16 @@ class Scope(Protocol):
     is_open: bool
 
     @property
-    def episode(self) -> Episode: ...
+    def episode(self) -> Episode:
+        """The episode itself, or the one that the call belongs to."""
 
     @property
-    def outer(self) -> Scope | None: ...
+    def outer(self) -> Scope | None:
+        """The scope that this one was opened in, if any."""
 
 
 class _Outside:
-    """The scope of a worker process whose work is no episode's to tape or serve, though it has some running."""
+    """The scope of a worker's task that belongs to none of the episodes running in that worker."""
 
     is_open = True
     episode: Any = None
@@ -40,14 +42,13 @@ class _Outside:
 
 OUTSIDE: Scope = _Outside()
 scope: ContextVar[Scope | None] = ContextVar("softprobe_scope", default=None)
-owning_replay_id: ContextVar[str | None] = ContextVar(
-    "softprobe_errand", default=None
-)  # the replay this work may not outlive
+# The replay that this work may not outlive.
+owning_replay_id: ContextVar[str | None] = ContextVar("softprobe_owning_replay", default=None)
 running: list[Episode] = []  # this process's episodes that have a tape, oldest first
 
 
 def open_scope() -> Scope | None:
-    """A task or thread may outlive the call or episode that started it; it then falls to the one around that."""
+    """Return the innermost scope that is still open. A task or thread may outlive the one that started it."""
     current = scope.get()
     while current is not None and not current.is_open:
         current = current.outer
@@ -55,7 +56,7 @@ def open_scope() -> Scope | None:
 
 
 def current_episode(category: Category | None = None) -> Episode | None:
-    """The episode that must handle a call made here. None means: make the call as if we were absent.
+    """Return the episode that must handle a call made here, or None if the call is to be left alone.
 
     That is so outside any episode, and beneath a call that an outer wrapper already owns.
     An episode that tapes only evaluations is passed over, unless that is the `category`.
@@ -79,7 +80,7 @@ def current_episode(category: Category | None = None) -> Episode | None:
 
 
 def candidate_episodes() -> list[Episode]:
-    """Those that a call made here may belong to. There are several only for a thread or task that none started."""
+    """Return the episodes that a call made here may belong to: several, for a thread that none started."""
     if is_unobserved():
         return []
     current = open_scope()
@@ -97,7 +98,7 @@ def _innermost() -> list[Episode]:
 
 
 def _episode_of_unscoped_work() -> Episode | None:
-    """For a thread or task that no episode started."""
+    """Return the only running episode, for a thread or task that none started. Several are a miss."""
     candidates = _innermost()
     if len(candidates) == 1:
         return candidates[0]
@@ -115,7 +116,7 @@ def _episode_of_unscoped_work() -> Episode | None:
 
 
 def _outlived(episode_id: str) -> ReplayMissError:
-    """For work that a replay started and did not wait for. Its verdict is in, so nothing can be latched."""
+    """Return the error for work that a replay did not wait for. The run is over, so it cannot fail any more."""
     detail = f"the replay of {episode_id} has ended, and the work that it started may not go live"
     remedies = [
         "wait for the thread, task or job before leaving the episode",
@@ -129,27 +130,28 @@ def _refusal(operation: str, detail: str, remedies: list[str]) -> MissDiagnostic
 
 
 class PropagatedContext(NamedTuple):
-    """What work takes along to another thread. Copying the whole context would change what the program sees."""
+    """Our context variables, for another thread. Copying the whole context would change what the program sees."""
 
     within: Scope | None
     is_ours: bool = False
-    errand_of: str | None = None
+    replay_id: str | None = None
 
     @classmethod
-    def here(cls, *, as_errand: bool) -> PropagatedContext:
-        """An errand is one piece of the episode's work."""
+    def here(cls, *, ends_with_replay: bool) -> PropagatedContext:
+        """Capture the context. With `ends_with_replay`, the work's calls are refused once the replay has ended."""
         current = open_scope()
-        episode = current.episode if as_errand and current is not None and current.episode is current else None
+        episode = current.episode if ends_with_replay and current is not None and current.episode is current else None
         is_replay = episode is not None and episode.plan.is_isolated
         return cls(current, is_unobserved(), episode.episode_id if episode and is_replay else None)
 
     @classmethod
     def for_service(cls) -> PropagatedContext:
-        """For a thread that may go on by itself. It is bound as a task that was started here would be."""
+        """Capture the context for a daemon thread, which is bound only as a task started here would be."""
         return cls(open_scope(), is_unobserved(), owning_replay_id.get())
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        tokens = scope.set(self.within), unobserved_flag.set(self.is_ours), owning_replay_id.set(self.errand_of)
+        """Call `function` with the captured context, and return its result."""
+        tokens = scope.set(self.within), unobserved_flag.set(self.is_ours), owning_replay_id.set(self.replay_id)
         try:
             return function(*args, **kwargs)
         finally:
@@ -159,7 +161,7 @@ class PropagatedContext(NamedTuple):
 
 
 def get_episode_context() -> Episode:
-    """The running episode, also from inside a tool. Raises UsageError if there is none."""
+    """Return the running episode, also from inside a tool. Raises UsageError if there is none."""
     current = open_scope()
     episode = current.episode if current is not None else _episode_of_unscoped_work() if running else None
     if episode is None:

@@ -21,6 +21,7 @@ _KEYS, _RUNNER = "softprobe-keys", "softprobe-runner"
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    """Add `--softprobe-mode`."""
     # pytest compiles a plugin's whole distribution anew to rewrite its asserts: seconds, wherever it cannot cache that.
     getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).difference_update(_PACKAGES)
     parser.getgroup("softprobe", "softprobe-otel").addoption(
@@ -32,25 +33,27 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Declare the marker."""
     config.addinivalue_line("markers", f"{MARKER}(tape=None, **options): record the test on a tape, or replay it.")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
-    """A conftest.py may already import the program, and so build its clients."""
+    """Set the placeholder keys now, since a conftest.py may import the program and build its clients."""
     folders = early_config.stash[_FOLDERS] = [] if _launchers_episode() else tape_folders(early_config)
     if folders and early_config.known_args_namespace.softprobe_mode != "record":
         from softprobe_otel._util.lazy import collector_paused
 
         with collector_paused():
-            from softprobe_otel.pytest_plugin.keys import Keys
+            from softprobe_otel.pytest_plugin.keys import PlaceholderKeys
 
-            early_config.pluginmanager.register(Keys(early_config, folders), _KEYS)
+            early_config.pluginmanager.register(PlaceholderKeys(early_config, folders), _KEYS)
     return (yield)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.Item]) -> Generator[None, object, object]:
+    """Find orphaned tapes, and register the per-test hooks if any test is marked."""
     collected = list(items)
     result = yield  # in which other plugins add markers, and deselect
     config = session.config
@@ -71,7 +74,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
 @pytest.fixture
 def softprobe(request: pytest.FixtureRequest) -> Episode:
-    """The test's episode, with `tape`, `mode`, `episode_id` and `input`. Asking for it marks the test."""
+    """Return the test's episode, with `tape`, `mode`, `episode_id` and `input`. Asking for it marks the test."""
     if episode := _launchers_episode():
         return episode
     runner = request.config.pluginmanager.get_plugin(_RUNNER)
@@ -81,17 +84,20 @@ def softprobe(request: pytest.FixtureRequest) -> Episode:
 
 
 def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Send an xdist worker's summary to the controller."""
     if _SUMMARY in session.config.stash and (output := getattr(session.config, "workeroutput", None)) is not None:
         output[MARKER] = _summary(session.config).lines
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node: Any) -> None:
+    """Merge the summary of an xdist worker."""
     for topic, lines in getattr(node, "workeroutput", {}).get(MARKER, {}).items():
         _summary(node.config).add(topic, *lines)
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    """Print the plugin's section of the summary."""
     if _SUMMARY in config.stash and (lines := _summary(config).text(everything=config.get_verbosity() > 0)):
         terminalreporter.section("softprobe-otel")
         for line in lines:
@@ -105,7 +111,7 @@ def _summary(config: pytest.Config) -> Summary:
 
 
 def _launchers_episode() -> Episode | None:
-    """Under a launcher with a tape, the whole session is on that tape: a test's own might take a replay live."""
+    """Return the launcher's episode, if there is one. The whole session is then on its tape."""
     running: list[Episode] = getattr(sys.modules.get("softprobe_otel.episodes.context"), "running", [])
     return next(
         (one for one in running if one.holds_process and one.mode != "trace" and not one.plan.evaluations_only), None

@@ -21,6 +21,7 @@ class HeldReport:
         return getattr(self._hooks, name)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Hold back the passed report. Log any other, after the one that is held."""
         if report is self.report:
             self._is_due = True
         else:
@@ -33,5 +34,6 @@ class HeldReport:
             self._hooks.pytest_runtest_logreport(report=report)
 
     def close(self) -> None:
+        """Restore the hooks, and log the report if it is still held."""
         vars(self._session).pop("gethookproxy", None)
         self._log_held()

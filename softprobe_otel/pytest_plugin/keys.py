@@ -1,4 +1,4 @@
-"""Lends the tapes' placeholder keys while tests are imported, so that a client built at import needs no real one."""
+"""Sets the tapes' placeholder keys while tests are imported, so that a client built at import needs no real one."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from softprobe_otel.tape.reader import peek_setup
 
 
 @contextlib.contextmanager
-def on_loan(variables: dict[str, str]) -> Iterator[None]:
-    """A value from dotenv or os.environ.setdefault wins over a placeholder, and so outlasts the loan."""
+def placeholders_set(variables: dict[str, str]) -> Iterator[None]:
+    """Set placeholder variables for a while. A value from dotenv or os.environ.setdefault replaces one for good."""
     setdefault = os.environ.setdefault
 
     def setdefault_over_placeholder(key: str, value: str) -> str:
@@ -28,39 +28,42 @@ def on_loan(variables: dict[str, str]) -> Iterator[None]:
         yield
 
 
-class Keys:
+class PlaceholderKeys:
+    """A plugin that keeps the placeholder keys set until collection ends."""
+
     def __init__(self, config: pytest.Config, folders: list[str]) -> None:
         self.variables: dict[str, str] = {}
         for tape in (tape for folder in folders for tape in tapes_in(folder)):
             self.variables |= placeholder_variables(peek_setup(tape))
-        self._loan = contextlib.ExitStack()
-        config.add_cleanup(self._loan.close)
-        self._lend(self.variables)
+        self._active = contextlib.ExitStack()
+        config.add_cleanup(self._active.close)
+        self._set(self.variables)
 
-    def _lend(self, variables: dict[str, str]) -> None:
-        self._loan.close()
+    def _set(self, variables: dict[str, str]) -> None:
+        self._active.close()
         if variables:
-            self._loan.enter_context(on_loan(variables))
+            self._active.enter_context(placeholders_set(variables))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
-        """A module with no marked test that names a key, as in `skipif`, must not take the placeholder for one."""
+        """Withhold a key from a module that has no marked test and names it, as in `skipif`."""
         if not self.variables or not isinstance(collector, pytest.Module) or folder_of(collector.path).is_dir():
             return (yield)
         source = collector.path.read_bytes()
         kept = {name: value for name, value in self.variables.items() if name.encode() not in source}
         if kept == self.variables or FIXTURE.encode() in source:
             return (yield)
-        self._lend(kept)
+        self._set(kept)
         try:
             return (yield)
         finally:
-            self._lend(self.variables)
+            self._set(self.variables)
 
     def pytest_collection_finish(self) -> None:
-        self._loan.close()
+        """Remove the placeholders."""
+        self._active.close()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
-        """A worker would inherit them for good. It borrows its own."""
-        self._loan.close()
+        """Remove the placeholders, which workers would inherit for good. Each sets its own."""
+        self._active.close()

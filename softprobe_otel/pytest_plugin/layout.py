@@ -17,14 +17,17 @@ SUFFIX = ".tape"
 
 
 def is_marked(item: pytest.Item) -> bool:
+    """Return whether a test has the marker or asks for the fixture."""
     return FIXTURE in getattr(item, "fixturenames", ()) or item.get_closest_marker(MARKER) is not None
 
 
 def folder_of(module: Path) -> Path:
+    """Return the folder for the tapes of a test module."""
     return module.parent / TAPES / module.stem
 
 
 def tape_of(item: pytest.Item) -> Path:
+    """Return the path of a test's tape: the one that its marker names, or else the default."""
     from softprobe_otel._util.file_names import file_name  # a suite with no marked test imports nothing more
 
     for marker in item.iter_markers(MARKER):
@@ -36,11 +39,12 @@ def tape_of(item: pytest.Item) -> Path:
 
 
 def tapes_in(folder: str) -> list[Path]:
+    """Return the tapes directly in a folder, sorted."""
     return sorted(Path(folder).glob("*" + SUFFIX))
 
 
 def tape_folders(config: pytest.Config) -> list[str]:
-    """Each `tapes` folder that pytest is about to pass, and those in it. It is known before any test is imported."""
+    """Return the tape folders under the paths that pytest will collect. No test has to be imported for it."""
     start = config.invocation_params.dir
     paths = [start / argument.partition("::")[0] for argument in config.known_args_namespace.file_or_dir]
     paths = [path for path in paths if os.path.exists(path)]  # the value of a conftest's option looks like a path

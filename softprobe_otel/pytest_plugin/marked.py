@@ -12,7 +12,7 @@ from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.pytest_plugin.settings import Settings
+from softprobe_otel.pytest_plugin.settings import MarkedTestSettings
 from softprobe_otel.pytest_plugin.summary import Summary
 from softprobe_otel.runs.owned import OwnedEpisode
 from softprobe_otel.shared_state.run_state import Missed
@@ -23,14 +23,17 @@ _AS_OPTION = re.compile(r"--(live|fallback|ignore|pin|mute)\b")
 _ADVICE = "To record it again, run the test with --softprobe-mode=record."
 
 
-def described(misses: list[MissDiagnostic]) -> str:
+def describe_misses(misses: list[MissDiagnostic]) -> str:
+    """Return the first miss in full, and the number of the others."""
     return inert(
         str(misses[0]) + (f"\nand {counted(len(misses) - 1, 'more miss', 'more misses')}" if misses[1:] else "")
     )
 
 
 class MarkedTest:
-    def __init__(self, item: pytest.Item, settings: Settings) -> None:
+    """The episode and the result of one marked test."""
+
+    def __init__(self, item: pytest.Item, settings: MarkedTestSettings) -> None:
         self.item = item
         self.settings = settings
         self.passed = False
@@ -39,6 +42,7 @@ class MarkedTest:
         self._misses_told = 0
 
     def begin(self, request: pytest.FixtureRequest) -> Episode:
+        """Start the test's episode, which stops when its function-scoped fixtures have been torn down."""
         tape, options, instrument, _ = self.settings
         folders = _temporary_folders(request)
         owned = self._owned = OwnedEpisode(tape, options, instrument, under_pytest=True, more_folders=folders)
@@ -46,7 +50,7 @@ class MarkedTest:
         return owned.episode
 
     def new_misses(self, shown: BaseException | None = None) -> str:
-        """The misses that fail the test and were not yet reported, in any of its threads and processes."""
+        """Describe the misses that fail the test and were not yet reported, from any thread or process."""
         if self._owned is None or not self.settings.replays:
             return ""
         allowed = self.settings.options.get("allow_misses")
@@ -57,7 +61,7 @@ class MarkedTest:
             return ""
         is_shown = isinstance(shown, ReplayMissError) and shown.diagnostic == new[0]
         text = f"The tape is {short_path(self.settings.tape)}. {_ADVICE}"
-        text = text if is_shown else f"{described(new)}\n{text}"
+        text = text if is_shown else f"{describe_misses(new)}\n{text}"
         if option := _AS_OPTION.search(" ".join(new[0].remedies)):
             text += f" On the marker, {option[0]} X is written {option[1]}=X."
         return text
@@ -97,7 +101,7 @@ class MarkedTest:
 
 
 def _temporary_folders(request: pytest.FixtureRequest) -> dict[str, str]:
-    """Their stand-ins. pytest names them anew for each session and worker, and by the order of the tests."""
+    """Return pytest's temporary folders by their tokens. Their paths differ with each session and worker."""
     folders = {}
     if "tmp_path" in request.fixturenames or "tmpdir" in request.fixturenames:
         folders["<tmp_path>"] = os.fspath(request.getfixturevalue("tmp_path"))

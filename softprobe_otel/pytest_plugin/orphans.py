@@ -12,7 +12,10 @@ from softprobe_otel.pytest_plugin.layout import TAPES, folder_of, is_marked, tap
 
 
 def orphaned_tapes(session: pytest.Session, collected: list[pytest.Item], folders: list[str]) -> list[str]:
-    """Only a module that was collected whole, or no longer exists, is judged. `collected` has deselected tests too."""
+    """Return the tapes that no test uses. `collected` has deselected tests too.
+
+    Only a module that was collected whole, or no longer exists, is judged.
+    """
     config = session.config
     if session.testsfailed or config.getoption("lf", False):
         return []

@@ -18,15 +18,17 @@ from softprobe_otel.errors import SoftprobeError
 from softprobe_otel.pytest_plugin.held_report import HeldReport
 from softprobe_otel.pytest_plugin.layout import FIXTURE, is_marked
 from softprobe_otel.pytest_plugin.marked import MarkedTest
-from softprobe_otel.pytest_plugin.settings import Sources
+from softprobe_otel.pytest_plugin.settings import OptionSources
+from softprobe_otel.pytest_plugin.shared_fixtures import watched
 from softprobe_otel.pytest_plugin.summary import Summary
-from softprobe_otel.pytest_plugin.wide import watched
 
 Hook = Generator[None, Any, Any]
 _PLUMBING = ("_pytest.tmpdir", "_pytest.fixtures", "_pytest.cacheprovider", "pytest_asyncio.", "anyio.", "xdist.")
 
 
 class Runner:
+    """A plugin that runs each marked test in an episode."""
+
     def __init__(self, config: pytest.Config, items: list[pytest.Item], summary: Summary, keys: dict[str, str]) -> None:
         self.test: MarkedTest | None = None
         self._passed: HeldReport  # of the marked test that is running
@@ -37,13 +39,14 @@ class Runner:
         self._held = contextlib.ExitStack()
         self._holds: list[Sequence[str] | None] = []  # the `instrument` that it has switched on, if any
         try:
-            self._sources: Sources | SoftprobeError = Sources(config)
+            self._sources: OptionSources | SoftprobeError = OptionSources(config)
         except SoftprobeError as error:  # told by each test, since xdist hides a worker's usage error
             self._sources = error
         config.add_cleanup(self._held.close)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: Any, nextitem: pytest.Item | None) -> Hook:
+        """Hold back a marked test's report until its episode has been judged."""
         if not is_marked(item):
             return (yield)
         self._passed = HeldReport(item)
@@ -57,6 +60,7 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: Any) -> Hook:
+        """Work out a marked test's options, and put the episode ahead of its other fixtures."""
         if not is_marked(item):
             return (yield)
         try:
@@ -74,11 +78,13 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Hook:
+        """Fail a test that could not be given an episode, before it runs."""
         if self._refusal:
             pytest.fail(self._refusal, pytrace=False)
         return (yield)
 
     def begin(self, request: pytest.FixtureRequest) -> Episode:
+        """Start the current test's episode, or fail the test."""
         assert self.test is not None
         try:
             self._hold(self.test.settings.instrument)
@@ -87,7 +93,7 @@ class Runner:
             raise pytest.fail.Exception(f"softprobe-otel: {error}", pytrace=False) from None
 
     def _hold(self, instrument: Sequence[str] | None) -> None:
-        """Patching costs more than a short test does, so the patches stay on from one marked test to the next."""
+        """Keep the instrumentors on from one marked test to the next: patching costs more than a short test."""
         if self._holds == [instrument]:
             return
         with contextlib.ExitStack() as wanted, unobserved(), collector_paused():
@@ -99,6 +105,7 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest) -> Hook:
+        """Guard the setup and teardown of a fixture whose scope is wider than one test."""
         is_wide = request.scope != "function" and (self.test is not None or fixturedef.argname in self._needed)
         if not is_wide or (fixturedef.func.__module__ or "").startswith(_PLUMBING):
             return (yield)
@@ -126,6 +133,7 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Hook:
+        """Fail the report of a test that had a miss, and finish its episode after teardown."""
         with unobserved():
             report = yield
             if test := self.test:
@@ -146,7 +154,7 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self) -> Hook:
-        """Reporters and the debugger run while the test's episode is open, and are no part of the test."""
+        """Keep reporters and the debugger, which run while the episode is open, off the tape."""
         with unobserved():
             return (yield)
 
@@ -154,7 +162,7 @@ class Runner:
 
 
 def _with_episode_first(item: Any) -> list[str]:
-    """The test's fixtures: those of wider scope, then the episode, then the rest."""
+    """Return the test's fixtures in order: those of wider scope, then the episode, then the rest."""
     if not hasattr(item, "_fixtureinfo"):
         raise SoftprobeError(f"{item.nodeid} takes no fixtures, so it cannot be run in an episode")
     definitions = item._fixtureinfo.name2fixturedefs
@@ -169,7 +177,7 @@ def _cached(error: BaseException) -> Any:
 
 
 def _fail(report: pytest.TestReport, cause: str) -> None:
-    """Whatever the test made of it: passed, skipped, or failed as expected."""
+    """Make a report a failure, whether the test passed, was skipped, or failed as expected."""
     if not cause:
         return
     if report.failed and hasattr(report.longrepr, "addsection"):

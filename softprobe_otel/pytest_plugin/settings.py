@@ -17,15 +17,17 @@ from softprobe_otel.errors import TapeError, UsageError
 from softprobe_otel.pytest_plugin.layout import MARKER, tape_of
 
 
-class Settings(NamedTuple):
+class MarkedTestSettings(NamedTuple):
+    """How one marked test is run."""
+
     tape: Path
     options: Options
     instrument: list[str] | None
     replays: bool
 
 
-class Sources:
-    """What holds for the whole session. It is read once, so that no test can change it for the next."""
+class OptionSources:
+    """The session's sources of options. They are read once, so that no test can change them for the next."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._environment = checked(from_environment())
@@ -33,8 +35,8 @@ class Sources:
         self._ci_decides = bool(os.environ.get("CI")) and not self._asked_mode and "mode" not in self._environment
         self.defaults_in = functools.cache(project_defaults)
 
-    def settings_for(self, item: pytest.Item) -> Settings:
-        """Raises a SoftprobeError if the test cannot be run."""
+    def settings_for(self, item: pytest.Item) -> MarkedTestSettings:
+        """Return a test's tape and options. Raises a SoftprobeError if the test cannot be run."""
         markers = [_keywords(marker) for marker in item.iter_markers(MARKER)][::-1]
         chosen = [given.pop("instrument") for given in markers if "instrument" in given]
         folder, tape = item.path.parent, tape_of(item)
@@ -48,7 +50,9 @@ class Sources:
                 "record it with --softprobe-mode=auto, and commit it"
             )
         options["mode"] = mode if exists else "auto"  # under `record`, a failed first run would become the tape
-        return Settings(tape, options, instrumentor_names(chosen[-1] if chosen else True), exists and mode != "record")
+        return MarkedTestSettings(
+            tape, options, instrumentor_names(chosen[-1] if chosen else True), exists and mode != "record"
+        )
 
 
 def _keywords(marker: pytest.Mark) -> dict[str, Any]:

@@ -16,13 +16,17 @@ _LISTED = 20
 
 
 class Summary:
+    """The lines of the summary, by topic."""
+
     def __init__(self) -> None:
         self.lines: dict[str, list[str]] = {}  # plain data, which an xdist worker can send
 
     def add(self, topic: str, *lines: str) -> None:
+        """Add lines under a topic."""
         self.lines.setdefault(topic, []).extend(lines)
 
     def text(self, *, everything: bool) -> list[str]:
+        """Return the lines to print. Long lists are cut short, unless `everything` is asked for."""
         text = []
         for topic, heading in _HEADINGS.items():
             if lines := sorted(set(self.lines.get(topic, ()))):

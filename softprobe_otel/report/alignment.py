@@ -1,4 +1,4 @@
-"""Decides which call of one tape stands for which of another."""
+"""Pairs the calls of one tape with those of another."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MOST_CROSSED = 256
 
 
 class Alignment:
-    """Pairs are made in passes, from the surest likeness to the loosest."""
+    """The pairs between two lists of calls. They are made in passes, from the strictest key to the loosest."""
 
     def __init__(self, left_count: int, right_count: int) -> None:
         self._counts = left_count, right_count
@@ -23,7 +23,7 @@ class Alignment:
         self._right: set[int] = set()
 
     def pair_in_order(self, left_key: Key, right_key: Key) -> None:
-        """Pair what lies between the same two pairs."""
+        """Pair calls with equal keys, without crossing the pairs that are already made."""
         if not self._is_settled():
             for left, right, _ in list(self._gaps()):
                 if left and right:
@@ -32,6 +32,7 @@ class Alignment:
                         self._pair(left[row], right[column])
 
     def pair_anywhere(self, left_key: Key, right_key: Key) -> None:
+        """Pair the remaining calls with equal keys, wherever they are."""
         if self._is_settled():
             return
         waiting: dict[Hashable, deque[int]] = {}
@@ -50,7 +51,7 @@ class Alignment:
         return len(self._left) < before
 
     def rows(self) -> Iterator[tuple[int | None, int | None, bool]]:
-        """Both positions, in the right side's order, and whether the pair is out of the left side's."""
+        """Yield both positions, in the right side's order, and whether the pair is out of the left side's."""
         partners = {right: left for left, right in self._left.items()}
         done = 0
         for left, _, end in self._gaps():
@@ -68,7 +69,7 @@ class Alignment:
         self._right.add(right)
 
     def _gaps(self) -> Iterator[tuple[Sequence[int], Sequence[int], Pair]]:
-        """What is unpaired before each pair that is in order, and before the end."""
+        """Yield the unpaired positions before each pair that is in order, and before the end."""
         left = right = 0
         for end in (*in_order(list(self._left.items())), self._counts):
             yield (
@@ -84,7 +85,7 @@ def _overlap(one: Entry, other: Entry) -> bool:
 
 
 def _bursts(calls: list[Entry]) -> dict[int, int]:
-    """For each entry, the first of a run of overlapping calls from one place in the code, as a pool makes them."""
+    """Map each entry to the first of its group: overlapping calls from one place in the code, as a pool makes."""
     running: dict[str, tuple[int, int]] = {}
     bursts = {}
     for entry in calls:
@@ -95,7 +96,7 @@ def _bursts(calls: list[Entry]) -> dict[int, int]:
 
 
 def raced(pairs: list[tuple[Entry, Entry]], displaced: list[int], sides: Sequence[list[Entry]]) -> set[int]:
-    """Which of the displaced pairs passed only calls that ran at the same time. Their order is chance."""
+    """Return the displaced pairs that passed only calls which ran at the same time. Their order is chance."""
     bursts = [_bursts(calls) for calls in sides] if displaced else []
     highest = list(itertools.accumulate((left.sequence for left, _ in pairs), max))
     lowest = list(itertools.accumulate((left.sequence for left, _ in reversed(pairs)), min))[::-1]

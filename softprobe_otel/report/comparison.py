@@ -14,9 +14,9 @@ from msgspec import UNSET
 from softprobe_otel._util.text import around_difference
 from softprobe_otel.conversation.trajectory import TapeSource, Trajectory, read_trajectory
 from softprobe_otel.report.alignment import Alignment, raced
+from softprobe_otel.report.comparable import ComparedTape
 from softprobe_otel.report.file_changes import shown_path
-from softprobe_otel.report.steps import FieldDifference, Judge, Step, StepKind, compared
-from softprobe_otel.report.substance import Side
+from softprobe_otel.report.steps import FieldDifference, Step, StepDiffer, StepKind, field_differences
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
 from softprobe_otel.tape.format import Entry
 
@@ -30,26 +30,29 @@ class Comparison:
     def __init__(self, a: Trajectory, b: Trajectory, ignore: Iterable[str] = ()) -> None:
         self.a, self.b = a, b
         fields = Fields([*a.tape.setup.ignore, *b.tape.setup.ignore, *ignore], IGNORE_KINDS)
-        sides = Side(a, fields), Side(b, fields)
+        sides = ComparedTape(a, fields), ComparedTape(b, fields)
         self.steps = _steps(*sides)
         # Of the runs as wholes: their input, their success, and the files that they left.
         left_by_both = a.tape.setup.files_left.keys() & b.tape.setup.files_left.keys()
-        self.differences = compared("run", *(_about_run(side, left_by_both) for side in sides))
+        self.differences = field_differences("run", *(_about_run(side, left_by_both) for side in sides))
 
     @property
     def equal(self) -> bool:
+        """Whether every step is the same, and the runs as wholes are too."""
         return self.first_divergence is None and not self.differences
 
     @property
     def first_divergence(self) -> Step | None:
+        """The first step that is not the same on both tapes, or None."""
         return next((step for step in self.steps if step.kind != "same"), None)
 
     @property
     def counts(self) -> dict[StepKind, int]:
+        """The number of steps of each kind."""
         return dict.fromkeys(get_args(StepKind), 0) | Counter(step.kind for step in self.steps)
 
     def to_json(self) -> bytes:
-        """What `softprobe-otel diff --json` prints."""
+        """Return the document that `softprobe-otel diff --json` prints."""
         first = self.first_divergence
         document = {
             "schema": SCHEMA,
@@ -58,8 +61,8 @@ class Comparison:
             "first_divergence": first and self.steps.index(first),
             "a": _about(self.a),
             "b": _about(self.b),
-            "differences": [*map(spell_difference, self.differences)],
-            "steps": [*map(_spell_step, self.steps)],
+            "differences": [*map(encode_difference, self.differences)],
+            "steps": [*map(_encode_step, self.steps)],
         }
         return msgspec.json.encode(document)
 
@@ -78,13 +81,13 @@ def compare_tapes(a: TapeSource, b: TapeSource, *, ignore: Iterable[str] = ()) -
 
     `ignore` adds to the fields that either tape was recorded with, and reaches answers as well as requests.
     """
-    with no_collections():
+    with gc_paused():
         return Comparison(read_trajectory(a), read_trajectory(b), [ignore] if isinstance(ignore, str) else ignore)
 
 
 @contextlib.contextmanager
-def no_collections() -> Iterator[None]:
-    """A large tape is a million objects with no cycle among them, and looking for one takes a third of the time."""
+def gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would take a third of the time on a large tape and find nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -94,7 +97,7 @@ def no_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _aligned(a: Side, b: Side) -> Alignment:
+def _aligned(a: ComparedTape, b: ComparedTape) -> Alignment:
     alignment = Alignment(len(a.calls), len(b.calls))
 
     def pair_equals() -> None:
@@ -110,28 +113,28 @@ def _aligned(a: Side, b: Side) -> Alignment:
     return alignment
 
 
-def _steps(a: Side, b: Side) -> list[Step]:
+def _steps(a: ComparedTape, b: ComparedTape) -> list[Step]:
     rows = list(_aligned(a, b).rows())
     paired = [(left, right, moved) for left, right, moved in rows if left is not None and right is not None]
     displaced = [at for at, (_, _, moved) in enumerate(paired) if moved]
     pairs = [(a.calls[left], b.calls[right]) for left, right, _ in paired] if displaced else []
     by_chance = {paired[at][1] for at in raced(pairs, displaced, (a.calls, b.calls))}
-    judge, steps = Judge(a, b), []
+    differ, steps = StepDiffer(a, b), []
     for left, right, moved in rows:
         if left is not None and right is not None:
-            step = judge.step(left, right)
+            step = differ.step(left, right)
             step.moved = moved and right not in by_chance
             step.kind = "moved" if step.moved and step.kind == "same" else step.kind
         elif left is not None:
             step = Step("missing", a.calls[left], None)
         else:
             step = Step("added", None, b.calls[right or 0])
-        judge.diverged |= step.kind != "same"
+        differ.diverged |= step.kind != "same"
         steps.append(step)
     return steps
 
 
-def _about_run(side: Side, paths: Iterable[str]) -> Any:
+def _about_run(side: ComparedTape, paths: Iterable[str]) -> Any:
     setup = side.tape.setup
     files = {shown_path(path): setup.files_left[path] for path in paths}
     return {"input": side.kept({"json": setup.input})["json"], "failed": setup.failed, "files_left": files}
@@ -147,28 +150,28 @@ def _about(trajectory: Trajectory) -> dict[str, Any]:
     }
 
 
-def _spell_entry(entry: Entry | None) -> dict[str, Any] | None:
+def _encode_entry(entry: Entry | None) -> dict[str, Any] | None:
     if entry is None:
         return None
     return {name: getattr(entry, name) for name in ("sequence", "category", "operation", "call_site", "model_call")}
 
 
-def _spell_step(step: Step) -> dict[str, Any]:
-    spelled: dict[str, Any] = {"kind": step.kind, "a": _spell_entry(step.a), "b": _spell_entry(step.b)}
+def _encode_step(step: Step) -> dict[str, Any]:
+    encoded: dict[str, Any] = {"kind": step.kind, "a": _encode_entry(step.a), "b": _encode_entry(step.b)}
     if step.kind == "changed":
-        spelled["differences"] = [*map(spell_difference, step.differences)]
+        encoded["differences"] = [*map(encode_difference, step.differences)]
     if step.moved:
-        spelled["moved"] = True
+        encoded["moved"] = True
     if step.under_other_writes:
-        spelled["under_other_writes"] = True
-    return spelled
+        encoded["under_other_writes"] = True
+    return encoded
 
 
-def spell_difference(difference: FieldDifference) -> dict[str, Any]:
-    """Long values are cut down to where they part, or a prompt that every turn repeats would fill the output."""
+def encode_difference(difference: FieldDifference) -> dict[str, Any]:
+    """Return a difference as JSON values, with long ones cut down to where they differ."""
     values = {side: value for side, value in (("a", difference.a), ("b", difference.b)) if value is not UNSET}
-    spelled = {"part": difference.part, "field": difference.field}
+    encoded = {"part": difference.part, "field": difference.field}
     texts = [value if type(value) is str else msgspec.json.encode(value).decode() for value in values.values()]
     if max(map(len, texts)) <= _LONGEST_VALUE:
-        return spelled | values
-    return spelled | dict(zip(values, around_difference(texts, _LONGEST_VALUE), strict=True)) | {"shortened": True}
+        return encoded | values
+    return encoded | dict(zip(values, around_difference(texts, _LONGEST_VALUE), strict=True)) | {"shortened": True}

@@ -15,7 +15,7 @@ from softprobe_otel.tape.tape import Tape
 
 
 def outcome_of(entry: Entry) -> str:
-    """A few words on how a call ended."""
+    """Return a few words on how a call ended."""
     response, head = entry.response, entry.response.facts()
     failure = head.get("failure")
     words = [str(head["status"])] if isinstance(head.get("status"), int) else []
@@ -33,6 +33,7 @@ def outcome_of(entry: Entry) -> str:
 
 
 def has_failed(entry: Entry) -> bool:
+    """Return whether a call ended with an exception, an error status or an exit code other than 0."""
     head, response = entry.response.facts(), entry.response
     if isinstance(status := head.get("status"), int) and status >= 400:
         return True
@@ -40,11 +41,12 @@ def has_failed(entry: Entry) -> bool:
 
 
 def response_size(entry: Entry) -> int:
+    """Return the size of an entry's response body in bytes."""
     return size_of(entry.response.body) if entry.response.body else 0
 
 
 def in_full(tape: Tape, entry: Entry) -> dict[str, Any]:
-    """The entry with its request as JSON and its payloads decompressed."""
+    """Return the entry with its request as JSON and its payloads decompressed."""
     full: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(entry))
     digest = entry.request.canonical_digest
     full["request"] = {"canonical_digest": digest, "canonical": msgspec.json.decode(tape.canonical_request(entry))}

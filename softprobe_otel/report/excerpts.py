@@ -8,7 +8,7 @@ from softprobe_otel.report.subsequences import common_subsequence
 
 
 def line_changes(before: str, after: str, context: int) -> Iterator[str]:
-    """Each line starts with `-`, `+`, a space, or `@` for lines that are left out."""
+    """Yield a line diff. Each line starts with `-`, `+`, a space, or `@` for lines that are left out."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     lines: list[str] = []
     left = right = 0

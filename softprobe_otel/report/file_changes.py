@@ -21,6 +21,8 @@ _ACTIONS = {"missing": "removed", "dir": "folder made", "link": "linked"}
 
 
 class FileChange(Struct):
+    """One change to one path, made or found by the entry numbered `sequence`."""
+
     sequence: int
     path: str
     action: str
@@ -29,6 +31,7 @@ class FileChange(Struct):
 
     @property
     def is_bookkeeping(self) -> bool:
+        """Whether the path is in a version control or cache folder."""
         return bool(_BOOKKEEPING.search(self.path))
 
 
@@ -39,11 +42,12 @@ class _Fact(Struct):
 
 
 def shown_path(portable: str) -> str:
+    """Return a tape's path as reports show it: relative, if it is in the working folder."""
     return re.sub(r"^<cwd>[/\\]", "", portable)
 
 
 def changes_by(tape: Tape, entry: Entry) -> Iterator[FileChange]:
-    """Those of a command or a wrapped call."""
+    """Yield the changes that a command or a wrapped call made to files."""
     attachments = entry.response.attachments or {}
     try:
         facts = msgspec.json.decode(plain_bytes(tape, attachments[CHANGES]), type=list[_Fact])
@@ -55,7 +59,7 @@ def changes_by(tape: Tape, entry: Entry) -> Iterator[FileChange]:
 
 
 def own_writes(tape: Tape) -> dict[str, str]:
-    """The paths that the program itself wrote, each with how. A replay writes them again, so no content is taped."""
+    """Return the paths that the program itself wrote, each with how. Their content is not on the tape."""
     found = {shown_path(path): "made" if state == MADE else "changed" for path, state in tape.setup.files_left.items()}
     for entry in tape.entries:
         for path, digest in (entry.edits or {}).items():
@@ -70,7 +74,7 @@ def own_writes(tape: Tape) -> dict[str, str]:
 
 
 def file_changes(tape: Tape) -> Iterator[FileChange]:
-    """All of them in order, each with what the file held before."""
+    """Yield all of a tape's file changes in order, each with what the file held before."""
     known: dict[str, Payload | None] = {}
     for entry in tape.entries:
         if entry.response.runtime_type.startswith(FILE_FACT):

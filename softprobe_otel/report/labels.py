@@ -22,7 +22,7 @@ _LONGEST = 200
 
 
 def label_of(trajectory: Trajectory, entry: Entry) -> tuple[str, str]:
-    """Its kind, and what it did. Of a model's turn, the URL would say the least."""
+    """Return an entry's kind and what it did. A model's turn is labelled by its answer, not its URL."""
     exchange = trajectory.exchanges.get(entry.sequence)
     if entry.category in (Category.TOOL_CALL, Category.MCP_CALL):
         return _KINDS[entry.category], entry.operation + _arguments(entry)
@@ -37,7 +37,7 @@ def label_of(trajectory: Trajectory, entry: Entry) -> tuple[str, str]:
 
 
 def _arguments(entry: Entry) -> str:
-    """If they are short enough to be in the entry itself."""
+    """Return a tool's arguments as text, if they are short enough to be stored in the entry itself."""
     request = msgspec.json.decode(entry.request.canonical or b"{}")
     match request:
         case {"args": [dict() as given]} | {"args": dict() as given} | {"params": {"arguments": dict() as given}}:

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
-from softprobe_otel.conversation.history import Prompt, Settings
+from softprobe_otel.conversation.history import Prompt, RequestSettings
 from softprobe_otel.conversation.messages import without_ids
 from softprobe_otel.matching.difference import differences
+from softprobe_otel.report.comparable import ComparedTape
 from softprobe_otel.report.subsequences import common_subsequence
-from softprobe_otel.report.substance import Side
 from softprobe_otel.tape.format import MISSED, Entry, encode_sorted
 
 StepKind = Literal["same", "changed", "moved", "added", "missing"]
@@ -23,10 +23,10 @@ MOST_DIFFERENCES = 50  # in each part of one step
 
 
 class FieldDifference(Struct):
-    """A value is `msgspec.UNSET` on the side that lacks the field."""
+    """One field that differs between two calls. A value is `msgspec.UNSET` on the side that lacks it."""
 
     part: Part
-    field: str  # as `ignore` spells it, where it can
+    field: str  # as `ignore` writes it, where it can
     a: Any = UNSET
     b: Any = UNSET
 
@@ -41,11 +41,12 @@ class Step:
 
     @functools.cached_property
     def differences(self) -> list[FieldDifference]:
+        """The fields in which the two calls differ."""
         return self.explain()
 
     @property
     def entry(self) -> Entry:
-        """B's, or else A's."""
+        """The step's entry on tape B, or else on tape A."""
         return next(filter(None, (self.b, self.a)))
 
     @property
@@ -57,7 +58,8 @@ class Step:
         return f"<Step {self.kind}: {self.entry.operation}>"
 
 
-def compared(part: Part, a: Any, b: Any, path: tuple[str | int, ...] = ()) -> list[FieldDifference]:
+def field_differences(part: Part, a: Any, b: Any, path: tuple[str | int, ...] = ()) -> list[FieldDifference]:
+    """Return the fields in which two JSON values differ, named from `path` on."""
     if a == b and encode_sorted(a) == encode_sorted(b):  # in Python, True equals 1
         return []
     try:
@@ -67,16 +69,17 @@ def compared(part: Part, a: Any, b: Any, path: tuple[str | int, ...] = ()) -> li
     return [FieldDifference(part, each.field, each.recorded, each.actual) for each in found]
 
 
-class Judge:
-    """Compares paired calls. Give them to it in order: a conversation's difference is told once, where it enters."""
+class StepDiffer:
+    """Compares paired calls. Give them in order: a conversation's difference is reported once, where it enters."""
 
-    def __init__(self, a: Side, b: Side) -> None:
+    def __init__(self, a: ComparedTape, b: ComparedTape) -> None:
         self._a, self._b = a, b
-        self._settings: dict[tuple[Settings, Settings], list[FieldDifference]] = {}
+        self._settings: dict[tuple[RequestSettings, RequestSettings], list[FieldDifference]] = {}
         self._histories: set[tuple[int | None, int | None]] = set()  # pairs that have been compared
         self.diverged = False
 
     def step(self, left: int, right: int) -> Step:
+        """Compare the calls at these positions of A and B."""
         a, b = self._a.calls[left], self._b.calls[right]
         step = Step("same", a, b)
         one, other = self._a.exchanges.get(a.sequence), self._b.exchanges.get(b.sequence)
@@ -92,29 +95,31 @@ class Judge:
         return step
 
     def _requests(self, a: Entry, b: Entry) -> list[FieldDifference]:
-        found = compared("request", self._a.request(a), self._b.request(b))
-        return found or compared("request", self._a.operation(a), self._b.operation(b), ("operation",))
+        found = field_differences("request", self._a.request(a), self._b.request(b))
+        return found or field_differences("request", self._a.operation(a), self._b.operation(b), ("operation",))
 
     def _responses(self, a: Entry, b: Entry) -> list[FieldDifference]:
         if a.response == b.response or self._a.plainly_alike(a, self._b, b):
             return []
         if MISSED in (kinds := (a.response.runtime_type, b.response.runtime_type)):
             left, right = ("a replay miss" if kind == MISSED else "answered" for kind in kinds)
-            return compared("response", left, right, ("outcome",))
+            return field_differences("response", left, right, ("outcome",))
         one, other = self._a.response(a), self._b.response(b)
         is_turn = self._a.is_turn(a) and self._b.is_turn(b)
         answers = (one["json"].get("answer", {}), other["json"].get("answer", {})) if is_turn else ({}, {})
         if a.response.end == b.response.end == "closed":
-            _excuse_reading_on(*(answers if is_turn else (one, other)))
+            _equate_partial_reads(*(answers if is_turn else (one, other)))
         other_tools = _take_other_tools(*answers)
-        return [*other_tools, *compared("response", one, other)]
+        return [*other_tools, *field_differences("response", one, other)]
 
     def _prompts(self, a: Entry, b: Entry, one: Prompt, other: Prompt) -> list[FieldDifference]:
         self._histories.add((one.history, other.history))
         if a.request.canonical_digest == b.request.canonical_digest:
             return []
         if (settings := (one.settings, other.settings)) not in self._settings:
-            self._settings[settings] = compared("request", *(self._a.kept({**each.request}) for each in settings))
+            self._settings[settings] = field_differences(
+                "request", *(self._a.kept({**each.request}) for each in settings)
+            )
         if one.history == other.history:
             return self._settings[settings]
         if self.diverged:
@@ -136,22 +141,22 @@ class Judge:
         for (row, column), (next_row, next_column) in itertools.pairwise([(-1, -1), *equals, (len(a), len(b))]):
             between = itertools.zip_longest(a[row + 1 : next_row], b[column + 1 : next_column], fillvalue=("", UNSET))
             for (at, left), (to, right) in between:
-                yield from compared("request", left, right, ("json", field, int(to or at)))
+                yield from field_differences("request", left, right, ("json", field, int(to or at)))
 
 
-def _all_messages(side: Side, entry: Entry, prompt: Prompt) -> dict[int, Any]:
+def _all_messages(side: ComparedTape, entry: Entry, prompt: Prompt) -> dict[int, Any]:
     return dict(enumerate(side.whole_request(entry)["json"][prompt.field])) if prompt.field else {}
 
 
-def _excuse_reading_on(one: dict[str, Any], other: dict[str, Any]) -> None:
-    """How much of a stream has come when the program leaves it depends on how it was chunked."""
+def _equate_partial_reads(one: dict[str, Any], other: dict[str, Any]) -> None:
+    """Make two abandoned streams equal if one starts the other: how much had come depends on the chunking."""
     shorter, longer = sorted((str(one.get("text", "")), str(other.get("text", ""))), key=len)
     if longer.startswith(shorter) and not (one.get("stop_reason") or other.get("stop_reason")):
         one["text"] = other["text"] = longer
 
 
 def _take_other_tools(one: dict[str, Any], other: dict[str, Any]) -> list[FieldDifference]:
-    """Calls of two different tools differ as wholes, not argument by argument."""
+    """Remove and return the calls of different tools, which differ as wholes and not argument by argument."""
     found = []
     lefts, rights = one.get("tool_calls") or [], other.get("tool_calls") or []
     for at, (left, right) in enumerate(zip(lefts, rights, strict=False)):

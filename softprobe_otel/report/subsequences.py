@@ -12,7 +12,7 @@ _CELLS_A_PAIR = 4000  # of the table, which cost as much as one pair does
 
 
 def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> list[Pair]:
-    """The positions of equal items, in order on both sides, and as many as there can be."""
+    """Return the positions of equal items, in order on both sides, and as many as there can be."""
     shorter = min(len(left), len(right))
     lead = next((at for at in range(shorter) if left[at] != right[at]), shorter)
     trail = next((at for at in range(shorter - lead) if left[-1 - at] != right[-1 - at]), shorter - lead)
@@ -26,7 +26,7 @@ def common_subsequence(left: Sequence[Hashable], right: Sequence[Hashable]) -> l
 
 
 def _longest(left: list[Hashable], right: list[Hashable]) -> list[Pair]:
-    """Going through the equal pairs is quick where calls seldom repeat, and the table where they often do."""
+    """Choose the algorithm: a pass over the equal pairs where calls seldom repeat, and else the table."""
     places: dict[Hashable, list[int]] = {}
     for column, item in enumerate(right):
         places.setdefault(item, []).append(column)
@@ -36,7 +36,7 @@ def _longest(left: list[Hashable], right: list[Hashable]) -> list[Pair]:
 
 
 def _from_the_end(left: list[Hashable], right: list[Hashable], places: dict[Hashable, list[int]]) -> Iterator[Pair]:
-    """A row of the usual table is one integer, with a zero bit at each column where the length grows."""
+    """Yield the pairs, last first. A table row is one integer, with a zero bit where the length grows."""
     masks = {item: _bits(columns) for item, columns in places.items() if len(columns) > 8}
     full = (1 << len(right)) - 1
 
@@ -66,7 +66,7 @@ def _bits(places: list[int]) -> int:
 
 
 def in_order(pairs: list[Pair]) -> list[Pair]:
-    """The most pairs that can be kept so that none crosses or shares a position with another."""
+    """Return the most pairs that can be kept so that none crosses or shares a position with another."""
     pairs = sorted(pairs, key=lambda pair: (pair[0], -pair[1]))
     ends: list[int] = []  # for each length, the least right position that a chain of that length ends at
     lengths = []

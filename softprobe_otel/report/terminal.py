@@ -25,6 +25,7 @@ _WIDTH = 100
 
 
 def comparison_lines(comparison: Comparison, *, everything: bool = False) -> Iterator[Line]:
+    """Yield the lines that `diff` prints, each with its style. `everything` shortens nothing."""
     for style, text in _Printer(comparison, everything).lines():
         yield style, inert(text).replace("\n", "\\n")
 
@@ -98,7 +99,7 @@ class _Printer:
             lines = list(line_changes(a, b, context=1))
             yield from self._lines(lines[lines[0][0] == "@" : len(lines) - (lines[-1][0] == "@")])
             return
-        one, other = around_difference([_spelled(a), _spelled(b)], _WIDTH)
+        one, other = around_difference([_formatted(a), _formatted(b)], _WIDTH)
         if len(name + one + other) < _WIDTH:
             yield "", f"{name}: {one} → {other}"
         else:
@@ -129,7 +130,7 @@ class _Printer:
                 yield "", f"  {'' if at else name:<{len(name)}}  {line}"
 
 
-def _spelled(value: Any) -> str:
+def _formatted(value: Any) -> str:
     return "(absent)" if value is UNSET else msgspec.json.encode(value).decode()
 
 
@@ -141,9 +142,11 @@ def _totals(a: Totals, b: Totals) -> Iterator[Line]:
     yield "title", f"{'totals':<16}{'A':>12}{'B':>12}{'change':>12}"
     counts = ("calls", "model_calls", "tool_calls", "input_tokens", "output_tokens")
     rows = [(name.replace("_", " "), name, "{:,}".format) for name in counts]
-    for label, name, spell in (*rows, ("time", "seconds", duration), ("model time", "model_seconds", duration)):
+    for label, name, formatted in (*rows, ("time", "seconds", duration), ("model time", "model_seconds", duration)):
         one, other = getattr(a, name), getattr(b, name)
         if one or other or name == "calls":
-            cells = ["unknown" if value is None else spell(value) for value in (one, other)]
-            change = "" if None in (one, other) or cells[0] == cells[1] else "+-"[other < one] + spell(abs(other - one))
+            cells = ["unknown" if value is None else formatted(value) for value in (one, other)]
+            change = (
+                "" if None in (one, other) or cells[0] == cells[1] else "+-"[other < one] + formatted(abs(other - one))
+            )
             yield "", f"  {label:<14}{cells[0]:>12}{cells[1]:>12}{change:>12}".rstrip()

@@ -47,6 +47,8 @@ def episode(
 
 
 class EpisodeScope:
+    """What `episode()` returns: a context manager, an async one and a decorator."""
+
     def __init__(self, begin: Callable[[], contextlib.AbstractContextManager[Episode]]) -> None:
         self._begin = begin
         self._entered: contextlib.AbstractContextManager[Episode] | None = None

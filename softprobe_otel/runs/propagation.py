@@ -63,7 +63,7 @@ class WorkerContext(Struct):
             return context.PropagatedContext(episodes[0] if len(self.episodes) == 1 else None)
         if ended := next((ref for ref in self.episodes if ref.is_closed), None):
             _left_behind.enter_context(instrumented(["guard", *CARRIERS]))
-            return context.PropagatedContext(None, errand_of=ended.episode_id)
+            return context.PropagatedContext(None, replay_id=ended.episode_id)
         return context.PropagatedContext(context.OUTSIDE if context.running else None)
 
 
@@ -121,7 +121,7 @@ def join_from(packed: bytes) -> None:
     """Join the episodes of an encoded `WorkerContext`, and make them current in this thread."""
     carried = msgspec.json.decode(packed, type=WorkerContext).join()
     context.scope.set(carried.within)
-    context.owning_replay_id.set(carried.errand_of)
+    context.owning_replay_id.set(carried.replay_id)
 
 
 def join_as_fork_server(packed: bytes) -> None:

@@ -7,12 +7,16 @@ from typing import Any
 
 
 def class_name(kind: type) -> str:
+    """Return the class's name on a tape, as `module:qualified.name`."""
     module = "__main__" if kind.__module__ == "__mp_main__" else kind.__module__
     return f"{module}:{kind.__qualname__}"
 
 
 def find_class(name: str, base: type = object) -> type | None:
-    """Never imports, and runs no `__getattr__`: a tape is data."""
+    """Return the loaded subclass of `base` with this name, or None.
+
+    It never imports, and runs no `__getattr__`: a tape is data.
+    """
     module, _, qualified = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
@@ -39,7 +43,7 @@ def _subclasses(base: type) -> Iterator[type]:
 
 
 def slots_of(kind: type) -> dict[str, Any]:
-    """The fields that live outside `__dict__`: `__slots__`, and the members of built-in exceptions."""
+    """Return the descriptors of the fields outside `__dict__`: `__slots__`, and members of built-in exceptions."""
     return {
         name: member
         for base in reversed(kind.__mro__)
@@ -49,6 +53,7 @@ def slots_of(kind: type) -> dict[str, Any]:
 
 
 def state_of(value: object) -> dict[str, Any]:
+    """Return an object's fields, from its `__dict__` and its slots. No property runs."""
     state = dict(getattr(value, "__dict__", {}))
     for name, member in slots_of(type(value)).items():
         try:

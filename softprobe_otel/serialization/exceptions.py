@@ -13,7 +13,7 @@ import msgspec
 
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.classes import class_name, find_class, restore_state, slots_of, state_of
-from softprobe_otel.serialization.values import Decoder, Encoder, UnsupportedError, filling
+from softprobe_otel.serialization.values import Decoder, Encoder, UnsupportedError, checked_items
 
 if TYPE_CHECKING:
     pass
@@ -51,7 +51,7 @@ class Sketch:
 
 
 class _Lenient(Encoder):
-    """An exception is taped whatever it carries."""
+    """An encoder that describes what it cannot encode, so that an exception is taped whatever it carries."""
 
     def __init__(self, known: Mapping[str, object], depth: int) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class _Lenient(Encoder):
 
     def other(self, value: Any, depth: int) -> Any:
         if isinstance(value, BaseException) and self._depth < _DEEPEST_CAUSE:
-            return spell_exception(value, self._known, self._depth + 1)
+            return encode_exception(value, self._known, self._depth + 1)
         return {"$sketch": [class_name(type(value)), repr(value), str(value), _plain_attributes(value)]}
 
     def field(self, value: Any) -> Any:
@@ -88,22 +88,25 @@ def _plain_attributes(value: object) -> dict[str, Any]:
     return plain
 
 
-def spell_exception(error: BaseException, known: Mapping[str, object] | None = None, depth: int = 0) -> Any:
-    """`known` names live objects, such as a connection pool, that the replay will supply afresh."""
+def encode_exception(error: BaseException, known: Mapping[str, object] | None = None, depth: int = 0) -> Any:
+    """Return an exception as JSON values.
+
+    `known` names live objects, such as a connection pool, that the replay will supply afresh.
+    """
     encoder = _Lenient(known or {}, depth)
     slots = slots_of(type(error))
     state = {name: value for name, value in state_of(error).items() if value is not None or name not in slots}
-    spelled = {
+    encoded = {
         "classes": [class_name(kind) for kind in type(error).__mro__ if issubclass(kind, BaseException)],
         "message": Encoder().encode(_message(error)),
         "args": [encoder.field(argument) for argument in error.args],
         "attributes": {name: encoder.field(value) for name, value in state.items()},
     }
-    if spelled["classes"][0] == _VALIDATION_ERROR:
-        spelled["args"] = [error.title, encoder.field(error.errors(include_url=False))]  # type: ignore[attr-defined]
+    if encoded["classes"][0] == _VALIDATION_ERROR:
+        encoded["args"] = [error.title, encoder.field(error.errors(include_url=False))]  # type: ignore[attr-defined]
     if error.__cause__ is not None and depth < _DEEPEST_CAUSE:
-        spelled["cause"] = encoder.other(error.__cause__, 0)
-    return {"$exception": spelled}
+        encoded["cause"] = encoder.other(error.__cause__, 0)
+    return {"$exception": encoded}
 
 
 def _message(error: BaseException) -> str:
@@ -113,19 +116,20 @@ def _message(error: BaseException) -> str:
         return ""
 
 
-def rebuild_exception(spelled: dict[str, Any], decoder: Decoder) -> BaseException:
+def rebuild_exception(encoded: dict[str, Any], decoder: Decoder) -> BaseException:
+    """Return the exception that `encode_exception` described, without running its constructor."""
     lenient = decoder if isinstance(decoder, _Sketching) else _Sketching({})
-    args = tuple(filling(lenient.decode(spelled["args"])))
-    names = spelled["classes"]
+    args = tuple(checked_items(lenient.decode(encoded["args"])))
+    names = encoded["classes"]
     if names[0] == _VALIDATION_ERROR and "pydantic_core" in sys.modules:
         return _validation_error(*args)
-    error = _blank_exception(names, args, lenient.decode(spelled["message"]))
+    error = _blank_exception(names, args, lenient.decode(encoded["message"]))
     BaseException.args.__set__(error, args)  # type: ignore[attr-defined]
-    for name, value in spelled["attributes"].items():
+    for name, value in encoded["attributes"].items():
         with contextlib.suppress(AttributeError):  # a group's members are read-only, and already set
             restore_state(error, {name: lenient.decode(value)})
-    if "cause" in spelled:
-        error.__cause__ = lenient.decode(spelled["cause"])
+    if "cause" in encoded:
+        error.__cause__ = lenient.decode(encoded["cause"])
     return error
 
 
@@ -149,7 +153,7 @@ def _blank_exception(names: list[str], args: tuple[Any, ...], message: str) -> B
 
 
 def _members(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    if any(isinstance(argument, range) for argument in args):  # which the group would spell out
+    if any(isinstance(argument, range) for argument in args):  # which the group would expand
         raise UnsupportedError("an exception group that is filled from a range")
     return args
 
@@ -175,13 +179,15 @@ class _Sketching(Decoder):
         if tag == "$known":
             return self._known.get(content)
         if tag == "$sketch":
-            return Sketch(content[0], content[1], content[2], filling(self.decode(content[3]), dict))
+            return Sketch(content[0], content[1], content[2], checked_items(self.decode(content[3]), dict))
         return super().tagged(tag, content)
 
 
 def dump_exception(error: BaseException, known: Mapping[str, object] | None = None) -> bytes:
-    return msgspec.json.encode(spell_exception(error, known))
+    """Return an exception as JSON bytes. `known` names live objects that `load_exception` will be given."""
+    return msgspec.json.encode(encode_exception(error, known))
 
 
 def load_exception(data: bytes, known: Mapping[str, object] | None = None) -> BaseException:
+    """Rebuild an exception from the bytes of `dump_exception`."""
     return rebuild_exception(msgspec.json.decode(data)["$exception"], _Sketching(known or {}))

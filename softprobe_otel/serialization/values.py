@@ -29,23 +29,23 @@ _PYDANTIC_SLOTS = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_
 
 
 class UnsupportedError(Exception):
-    """The message says which type, or which class is not loaded."""
+    """A value cannot be encoded or rebuilt. The message names its type, or the class that is not loaded."""
 
 
 def _as_text(data: bytes | bytearray) -> Any:
-    """Never base64, which would hide a secret from the scrubber."""
+    """Encode bytes as text. Base64 would hide a secret from the scrubber."""
     try:
         return data.decode()
     except UnicodeDecodeError:
         return {"latin-1": data.decode("latin-1")}
 
 
-def _bytes(spelled: Any) -> bytes:
-    return spelled.encode() if isinstance(spelled, str) else str(spelled["latin-1"]).encode("latin-1")
+def _bytes(encoded: Any) -> bytes:
+    return encoded.encode() if isinstance(encoded, str) else str(encoded["latin-1"]).encode("latin-1")
 
 
 def _zone(zone: dt.tzinfo | None, moment: dt.datetime | dt.time) -> Any:
-    """What the offset in an ISO string does not say."""
+    """Return the zone's key or name, which the offset in an ISO string does not give."""
     if type(zone).__name__ == "ZoneInfo" and (key := getattr(zone, "key", None)):
         return {"key": key}
     name = moment.tzname()
@@ -53,13 +53,13 @@ def _zone(zone: dt.tzinfo | None, moment: dt.datetime | dt.time) -> Any:
     return {"name": name} if name and offset is not None and name != dt.timezone(offset).tzname(None) else None
 
 
-def _spell_moment(moment: dt.datetime | dt.time) -> Any:
+def _encode_moment(moment: dt.datetime | dt.time) -> Any:
     zone = _zone(moment.tzinfo, moment)
     return [moment.isoformat(), zone, moment.fold] if zone or moment.fold else moment.isoformat()
 
 
-def _read_moment(kind: Any, spelled: Any) -> Any:
-    text, zone, fold = spelled if isinstance(spelled, list) else (spelled, None, 0)
+def _read_moment(kind: Any, encoded: Any) -> Any:
+    text, zone, fold = encoded if isinstance(encoded, list) else (encoded, None, 0)
     moment = kind.fromisoformat(text).replace(fold=fold)
     if zone and "key" in zone:
         import zoneinfo
@@ -68,16 +68,16 @@ def _read_moment(kind: Any, spelled: Any) -> Any:
     return moment.replace(tzinfo=dt.timezone(moment.utcoffset(), zone["name"])) if zone else moment
 
 
-# For each class: its tag, how to spell a value, and how to read one.
+# For each class: its tag, how to encode a value, and how to read one.
 _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
     bytes: ("$bytes", _as_text, _bytes),
-    bytearray: ("$bytearray", _as_text, lambda spelled: bytearray(_bytes(spelled))),
-    int: ("$int", hex, lambda spelled: int(spelled, 16)),
+    bytearray: ("$bytearray", _as_text, lambda encoded: bytearray(_bytes(encoded))),
+    int: ("$int", hex, lambda encoded: int(encoded, 16)),
     float: ("$float", repr, float),
     str: (
         "$str",
         lambda text: text.encode(errors="surrogatepass").decode("latin-1"),
-        lambda spelled: spelled.encode("latin-1").decode(errors="surrogatepass"),
+        lambda encoded: encoded.encode("latin-1").decode(errors="surrogatepass"),
     ),
     complex: ("$complex", repr, complex),
     decimal.Decimal: ("$decimal", str, decimal.Decimal),
@@ -87,8 +87,8 @@ _SCALARS: dict[type, tuple[str, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda pair: fractions.Fraction(*map(operator.index, pair)),
     ),
     uuid.UUID: ("$uuid", str, uuid.UUID),
-    dt.datetime: ("$datetime", _spell_moment, lambda spelled: _read_moment(dt.datetime, spelled)),
-    dt.time: ("$time", _spell_moment, lambda spelled: _read_moment(dt.time, spelled)),
+    dt.datetime: ("$datetime", _encode_moment, lambda encoded: _read_moment(dt.datetime, encoded)),
+    dt.time: ("$time", _encode_moment, lambda encoded: _read_moment(dt.time, encoded)),
     dt.date: ("$date", dt.date.isoformat, dt.date.fromisoformat),
     dt.timedelta: ("$timedelta", lambda d: [d.days, d.seconds, d.microseconds], lambda parts: dt.timedelta(*parts)),
     range: ("$range", lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
@@ -129,12 +129,16 @@ def _is_plain_text(text: str) -> bool:
 
 
 class Encoder:
-    """`as_key` spells a value for matching: equal values are spelled alike, and it need not be read back."""
+    """Turns Python values into JSON values.
+
+    With `as_key`, the result is for matching: equal values are encoded alike, and it need not be decodable.
+    """
 
     def __init__(self, *, as_key: bool = False) -> None:
         self._as_key = as_key
 
     def encode(self, value: Any, depth: int = 0) -> Any:
+        """Return `value` as JSON values. Raises UnsupportedError."""
         kind = type(value)
         if kind is str:
             if value.isascii() or _is_plain_text(value):
@@ -150,15 +154,15 @@ class Encoder:
         return self._tagged(value, kind, depth + 1)
 
     def _mapping(self, value: Mapping[Any, Any], depth: int) -> Any:
-        spelled = {}
+        encoded = {}
         for key, item in value.items():
             if type(key) is not str or not (key.isascii() or _is_plain_text(key)):
                 pairs = [[self.encode(key, depth), self.encode(item, depth)] for key, item in value.items()]
                 return {"$pairs": sorted(pairs, key=encode_sorted) if self._as_key else pairs}
             kind = type(item)
             as_it_is = item.isascii() if kind is str else kind is int and abs(item) < 2**62  # which spares most calls
-            spelled["$" + key if "$" in key and key[0] == "$" else key] = item if as_it_is else self.encode(item, depth)
-        return spelled
+            encoded["$" + key if "$" in key and key[0] == "$" else key] = item if as_it_is else self.encode(item, depth)
+        return encoded
 
     def _tagged(self, value: Any, kind: type, depth: int) -> Any:
         if kind in _SCALARS:
@@ -196,10 +200,11 @@ class Encoder:
         return {name: field for name, field in state.items() if field is not None or name not in _PYDANTIC_SLOTS}
 
     def other(self, value: Any, depth: int) -> Any:
+        """Encode a value of no known type. Only an exception can be; subclasses may allow more."""
         if isinstance(value, BaseException):
-            from softprobe_otel.serialization.exceptions import spell_exception
+            from softprobe_otel.serialization.exceptions import encode_exception
 
-            return spell_exception(value, depth=depth)
+            return encode_exception(value, depth=depth)
         raise UnsupportedError(f"a value of type {class_name(type(value)).replace(':', '.').removeprefix('builtins.')}")
 
 
@@ -207,48 +212,55 @@ _encode_key = Encoder(as_key=True).encode
 
 
 def key_of(value: Any) -> Any:
-    """An argument as it is matched. One that cannot be is marked, since `ignore` may yet leave it out."""
+    """Encode an argument for matching. One that cannot be is marked, since `ignore` may yet leave it out."""
     try:
         return value if type(value) is str and value.isascii() else _encode_key(value)
     except UnsupportedError as error:
         return {UNKEYABLE: str(error)}
 
 
-def filling(items: Any, kind: type = list) -> Any:
-    """What fills a collection. A `$range` in its place would make any number of items from a few bytes."""
+def checked_items(items: Any, kind: type = list) -> Any:
+    """Return a collection's decoded items, which must be a `kind`.
+
+    A `$range` in their place would make any number of items from a few bytes.
+    """
     if type(items) is not kind:
         raise UnsupportedError(f"a collection that is filled from a {type(items).__name__}")
     return items
 
 
 class Decoder:
+    """Rebuilds Python values from what `Encoder` made of them."""
+
     def __init__(self) -> None:
         self._classes: dict[str, type] = {}
 
-    def decode(self, spelled: Any) -> Any:
-        kind = type(spelled)
+    def decode(self, encoded: Any) -> Any:
+        """Return the Python value. Raises UnsupportedError."""
+        kind = type(encoded)
         if kind is list:
-            return [self.decode(item) for item in spelled]
+            return [self.decode(item) for item in encoded]
         if kind is not dict:
-            return spelled
-        if len(spelled) == 1:
-            ((tag, content),) = spelled.items()
+            return encoded
+        if len(encoded) == 1:
+            ((tag, content),) = encoded.items()
             if tag.startswith("$") and not tag.startswith("$$"):
                 return self.tagged(tag, content)
-        return {key.removeprefix("$"): self.decode(item) for key, item in spelled.items()}
+        return {key.removeprefix("$"): self.decode(item) for key, item in encoded.items()}
 
     def tagged(self, tag: str, content: Any) -> Any:
+        """Return the value that `{tag: content}` stands for."""
         if tag in _SCALAR_READERS:
             return _SCALAR_READERS[tag](content)
         if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](filling(self.decode(content), dict if tag in _MAPPINGS.values() else list))
+            return _COLLECTIONS[tag](checked_items(self.decode(content), dict if tag in _MAPPINGS.values() else list))
         match tag, content:
             case "$pairs", _:
-                return {key: item for key, item in filling(self.decode(content))}  # noqa: C416 - dict() would run through a range
+                return {key: item for key, item in checked_items(self.decode(content))}  # noqa: C416 - dict() would run through a range
             case "$defaultdict", [factory, items]:
-                return collections.defaultdict(_FACTORIES.get(factory), filling(self.decode(items), dict))
+                return collections.defaultdict(_FACTORIES.get(factory), checked_items(self.decode(items), dict))
             case "$deque", [longest, items]:
-                return collections.deque(filling(self.decode(items)), longest)
+                return collections.deque(checked_items(self.decode(items)), longest)
             case "$enum", [name, member]:
                 members: Any = self._class(name, enum.Enum)
                 return members(member) if issubclass(members, enum.Flag) else members.__members__[member]

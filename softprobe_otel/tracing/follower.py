@@ -41,7 +41,7 @@ _spoken_for: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _follower_here() -> SpanObserver | None:
-    here = context.PropagatedContext.here(as_errand=False)
+    here = context.PropagatedContext.here(ends_with_replay=False)
     if here.is_ours:
         return None
     if here.within is not None:

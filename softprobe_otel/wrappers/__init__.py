@@ -1,1 +1,1 @@
-"""`tool()` and the `wrap_*` functions, with the codecs for their values and exceptions."""
+"""`tool()` and the `wrap_*` functions, which tape a Python function's calls."""

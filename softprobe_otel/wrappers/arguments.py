@@ -1,4 +1,4 @@
-"""The arguments of a decorated call, by name, however they were spelled."""
+"""Names the arguments of a decorated call, whether they were passed by position or by keyword."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _receivers: dict[int, dict[str, Any]] = {}
 
 
 class Arguments:
+    """Turns the arguments of one function's calls into the values that they are matched by."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._signature = inspect.signature(function)
         parameters = self._signature.parameters.values()
@@ -31,22 +33,22 @@ class Arguments:
         self._bound_to = getattr(function, "__self__", None) if inspect.ismethod(function) else None
 
     def key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Raises TypeError if the function cannot be called so."""
+        """Return the encoded arguments by name, defaults included. Raises TypeError if they do not fit."""
         named = dict(zip(self._names, args))  # noqa: B905 - `strict=False` doubles the cost
         if kwargs or len(args) != self._count:
             named = self._by_name(named, args, kwargs)
         receiver = named.pop(self._receiver) if self._receiver else self._bound_to
         key = {}
         for name, value in named.items():
-            key[name] = spelled = key_of(value)
-            if type(spelled) is dict and UNKEYABLE in spelled and self._defaults.get(name, _Parameter.empty) is value:
+            key[name] = encoded = key_of(value)
+            if type(encoded) is dict and UNKEYABLE in encoded and self._defaults.get(name, _Parameter.empty) is value:
                 del key[name]  # a sentinel, or a client: leaving it out says all there is to say
         if receiver is not None and (identity := _identity(receiver)):
             key["self"] = identity
         return key
 
     def _by_name(self, positional: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Frameworks call tools by keyword, and `bind` costs as much as all the rest of a replayed call."""
+        """Bind the arguments to their names. `Signature.bind` is slow, so it is the last resort."""
         named = self._defaults | positional | kwargs
         if (
             len(args) <= self._count
@@ -60,9 +62,9 @@ class Arguments:
 
 
 def _identity(receiver: object) -> dict[str, Any]:
-    """What tells one object's methods from another's: its public names, numbers and ids, as first seen.
+    """Return what tells one `self` from another: its public strings, integers and ids, as first seen.
 
-    Later changes do not count, since a tool that makes them does not run on replay.
+    Later changes do not count, so a counter that the object keeps cannot cause a miss.
     """
     if isinstance(receiver, type):
         return {"class": class_name(receiver)}

@@ -1,4 +1,4 @@
-"""`@tool`."""
+"""The `@tool` decorator."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _declared_shape(function: Any) -> Shape | None:
 
 
 def _shaped(call: Callable[..., Any], shape: Shape | None) -> Callable[..., Any]:
-    """Frameworks ask `inspect` what kind of function a tool is, so the wrapper is of the same kind."""
+    """Wrap `call` in a function of the tool's own kind, since frameworks ask `inspect` what kind a tool is."""
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         return await call(*args, **kwargs)

@@ -19,6 +19,8 @@ Args = Sequence[Any] | Mapping[str, Any]
 
 
 class Wrapper(Protocol):
+    """The signature that the `wrap_*` functions share."""
+
     def __call__(
         self,
         *,
@@ -90,6 +92,6 @@ def wrap_fs(
     causal_parent: str | None = None,
     read_only: bool = False,
 ) -> T:
-    """As `wrap_tool_call`, for a FILESYSTEM entry that is also matched by `path`."""
+    """Tape what `fn()` gives as a FILESYSTEM entry, matched by `operation`, `path` and `args`."""
     request = {"path": key_of(os.fspath(path))}
     return _wrap(Call(Category.FILESYSTEM, operation, request, call_site, causal_parent, read_only), args, fn)

@@ -1,4 +1,4 @@
-"""Real generators whose every step, `send`, `throw` and `close` included, is taken by something else."""
+"""Builds real generators that hand every step, `send`, `throw` and `close` included, to another object."""
 
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Literal, Protocol
@@ -9,21 +9,28 @@ Shape = Literal["value", "awaitable", "generator", "async_generator"]
 
 
 class Steps(Protocol):
-    def advance(self, sent: Any, thrown: BaseException | None) -> Any: ...
+    """The source of a generator's items."""
+
+    def advance(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Send or throw into the generator, and return its next item. Raises StopIteration at the end."""
 
 
 class AsyncSteps(Protocol):
-    async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any: ...
+    """The source of an async generator's items."""
+
+    async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Send or throw into the generator, and return its next item. Raises StopAsyncIteration at the end."""
 
 
 def given_to(sent: Any, thrown: BaseException | None) -> Any:
-    """What the program put into a step, as the tape spells it."""
+    """Encode what the program sent or threw into a generator's step. None stands for a plain `next`."""
     if thrown is not None:
         return {"thrown": type(thrown).__name__}
     return None if sent is None else {"sent": key_of(sent)}
 
 
 def generator_over(steps: Steps) -> Generator[Any, Any, Any]:
+    """Return a generator whose steps are taken by `steps`."""
     sent, thrown = None, None
     while True:
         try:
@@ -37,7 +44,10 @@ def generator_over(steps: Steps) -> Generator[Any, Any, Any]:
 
 
 def async_generator_function(begin: Callable[..., AsyncSteps]) -> Callable[..., AsyncGenerator[Any, Any]]:
-    """There is no `yield from` for async generators, so the loop itself must be the function."""
+    """Return an async generator function whose steps are taken by what `begin` returns.
+
+    There is no `yield from` for async generators, so the loop itself must be the function.
+    """
 
     async def generate(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         steps = begin(*args, **kwargs)
@@ -59,10 +69,11 @@ async_generator_over = async_generator_function(lambda steps: steps)
 
 
 class Delegate:
-    """The steps of an async generator, unchanged."""
+    """Passes each step on to an async generator, unchanged."""
 
     def __init__(self, generator: AsyncGenerator[Any, Any]) -> None:
         self._generator = generator
 
     async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Send or throw into the generator, and return its next item."""
         return await (self._generator.asend(sent) if thrown is None else self._generator.athrow(thrown))

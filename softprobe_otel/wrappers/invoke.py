@@ -14,14 +14,17 @@ from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.values import REMEDY, UNKEYABLE
 from softprobe_otel.wrappers.generators import Shape, async_generator_over, generator_over
-from softprobe_otel.wrappers.recording import Recording
-from softprobe_otel.wrappers.replaying import Replaying
+from softprobe_otel.wrappers.recording import CallRecorder
+from softprobe_otel.wrappers.replaying import CallReplayer
 
 _NEVER_LAZY = frozenset({dict, list, str, int, float, bool, bytes, tuple, type(None)})
 
 
 def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Shape | None = None) -> Any:
-    """`shape` is given where the function declares it; otherwise the result, or the tape, tells."""
+    """Serve a wrapped call from the tape, or run and record it. Returns or raises what the call does.
+
+    `shape` is given where the function declares it. Otherwise the result, or the tape, tells.
+    """
     arguments = call.request["args"]
     for argument in arguments.values() if type(arguments) is dict else arguments:
         if type(argument) is dict and UNKEYABLE in argument:
@@ -29,8 +32,8 @@ def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Sha
             break
     turn = episode.gate.open(call)
     if isinstance(turn, Served):
-        return Replaying(turn).result(shape)
-    recording = Recording(turn)
+        return CallReplayer(turn).result(shape)
+    recording = CallRecorder(turn)
     try:
         with turn:
             result = function()

@@ -18,7 +18,9 @@ _encode = Encoder().encode
 _encode_json = msgspec.json.Encoder().encode
 
 
-class Recording(msgspec.Struct, eq=False):
+class CallRecorder(msgspec.Struct, eq=False):
+    """Records the outcome of one wrapped call that runs for real."""
+
     live: Live
     _shape: Shape = "value"
     _steps: list[bytes] | None = None
@@ -26,16 +28,18 @@ class Recording(msgspec.Struct, eq=False):
     _generator: Any = None
 
     def returned(self, value: Any) -> None:
+        """Finish the call with its return value."""
         if not self.live.taped:
             return self.live.finish(None)
-        return self._finish(type(value).__name__, self._spelled(value))
+        return self._finish(type(value).__name__, self._encoded(value))
 
     def raised(self, error: BaseException) -> None:
+        """Finish the call with the exception that it raised."""
         end = end_for(error)
-        spelled = None
+        encoded = None
         if end == "complete":
-            spelled = dump_exception(error) if self.live.taped else b""  # a span needs only to know that it raised
-        self._finish(type(error).__name__, None, spelled, end)
+            encoded = dump_exception(error) if self.live.taped else b""  # a span needs only to know that it raised
+        self._finish(type(error).__name__, None, encoded, end)
 
     def _finish(self, kind: str, body: bytes | None, error: bytes | None = None, end: End = "complete") -> None:
         answer = Answer(kind, body, None if self._shape == "value" else {"shape": self._shape}, error=error, end=end)
@@ -46,7 +50,7 @@ class Recording(msgspec.Struct, eq=False):
             answer.head = {"shape": self._shape, "problem": self._problem}
         self.live.finish(answer)
 
-    def _spelled(self, value: Any) -> bytes:
+    def _encoded(self, value: Any) -> bytes:
         try:
             return _encode_json(_encode(value))
         except UnsupportedError as error:
@@ -56,6 +60,7 @@ class Recording(msgspec.Struct, eq=False):
             return b"null"
 
     async def awaited(self, awaitable: Awaitable[Any]) -> Any:
+        """Await the call's result, and finish the call with it."""
         self._shape = "awaitable"
         try:
             with self.live:
@@ -66,13 +71,14 @@ class Recording(msgspec.Struct, eq=False):
         self.returned(value)
         return value
 
-    def steps(self, shape: Shape, generator: Any) -> Recording:
+    def steps(self, shape: Shape, generator: Any) -> CallRecorder:
         """Follow a generator. The tape gets one JSON line a step: what the program put in, and what came out."""
         self._shape, self._steps, self._generator = shape, [], generator
         self.live.stays_open(lambda: self._finish(shape, None, end="closed"))
         return self
 
     def advance(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Take one step of the real generator, and record it."""
         given = given_to(sent, thrown)
         try:
             with self.live:
@@ -84,6 +90,7 @@ class Recording(msgspec.Struct, eq=False):
         return item
 
     async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Take one step of the real async generator, and record it."""
         given = given_to(sent, thrown)
         try:
             with self.live:
@@ -97,7 +104,7 @@ class Recording(msgspec.Struct, eq=False):
     def _step(self, given: Any, outcome: str, value: Any = None) -> None:
         if self._steps is not None and self.live.taped:
             start = b"{" if given is None else b'{"given":%b,' % _encode_json(given)
-            self._steps.append(b'%b"%b":%b}\n' % (start, outcome.encode(), self._spelled(value)))
+            self._steps.append(b'%b"%b":%b}\n' % (start, outcome.encode(), self._encoded(value)))
 
     def _last_step(self, given: Any, thrown: BaseException | None, error: BaseException) -> None:
         if isinstance(error, StopIteration | StopAsyncIteration):

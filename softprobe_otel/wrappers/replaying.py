@@ -24,12 +24,15 @@ def _new_decoder(_: Episode) -> Decoder:
     return Decoder()
 
 
-class Replaying:
+class CallReplayer:
+    """Rebuilds the recorded outcome of one wrapped call."""
+
     def __init__(self, served: Served) -> None:
         self._served = served
         self._lines: Iterator[bytes] = iter(())
 
     def result(self, shape: Shape | None) -> Any:
+        """Return the recorded value, awaitable or generator, or raise the recorded exception."""
         served = self._served
         head = served.head()
         recorded = head.get("shape", "value")
@@ -66,9 +69,11 @@ class Replaying:
         return error
 
     def advance(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Replay the generator's next step."""
         return self._step(next(self._lines, None), sent, thrown, StopIteration)
 
     async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any:
+        """Replay the async generator's next step."""
         line = next(self._lines, None)
         if line is None and thrown is None:
             await self._served.await_cancellation()
@@ -94,10 +99,10 @@ class Replaying:
             raise stop(value)
         return value
 
-    def _rebuilt(self, rebuild: Callable[[Any], Any], spelled: Any) -> Any:
+    def _rebuilt(self, rebuild: Callable[[Any], Any], encoded: Any) -> Any:
         entry = self._served.entry
         try:
-            return rebuild(spelled)
+            return rebuild(encoded)
         except UnsupportedError as error:
             self._cannot(f"{entry.operation} (entry {entry.sequence}) gave {error}")
         except Exception as error:  # whatever a hand-made tape holds must end as our error

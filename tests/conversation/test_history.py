@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
-from softprobe_otel.conversation.layout import Layouts
+from softprobe_otel.conversation.layout import RequestLayouts
 from softprobe_otel.tape.format import Category, Entry, Request, Response, Setup, encode_sorted
 from softprobe_otel.tape.store import FolderStore
 from support.conversations import ask, serve_script
@@ -78,7 +78,7 @@ def test_following_deltas_finds_the_messages_that_parsing_would(tmp_path_factory
         request = Request("", stored=store.put(encode_sorted({"headers": {}, "json": bodies[-1], "url": "u"})))
         names = {"operation": "", "call_site": "", "causal_parent": None}
         entries.append(Entry(category=Category.HTTP_CLIENT, request=request, response=Response(""), **names))
-    layouts = Layouts(sp.Tape(Setup(), entries, FolderStore(store.folder)))
+    layouts = RequestLayouts(sp.Tape(Setup(), entries, FolderStore(store.folder)))
     for entry, body in zip(entries, bodies, strict=True):
         layout = layouts.of(entry)
         assert msgspec.json.decode(layout.data)["json"] == body

@@ -17,6 +17,8 @@ _SCRIPTS = ("text.js", "data.js", "messages.js", "detail.js", "timeline.js", "sh
 
 
 def render_page(shown: Trajectory | Comparison) -> bytes:
+    """Return a tape or a comparison as one self-contained HTML file."""
+
     def read(name: str) -> str:
         return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
 

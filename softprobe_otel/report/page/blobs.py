@@ -14,16 +14,22 @@ _BINARY_SHOWN = 512
 
 
 class Blobs:
-    """Each is a string, or `{text | base64, base?, steps?, cut?}`. data.js reads them."""
+    """A page's table of payloads, which data.js reads.
+
+    Each is a string, or `{text
+    base64, base?, steps?, cut?}`.
+    """
 
     def __init__(self) -> None:
         self.table: list[Any] = []
         self._numbers: dict[Any, int] = {}
 
     def of_text(self, text: str) -> int:
+        """Add a text once, and return its index in the table."""
         return self._numbers[text] if text in self._numbers else self._add(text, text)
 
     def of_payload(self, tape: Tape, payload: Payload | None, coding: str = "") -> int | None:
+        """Add a payload once, and return its index in the table, or None for no payload."""
         if payload is None:
             return None
         if payload.text is not None and not coding:
@@ -54,10 +60,10 @@ class Blobs:
             data = tape.store.read(payload)
             number = self._numbers.get((payload.payload_ref, ""))
             if number is None or self.table[number].get("cut"):
-                number = self._add((payload.payload_ref, ""), _spelled(data))
+                number = self._add((payload.payload_ref, ""), _as_blob(data))
             self._numbers[payload.payload_ref,] = number
         for key, steps, fresh in reversed(chain):
-            number = self._add(key, _spelled(fresh) | {"base": number, "steps": steps})
+            number = self._add(key, _as_blob(fresh) | {"base": number, "steps": steps})
         return number
 
     def _add(self, key: Any, blob: Any) -> int:
@@ -66,8 +72,8 @@ class Blobs:
         return len(self.table) - 1
 
 
-def _spelled(data: bytes) -> dict[str, Any]:
+def _as_blob(data: bytes) -> dict[str, Any]:
     try:
         return {"text": data.decode()}
     except UnicodeDecodeError:
-        return {"base64": data}  # as msgspec spells bytes
+        return {"base64": data}  # as msgspec encodes bytes

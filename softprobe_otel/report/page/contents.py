@@ -28,6 +28,7 @@ _LONGEST_VALUE, _MOST_LINES, _LARGEST_PATCHED = 1500, 400, 1 << 20
 
 
 def contents_of(shown: Trajectory | Comparison) -> dict[str, Any]:
+    """Return all that the page of a tape or a comparison shows, as plain data."""
     page = _Page()
     contents: dict[str, Any] = {"blobs": page.blobs.table, "shared": page.shared}
     if isinstance(shown, Trajectory):
@@ -49,9 +50,9 @@ class _Page:
         self._differences: dict[int, int] = {}
 
     def _share(self, value: Any) -> int:
-        spelled = msgspec.json.encode(value)
-        if (number := self._numbers.setdefault(spelled, len(self.shared))) == len(self.shared):
-            self.shared.append(msgspec.Raw(spelled))
+        encoded = msgspec.json.encode(value)
+        if (number := self._numbers.setdefault(encoded, len(self.shared))) == len(self.shared):
+            self.shared.append(msgspec.Raw(encoded))
         return number
 
     def tape(self, trajectory: Trajectory) -> dict[str, Any]:

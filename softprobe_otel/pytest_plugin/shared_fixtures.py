@@ -13,9 +13,9 @@ from softprobe_otel.config.policy import Policy
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.episodes.divergence.effects import only_handles_files
 from softprobe_otel.episodes.outcome import Outcome
-from softprobe_otel.pytest_plugin.keys import on_loan
-from softprobe_otel.pytest_plugin.marked import described
-from softprobe_otel.pytest_plugin.settings import Settings
+from softprobe_otel.pytest_plugin.keys import placeholders_set
+from softprobe_otel.pytest_plugin.marked import describe_misses
+from softprobe_otel.pytest_plugin.settings import MarkedTestSettings
 from softprobe_otel.pytest_plugin.summary import Summary
 from softprobe_otel.runs.owned import OwnedEpisode
 from softprobe_otel.tape.tape import empty_tape
@@ -24,8 +24,11 @@ _WHOLE_HOST = re.compile(r"^(?:https?://|http:)(?=[^/]+$)")
 
 
 @contextlib.contextmanager
-def watched(name: str, settings: Settings | None, keys: dict[str, str], summary: Summary) -> Iterator[None]:
-    """`settings` are those of the marked test that sets the fixture up. For an unmarked one nothing is refused."""
+def watched(name: str, settings: MarkedTestSettings | None, keys: dict[str, str], summary: Summary) -> Iterator[None]:
+    """Run part of a fixture under the guard, and fail if it reaches outside during a replay.
+
+    `settings` are those of the marked test that sets the fixture up. For an unmarked one nothing is refused.
+    """
     given = settings.options if settings else Options()
     replays = settings is not None and settings.replays
     options = Options(
@@ -38,7 +41,7 @@ def watched(name: str, settings: Settings | None, keys: dict[str, str], summary:
     live = Rules(options["live"], also={"process": only_handles_files})
     policy = Policy(live, Rules(()), Rules(options["mute"]))
     # Only the guard: the files, threads and workers that the fixture leaves behind must be real ones.
-    with on_loan(keys if replays else {}):
+    with placeholders_set(keys if replays else {}):
         owned = OwnedEpisode(empty_tape(), options, ["guard"], policy=policy)
         try:
             yield
@@ -57,7 +60,7 @@ def _judge(name: str, outcome: Outcome, summary: Summary) -> None:
             'give its calls a tape of their own: with sp.episode("NAME.tape")',
             "let it run for real with a rule on the marker: live='socket:HOST:PORT' or live='process:COMMAND'",
         ]
-        message = f"the {name} tried to reach outside during a replay\n{described(outcome.misses)}"
+        message = f"the {name} tried to reach outside during a replay\n{describe_misses(outcome.misses)}"
         raise pytest.fail.Exception(message, pytrace=False) from None
     for one in outcome.closure.dependencies:
         if one.provider != "simulated":
@@ -65,5 +68,5 @@ def _judge(name: str, outcome: Outcome, summary: Summary) -> None:
 
 
 def _for_guard(rules: Sequence[str]) -> list[str]:
-    """The guard sees connections, and no requests."""
+    """Add a `socket:` rule for each rule on a whole host, since the guard sees connections and no requests."""
     return [*rules, *(_WHOLE_HOST.sub("socket:", rule) for rule in rules if _WHOLE_HOST.match(rule))]

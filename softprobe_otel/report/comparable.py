@@ -1,4 +1,4 @@
-"""What counts when two calls are compared: all that a program can act on, less what no two runs share."""
+"""The parts of a call that are compared: all that a program can act on, less what no two runs share."""
 
 from __future__ import annotations
 
@@ -32,8 +32,8 @@ _HOST = re.compile(r"\w+://[^/]*")
 _UNCOMPARED_ATTACHMENTS = ("steps", CHANGES, FILE_PREFIX)  # a command's timing; files are compared below
 
 
-class Side:
-    """One of two tapes."""
+class ComparedTape:
+    """One of the two tapes of a comparison, with the keys that its calls are paired by."""
 
     def __init__(self, trajectory: Trajectory, ignore: Fields) -> None:
         self.tape, self.calls, self.exchanges = trajectory.tape, trajectory.calls, trajectory.exchanges
@@ -42,32 +42,38 @@ class Side:
         for root in self.tape.setup.workspaces:
             self._folders.add(WORKSPACE, root)
         self._digests_hold = set(ignore.spelled) == set(self.tape.setup.ignore)
-        self._said = {n: encode_sorted(_said(exchange)) for n, exchange in self.exchanges.items() if exchange.is_turn}
+        self._answers = {
+            n: encode_sorted(_model_answer(exchange)) for n, exchange in self.exchanges.items() if exchange.is_turn
+        }
         self._request_keys = [self._request_key(entry) for entry in self.calls]
 
     # The keys that calls are paired by, from the strictest to the loosest.
 
     def whole_key(self, at: int) -> Hashable:
+        """Return a key that is equal for calls with the same request and the same answer."""
         entry = self.calls[at]
-        if (said := self._said.get(entry.sequence)) is not None:
+        if (said := self._answers.get(entry.sequence)) is not None:
             return self._request_keys[at], said
         body = entry.response.body
         return self._request_keys[at], body and (body.text or body.payload_ref or entry.response.decoded or body.base64)
 
     def request_key(self, at: int) -> Hashable:
+        """Return a key that is equal for calls with the same request."""
         return self._request_keys[at]
 
     def reply_key(self, at: int) -> Hashable:
-        return self._said.get(self.calls[at].sequence)
+        """Return a key that is equal for model turns with the same answer, or None for another call."""
+        return self._answers.get(self.calls[at].sequence)
 
     def operation_key(self, at: int) -> Hashable:
+        """Return a key that is equal for the same operation on any host, or turns that ask for the same tools."""
         entry = self.calls[at]
         if self.is_turn(entry):
             return "turn", *(call.name for call in self.exchanges[entry.sequence].reply.messages[0].tool_calls)
         return entry.category, _HOST.sub("", self.operation(entry))
 
     def place_key(self, at: int) -> Hashable:
-        """Any turn; or the same method or program, from the same line."""
+        """Return a key that is equal for any two turns, or for one method or program called from one line."""
         entry = self.calls[at]
         if self.is_turn(entry):
             return "turn"
@@ -83,36 +89,41 @@ class Side:
         return entry.category, self.operation(entry), digest
 
     def is_turn(self, entry: Entry) -> bool:
-        return entry.sequence in self._said
+        """Return whether the entry is a model's answer in a conversation."""
+        return entry.sequence in self._answers
 
-    def plainly_alike(self, entry: Entry, side: Side, other: Entry) -> bool:
-        """A short cut for two turns that ended well and said the same."""
-        said = self._said.get(entry.sequence)
+    def plainly_alike(self, entry: Entry, side: ComparedTape, other: Entry) -> bool:
+        """Return whether two turns ended well and said the same, so that no closer look is needed."""
+        said = self._answers.get(entry.sequence)
         ends = {entry.response.end, other.response.end}
         is_sound = not (entry.response.error or other.response.error) and ends <= {"complete", "closed"}
-        return said is not None and is_sound and said == side._said.get(other.sequence)
+        return said is not None and is_sound and said == side._answers.get(other.sequence)
 
     def operation(self, entry: Entry) -> str:
+        """Return the entry's operation, without the ignored patterns."""
         return self.kept({"operation": entry.operation})["operation"] if self._ignore.patterns else entry.operation
 
     def kept(self, value: dict[str, Any]) -> Any:
-        """A copy without what `ignore` leaves out."""
+        """Return `value` without the ignored fields."""
         return self._ignore.remove_from(msgspec.json.decode(msgspec.json.encode(value))) if self._ignore else value
 
     def whole_request(self, entry: Entry) -> Any:
+        """Return the entry's request, ignored fields included."""
         return msgspec.json.decode(self.tape.canonical_request(entry))
 
     def request(self, entry: Entry) -> Any:
+        """Return the entry's request, without the ignored fields."""
         request = self.whole_request(entry)
         return self.kept(request) if isinstance(request, dict) else request
 
     def response(self, entry: Entry) -> Any:
+        """Return the parts of the entry's response that are compared."""
         response, head = entry.response, entry.response.facts()
         facts: dict[str, Any] = {name: head[name] for name in _HEAD_FACTS if name in head}
         if entry.category is Category.HTTP_CLIENT:
-            facts |= _http_facts(head, with_headers=entry.sequence not in self._said)
-        if entry.sequence in self._said:
-            facts["json"] = {"answer": _said(self.exchanges[entry.sequence])}
+            facts |= _http_facts(head, with_headers=entry.sequence not in self._answers)
+        if entry.sequence in self._answers:
+            facts["json"] = {"answer": _model_answer(self.exchanges[entry.sequence])}
         elif response.runtime_type.startswith(FILE_FACT):
             facts |= self._file_facts(entry, head)
         elif response.body:
@@ -187,7 +198,7 @@ def _http_facts(head: dict[str, Any], *, with_headers: bool) -> dict[str, Any]:
 
 
 def _drop_request_ids(value: dict[str, Any], depth: int = 2) -> None:
-    """APIs put them at the top of an answer, or in its `meta` or `error`."""
+    """Remove request ids, which APIs put at the top of an answer, or in its `meta` or `error`."""
     for name in list(value):
         if _REQUEST_ID.fullmatch(name):
             del value[name]
@@ -195,9 +206,9 @@ def _drop_request_ids(value: dict[str, Any], depth: int = 2) -> None:
             _drop_request_ids(value[name], depth - 1)
 
 
-def _exception(spelled: Any, kind: str) -> str:
-    inner = spelled.get("$exception") if isinstance(spelled, dict) else None
-    return _ADDRESS.sub("0x…", f"{kind}: {inner.get('message') if isinstance(inner, dict) else spelled}")
+def _exception(encoded: Any, kind: str) -> str:
+    inner = encoded.get("$exception") if isinstance(encoded, dict) else None
+    return _ADDRESS.sub("0x…", f"{kind}: {inner.get('message') if isinstance(inner, dict) else encoded}")
 
 
 def _message(message: Message) -> dict[str, Any]:
@@ -212,8 +223,8 @@ def _message(message: Message) -> dict[str, Any]:
     return said
 
 
-def _said(exchange: Exchange) -> dict[str, Any]:
-    """The same for every API, streamed or not."""
+def _model_answer(exchange: Exchange) -> dict[str, Any]:
+    """Return a model's answer in one form for every API, streamed or not."""
     reply = exchange.reply
     said = _message(reply.messages[0])
     said["stop_reason"] = reply.stop_reason
