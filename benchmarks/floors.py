@@ -29,7 +29,7 @@ def bare_recorder(folder: Path, steps: int) -> Iterator[None]:
     """It takes the first few steps of: write each call and seal, key it, search it for secrets."""
     journal = open_for_appending(folder / "journal")
     scrubber = Scrubber(Secrets(Fields([])))
-    scrubber.secrets.sent("host", "authorization", HEADERS["Authorization"])
+    scrubber.secrets.for_request_credential("host", "authorization", HEADERS["Authorization"])
 
     def handle(pool: object, request: httpcore2.Request) -> httpcore2.Response:
         asked, digest = b"".join(request.stream), ""

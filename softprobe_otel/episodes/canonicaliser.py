@@ -26,8 +26,8 @@ class Canonicaliser:
         self._recorded_folders = Folders(recorded.folders, *recorded.later_folders)
         self._cleaned = functools.lru_cache(4096)(lambda text, secrets_known: keys.name(text))
         # Entries are keyed afresh only if this run leaves out or hides more than the recording did.
-        self._hides_more = len(secrets.redact.spelled) > len(set(recorded.redact))
-        self._rekeys = self._hides_more or len(keys.ignore.spelled) > len(set(recorded.ignore))
+        self._hides_more = len(secrets.redact.raw) > len(set(recorded.redact))
+        self._rekeys = self._hides_more or len(keys.ignore.raw) > len(set(recorded.ignore))
         if not keys.ignore and not self._hides_more:
             keys.recorded = {entry.request.canonical_digest for entry in replayed.entries}
 
@@ -74,7 +74,7 @@ class Canonicaliser:
 
     def clean(self, text: str) -> str:
         """Return an operation or a call site with no credential and no local path."""
-        return self._cleaned(text, len(self._secrets.literals.replacements))
+        return self._cleaned(text, len(self._secrets.known.literals.replacements))
 
     def key(self, call: Call, canonical: bytes) -> Key:
         """Return the key of a canonicalised call."""

@@ -116,7 +116,9 @@ class _Content:
     def _field(self, name: str, value: str) -> str:
         if not _is_credential_field(name):
             return value
-        return self._scrubber.secrets.sent(self._scope, name, value, exact=is_subject(name, self._url))
+        return self._scrubber.secrets.for_request_credential(
+            self._scope, name, value, exact=is_subject(name, self._url)
+        )
 
     def _parts(self, body: bytes, boundary: bytes) -> dict[str, Any] | None:
         preamble, *sections = (b"\r\n" + body).split(b"\r\n--" + boundary)
@@ -159,7 +161,7 @@ class _Content:
         return Spool(block for piece in pieces for block in piece.blocks())
 
     def _known(self) -> int:
-        return len(self._scrubber.secrets.literals.replacements)
+        return len(self._scrubber.secrets.known.literals.replacements)
 
     def kept(self, body: bytes | Spool, boundary: bytes) -> Spool:
         spool = body if isinstance(body, Spool) else Spool((body,))

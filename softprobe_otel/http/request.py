@@ -90,8 +90,8 @@ def _masked(secrets: Secrets, authority: str, name: str, value: str, label: str 
     if level is Secrecy.NONE:
         return value
     if level is Secrecy.CERTAIN:
-        return secrets.sent(authority, name, value)
-    return secrets.withheld(value, after=label) if is_opaque(value) and len(value) >= 16 else value
+        return secrets.for_request_credential(authority, name, value)
+    return secrets.mask_reversibly(value, after=label) if is_opaque(value) and len(value) >= 16 else value
 
 
 def _headers(raw: Headers, authority: str, secrets: Secrets) -> dict[str, str]:

@@ -39,7 +39,7 @@ def without_credentials(lines: list[str], secrets: Secrets) -> list[str]:
         if secrecy(name) is Secrecy.CERTAIN:
             cleaned.append(f"{name}: {_issued(name, value, secrets)}")
         elif secrets.redact.has_header(name.lower()):
-            cleaned.append(f"{name}: {secrets.spotted(value)}")
+            cleaned.append(f"{name}: {secrets.for_pattern_match(value)}")
         else:
             cleaned.append(line)
     return cleaned
@@ -48,8 +48,9 @@ def without_credentials(lines: list[str], secrets: Secrets) -> list[str]:
 def _issued(name: str, value: str, secrets: Secrets) -> str:
     if name.lower() != "set-cookie":
         scheme, space, token = value.rpartition(" ")
-        return scheme + space + secrets.issued(name, token)
+        return scheme + space + secrets.for_response_credential(name, token)
     cookie = _COOKIE.match(value)
     if cookie is None:
         return value
-    return f"{cookie[1]}={cookie[2]}{secrets.issued(cookie[1], cookie[3], cookie=True)}{value[cookie.end() :]}"
+    shown = secrets.for_response_credential(cookie[1], cookie[3], cookie=True)
+    return f"{cookie[1]}={cookie[2]}{shown}{value[cookie.end() :]}"

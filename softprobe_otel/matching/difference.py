@@ -6,10 +6,11 @@ from typing import Any
 from msgspec import UNSET
 
 from softprobe_otel.diagnostics import Difference
-from softprobe_otel.tape.fields import CONTENT_KEYS, Path, spell_path
+from softprobe_otel.tape.fields import CONTENT_KEYS, Path, format_path
 
 
 def differences(recorded: Any, actual: Any, path: Path = ()) -> Iterator[Difference]:
+    """Yield each field in which two canonical requests differ."""
     if len(path) == 1 and path[0] in ("headers", "query"):
         recorded, actual = recorded or {}, actual or {}
     if isinstance(recorded, dict) and isinstance(actual, dict):
@@ -25,7 +26,7 @@ def differences(recorded: Any, actual: Any, path: Path = ()) -> Iterator[Differe
 
 def _field(path: Path) -> str:
     if len(path) > 1 and path[0] in CONTENT_KEYS:
-        return f"json:{spell_path(path[1:])}"
+        return f"json:{format_path(path[1:])}"
     if len(path) > 1 and path[0] in ("headers", "query"):
         return f"{'header' if path[0] == 'headers' else 'query'}:{path[1]}"
-    return spell_path(path) or "request"
+    return format_path(path) or "request"

@@ -14,7 +14,7 @@ _ESCAPED_SPACE = re.compile(rb"\\[nrt]")
 
 
 def current_folders(workspace: str | None = None) -> dict[str, str]:
-    """Each stand-in and its path here. Of two with one path, the first is used."""
+    """Return each path token, such as <cwd>, with its path here. Of two with one path, the first is used."""
     working = workspace or os.getcwd()
     script = sys.argv[0] if getattr(sys, "argv", None) else ""
     is_own_script = script.endswith(".py") and "site-packages" not in script and os.path.isfile(script)
@@ -25,7 +25,7 @@ def current_folders(workspace: str | None = None) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=16)
 def _marks_above(home: str) -> list[tuple[str, str]]:
-    """From `home` upwards, each folder with a file that would show it to be a project."""
+    """Return each folder from `home` upwards, with each file that would make it a project's root."""
     folders = (Path(home), *Path(home).parents)
     return [(str(folder), str(folder / mark)) for folder in folders for mark in (".git", "pyproject.toml")]
 
@@ -47,11 +47,13 @@ class Folders:
                 self.add(first_with_path.get(recorded.get(stand_in, ""), stand_in), path)
 
     def add(self, stand_in: str, path: str) -> None:
+        """Replace `path` with `stand_in`, unless it is as short as the root."""
         if _is_distinctive(path):
             # As the path is spelled inside JSON.
             self._paths.add(path.replace("\\", "\\\\").encode(errors="replace"), stand_in.encode())
 
     def find(self, data: bytes) -> list[Edit]:
+        """Return an edit for each of the paths in the data."""
         if _SLASH not in data and _BACKSLASH not in data:
             return []
         edits = self._paths.find(data)

@@ -25,6 +25,8 @@ class _Searched(NamedTuple):
 
 
 class RequestKeys:
+    """Makes canonical requests and their digests."""
+
     def __init__(self, scrubber: Scrubber, folders: Folders, ignore: Fields) -> None:
         self._scrubber = scrubber
         self._folders = folders
@@ -36,15 +38,15 @@ class RequestKeys:
         self._hashed: Recent[tuple[int, Any]] = Recent()  # a length, and the hash of that much
 
     def add_folder(self, stand_in: str, path: str) -> None:
-        """One more path that differs between runs."""
+        """Replace one more path that differs between runs."""
         self._folders.add(stand_in, path)
         self._searched = Recent()
 
     def canonical(self, request: dict[str, Any], scope: str, folders: Folders | None = None) -> bytes:
-        """The request as JSON with sorted keys, no credentials and none of this checkout's paths."""
+        """Return the request as JSON with sorted keys, no credentials and none of this checkout's paths."""
         scrubber = self._scrubber
         if type(content := request.get("json")) is Conversation:
-            request = request | {"json": content | content.spelled}
+            request = request | {"json": content | content.encoded}
         data = encode_sorted(request)
         if self.recorded and self.digest(data) in self.recorded:
             return data  # the tape holds these very bytes, so they are clean
@@ -57,9 +59,9 @@ class RequestKeys:
         return resorted(apply_edits(data, without_overlaps(edits))) if edits else data
 
     def _edits_in_large(self, data: bytes, scope: str) -> list[Edit]:
-        """A conversation resends its history, which was searched last turn."""
+        """Return the edits to a large request, reusing those to the history that it shares with an earlier one."""
         secrets = self._scrubber.secrets
-        known = len(secrets.literals.replacements)
+        known = len(secrets.known.literals.replacements)
         shared, earlier = self._searched.closest(data)
         start, edits = 0, []
         if earlier and (earlier.scope, earlier.known) == (scope, known):
@@ -71,28 +73,29 @@ class RequestKeys:
             if edits and edits[-1][1] > shared - _LONGEST_LABEL:  # it may end elsewhere now
                 start, edits = 0, []
         found = self._scrubber.find(rest := data[start:], scope) + self._folders.find(rest)
-        if start and len(secrets.literals.replacements) != known:  # the history may hold what was just learnt
+        if start and len(secrets.known.literals.replacements) != known:  # the history may hold what was just learnt
             return self._edits_in_large(data, scope)
         edits = without_overlaps(edits + [(start + begin, start + end, new) for begin, end, new in found])
         self._searched.add(data, _Searched(scope, known, edits), earlier, shared)
         return edits
 
     def matched_part(self, canonical: bytes) -> bytes:
-        """The canonical request less what `ignore` leaves out."""
+        """Return the canonical request less what `ignore` leaves out."""
         if not self.ignore:
             return canonical
         return encode_sorted(self.ignore.remove_from(msgspec.json.decode(canonical)))
 
     def digest(self, canonical: bytes) -> str:
+        """Return the digest that a canonical request is matched by."""
         last, digest = self._last_digest
         if canonical is not last or not digest:
-            matched = self.matched_part(canonical) if self.ignore.spelled else canonical
+            matched = self.matched_part(canonical) if self.ignore.raw else canonical
             digest = digest_of(matched) if len(matched) <= LARGE else self._digest_of_large(matched)
             self._last_digest = (canonical, digest)
         return digest
 
     def _digest_of_large(self, matched: bytes) -> str:
-        """Hashing goes on from where a conversation's last two turns parted, if this one agrees that far."""
+        """Return the digest, resuming the hash of the prefix that a conversation's last two turns shared."""
         shared, earlier = self._hashed.closest(matched)
         length, state = (earlier[0], earlier[1].copy()) if earlier and earlier[0] <= shared else (0, hashlib.sha256())
         state.update(memoryview(matched)[length:shared])
@@ -102,7 +105,7 @@ class RequestKeys:
         return "sha256:" + state.hexdigest()
 
     def matched_name(self, operation: str) -> str:
-        """A URL's path is part of its operation, so text:REGEX must reach that too."""
+        """Return an operation less what text:REGEX ignores, since a URL's path is part of it."""
         for pattern in self.ignore.patterns:
             operation = pattern.sub("", operation)
         return operation
@@ -112,16 +115,16 @@ class RequestKeys:
         secrets = self._scrubber.secrets
         for part, listed in (("headers", secrets.redact.has_header), ("query", secrets.redact.has_query)):
             for name in filter(listed, request.get(part, ())):
-                request[part][name] = secrets.sent(scope, name, str(request[part][name]))
+                request[part][name] = secrets.for_request_credential(scope, name, str(request[part][name]))
         return request
 
     def scrubbed_value(self, value: Any) -> Any:
-        """A JSON value with placeholders for its credentials."""
+        """Return a JSON value with placeholders for its credentials."""
         scrubber = self._scrubber
         return msgspec.json.decode(scrubber.scrub_json(scrubber.scrub_json_paths(encode_sorted(value))))
 
     def name(self, text: str) -> str:
-        """An operation or a call site, cleaned as a request is."""
+        """Return an operation or a call site, cleaned as a request is."""
         data = text.encode(errors="backslashreplace")
         edits = self._scrubber.find(data, is_json=False) + self._folders.find(data)
         return apply_edits(data, without_overlaps(edits)).decode(errors="replace")

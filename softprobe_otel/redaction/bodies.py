@@ -27,18 +27,21 @@ from softprobe_otel.tape.spool import Spool
 JSON_START = lazy_pattern(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
 _EVENTS = lazy_pattern(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
 _TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")
-_LINE_BREAK = ord("\n")
 _SNIFFED = 8192
 _DEEPEST = 2
 
 
 class Scrubbed(NamedTuple):
+    """A body after scrubbing."""
+
     body: Spool
     changed: bool
     decoded: str | None  # a small compressed body as text
 
 
 class Search(NamedTuple):
+    """The functions that find what to replace in a body."""
+
     find: Finder
     fit: Fit | None = None  # given for an answer, which the program must still be able to parse
     find_at_end: Callable[[bytes], Edit | None] | None = None
@@ -48,11 +51,12 @@ class Search(NamedTuple):
 
 
 def decoded_blocks(body: Spool, coding: str) -> Iterator[bytes]:
+    """Yield a body's blocks, decompressed as far as that works."""
     return codings.decode_leniently(body.blocks(), coding) if coding else body.blocks()
 
 
 def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
-    """The body with the edits that the search asks for. With none, it is the same body, byte for byte."""
+    """Return the body with the edits that the search finds. With none, it is the same object."""
     first = next(body.blocks())
     if not coding and first.startswith(codings.GZIP_MAGIC):
         coding = "gzip"
@@ -88,13 +92,6 @@ def rewrite_body(body: Spool, coding: str, search: Search) -> Scrubbed:
     return Scrubbed(rewritten, True, decoded)
 
 
-def is_one_document(body: bytes) -> bool:
-    """Whether a body is plain JSON, in which a single search finds all that there is to find."""
-    if body[:1] == b"{" and _LINE_BREAK not in body:
-        return True
-    return body.startswith((b"{", b"[")) and not _EVENTS.match(body)
-
-
 def _finder(search: Search, start: bytes, *, has_events: bool = False) -> Finder:
     has_events = has_events or bool(_EVENTS.match(start))
 
@@ -125,12 +122,12 @@ def _is_binary(start: bytes, window: bytes) -> bool:
 
 
 def holds_bytes(json: bytes) -> bool:
-    """Whether a tool's result, as it is stored, has binary data in it."""
+    """Return whether a tool's result, as it is stored, has binary data in it."""
     return json.find(b'"latin-1":"') >= 0 or json.find(b"\\u0000") >= 0
 
 
 def keeping_lengths(data: bytes, edits: list[Edit], fit: Fit) -> list[Edit]:
-    """Binary formats count their bytes. An edit that already keeps its length, or is inside an escape, stays."""
+    """Return the edits with replacements of the same length, since binary formats count their bytes."""
     kept = []
     for start, end, replacement in without_overlaps(edits):
         old, new = data[start:end], replacement

@@ -23,7 +23,7 @@ _WRAPPED = lazy_pattern(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
 
 
 def rewrite_archive(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:
-    """None if it cannot be opened. Office documents are zip files too."""
+    """Return an archive with each member rewritten, or None if it cannot be opened."""
     if data.startswith(_ZIP_MAGIC):
         return _rewrite_zip(data, rewrite)
     try:
@@ -57,12 +57,12 @@ def _rewrite_zip(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None
 
 
 def is_event_stream(data: bytes) -> bool:
-    """Amazon's framing, in which Bedrock streams."""
+    """Return whether data has the framing of an AWS event stream, as Bedrock's answers do."""
     return len(data) >= _PRELUDE.size and not data[0] and _PRELUDE.unpack_from(data)[2] == zlib.crc32(data[:8])
 
 
 def in_event_stream(data: bytes, find: Finder) -> list[Edit]:
-    """`find` is given the frames' payloads as lines. Each edit is a whole frame."""
+    """Return the edits to an AWS event stream, each a whole frame. `find` gets the payloads as lines."""
     frames = list(_frames(data))
     wrappers = [_WRAPPED.fullmatch(payload) for *_, payload in frames]
     lines = [_unwrapped(frame[3], wrapper) + b"\n" for frame, wrapper in zip(frames, wrappers, strict=True)]

@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from softprobe_otel._util.lazy import lazy_pattern
-from softprobe_otel.redaction.encoded_variants import encoded_cores
 from softprobe_otel.redaction.placeholders import MARK
-from softprobe_otel.redaction.replacements import Edit, Literals, apply_edits, without_overlaps
+from softprobe_otel.redaction.replacements import Edit, Searcher, apply_edits, without_overlaps
 
 Fit = Callable[[bytes, int], bytes]  # a replacement and a length, to a stand-in of that length
 
@@ -29,27 +28,19 @@ def _letters(text: bytes) -> bytes:
     return text.translate(_TO_STANDARD, b"\\\r\n")
 
 
-class Encoded:
-    """`literals` are the secrets to look for in what decodes, and `cores` what gives them away before that."""
+class EncodedSecrets:
+    """Finds known secrets in base64 and hex.
 
-    def __init__(self, literals: Literals, cores: Literals | None = None) -> None:
+    `cores` finds their encoded forms, and `literals` finds them once a run is decoded.
+    """
+
+    def __init__(self, literals: Searcher, cores: Searcher) -> None:
         self._literals = literals
-        self._cores = cores or Literals()
-        self._long_word = b"a" * _SHORTEST_KEY  # the shortest that matters, as `_IN_WORD` spells it
-
-    def add(self, secret: bytes) -> None:
-        self._look_for(secret, len(secret))
-
-    def expect_placeholders(self, shortest: int) -> None:
-        """A program that is given a placeholder encodes that instead, and its request must come out the same."""
-        self._look_for(_MARK, shortest)
-
-    def _look_for(self, part: bytes, whole_length: int) -> None:
-        for core in encoded_cores(part):
-            self._cores.add(core, b"")
-        self.expect_length(whole_length)
+        self._cores = cores
+        self._long_word = b"a" * _SHORTEST_KEY  # the shortest that matters, as `_IN_WORD` writes it
 
     def expect_length(self, plain: int) -> None:
+        """Note that a secret may be as short as `plain` bytes."""
         self._long_word = self._long_word[: max(plain * 4 // 3, 8)]
 
     def long_words(self, data: bytes) -> bytes:
@@ -66,7 +57,10 @@ class Encoded:
         return b" ".join(words)
 
     def find(self, data: bytes, long_words: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
-        """With `fit`, only the secret's own characters change. Without, its whole run is spelled in one fixed way."""
+        """Yield the edits to encoded runs that lie outside `settled`.
+
+        With `fit`, only the secret's own characters change. Without, its whole run is encoded in one fixed way.
+        """
         if not self._cores.replacements or not self._cores.find(_letters(long_words)):
             return
         blanks = [(start, end, b" " * (end - start)) for start, end, _ in without_overlaps(settled)]
@@ -86,11 +80,11 @@ class Encoded:
     def _in_hex(self, run: re.Match[bytes], fit: Fit | None) -> Iterator[Edit]:
         for digits in _HEX.finditer(run.string, *run.span()):
             for start in (digits.start(), digits.start() + 1):  # what stands before may end in a digit
-                spelled = run.string[start : digits.end() - (digits.end() - start) % 2]
-                for at, end, new in self._literals.find(bytes.fromhex(spelled.decode())):
+                raw = run.string[start : digits.end() - (digits.end() - start) % 2]
+                for at, end, new in self._literals.find(bytes.fromhex(raw.decode())):
                     text = (fit(new, end - at) if fit else new).hex().encode()
-                    if text != spelled[2 * at : 2 * end].lower():  # a stand-in stands for itself
-                        yield start + 2 * at, start + 2 * end, text.upper() if spelled.isupper() else text
+                    if text != raw[2 * at : 2 * end].lower():  # a stand-in stands for itself
+                        yield start + 2 * at, start + 2 * end, text.upper() if raw.isupper() else text
 
 
 def _in_place(run: re.Match[bytes], lead: int, plain: bytes, edits: list[Edit]) -> Iterator[Edit]:

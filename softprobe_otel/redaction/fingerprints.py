@@ -7,7 +7,7 @@ from softprobe_otel.redaction import placeholders
 from softprobe_otel.redaction.known import KnownSecrets
 from softprobe_otel.tape.format import Setup
 
-_SPELLED_OUT = re.compile(r"redact text \d{1,3}")
+_LITERAL_SLOT = re.compile(r"redact text \d{1,3}")
 _PLAIN_ALTERNATIVES = re.compile(r"(?:[^\\^$*+?()\[\]{}]|\\[\Wb])+")
 
 
@@ -18,19 +18,19 @@ def remember_redact(setup: Setup, fields: Iterable[str]) -> None:
         if field == pattern or not _PLAIN_ALTERNATIVES.fullmatch(pattern):
             setup.redact.append(field)
             continue
-        for spelled in re.split(r"(?<!\\)\|", pattern.replace("\\b", "")):
-            secret = re.sub(r"\\(\W)", r"\1", spelled)
+        for escaped in re.split(r"(?<!\\)\|", pattern.replace("\\b", "")):
+            secret = re.sub(r"\\(\W)", r"\1", escaped)
             placeholder = placeholders.for_literal(secret, guessable=False)
             setup.absorb(Setup(credentials={f"redact text {len(secret)}": [placeholder]}))
 
 
 def recognise(known: KnownSecrets, request: bytes) -> dict[str, str]:
-    """Values in a request that the recording only later saw used as credentials, with their placeholders."""
+    """Return the words of a request whose fingerprints are on the tape, each with its placeholder."""
     if not any("_literal_" in name for name in known.on_tape):
         return {}
     text = request.decode()
     words = {*re.findall(r"[\w.~+/=-]{6,}", text), *re.findall(r"[\w-]{6,}", text)}
-    for slot in filter(_SPELLED_OUT.fullmatch, known.recorded.credentials):
+    for slot in filter(_LITERAL_SLOT.fullmatch, known.recorded.credentials):
         length = int(slot.rpartition(" ")[2])
         words.update(text[at : at + length] for at in range(len(text) - length))
     words |= {word.strip(".,") for word in re.findall(r"""[^\s"'\\]{6,}""", text)}

@@ -6,8 +6,9 @@ import re
 from typing import Protocol
 
 from softprobe_otel.redaction import placeholders
-from softprobe_otel.redaction.encoded import Encoded
+from softprobe_otel.redaction.encoded import EncodedSecrets
 from softprobe_otel.redaction.encoded_variants import (
+    encoded_cores,
     encoded_variants,
     raw_bytes,
     same_length_placeholder,
@@ -18,12 +19,12 @@ from softprobe_otel.redaction.replacements import Literals, apply_edits, without
 from softprobe_otel.redaction.secret_names import is_distinctive
 from softprobe_otel.tape.format import Setup
 
-_FITTED = re.compile(r"fitted (\d{1,4})")
+_SAME_LENGTH_SLOT = re.compile(r"fitted (\d{1,4})")
 _SHORT = 10
 
 
 class SecretSink(Protocol):
-    """What a recording does with news about secrets."""
+    """Receives the secrets that a recording learns."""
 
     def remember(self, more: Setup) -> None:
         """Put this on the tape."""
@@ -35,54 +36,69 @@ class SecretSink(Protocol):
         """Entries that are already written may hold this secret."""
 
 
-def fitted_setup(placeholder: str, length: int) -> Setup:
+def same_length_setup(placeholder: str, length: int) -> Setup:
+    """Return the setup line which says that a placeholder also has a stand-in of this length."""
     return Setup(credentials={f"fitted {length}": [placeholder]})
 
 
 class KnownSecrets:
-    """`recorded` is the setup of the tape being replayed; `notary` is given while recording."""
+    """The secrets that a process has met, and their placeholders.
 
-    def __init__(self, recorded: Setup, notary: SecretSink | None) -> None:
+    `recorded` is the setup of the tape being replayed; `sink` is given while recording.
+    """
+
+    def __init__(self, recorded: Setup, sink: SecretSink | None) -> None:
         self.literals = Literals(_SHORT)
         self.wide = Literals()  # in UTF-16
-        self.encoded = Encoded(self.literals)
+        self._cores = Literals()
+        self.encoded = EncodedSecrets(self.literals, self._cores)
         self.recorded = recorded
         self.on_tape = {*recorded.environment.values()}.union(*recorded.credentials.values())
-        self.notary = notary
+        self.sink = sink
         self.names: dict[str, list[str]] = {}  # value: its placeholders; two variables may hold one value
         self._everywhere: set[str] = set()
         if self.on_tape:
-            self.encoded.expect_placeholders(min(map(len, self.on_tape)))
+            # A program that is given a placeholder encodes that instead, and its request must come out the same.
+            self._expect_encoded(MARK.encode(), min(map(len, self.on_tape)))
         for slot, names in recorded.credentials.items():
-            for name in names if (length := _FITTED.fullmatch(slot)) else ():
+            for name in names if (length := _SAME_LENGTH_SLOT.fullmatch(slot)) else ():
                 self.adopt(same_length_placeholder(name, int(length[1] if length else 0)), name)
 
     def learn(self, value: str, placeholder: str, *, everywhere: bool, late: bool = False) -> None:
+        """Give a value a placeholder.
+
+        With `everywhere` it is replaced wherever it appears, and with `late` in earlier entries too.
+        """
         names = self.names.setdefault(value, [])
         if placeholder not in names:
             names.append(placeholder)
         if not everywhere or value in self._everywhere:
             return
         partly = self.scrub_text(value)  # a shorter secret within it is gone from earlier entries already
-        for spelling in encoded_variants(value):
-            self.literals.add(spelling, names[0].encode())
-        for spelling, replacement in utf16_variants(value, names[0]):
-            self.wide.add(spelling, replacement)
-        self.encoded.add(raw_bytes(value))
+        for variant in encoded_variants(value):
+            self.literals.add(variant, names[0].encode())
+        for variant, replacement in utf16_variants(value, names[0]):
+            self.wide.add(variant, replacement)
+        self._expect_encoded(raw := raw_bytes(value), len(raw))
         self._everywhere.add(value)
-        if late and self.notary:
+        if late and self.sink:
             for form in {value} if placeholders.PLACEHOLDER.fullmatch(partly) else {value, partly}:
-                self.notary.scrub_earlier(form, names[0])
+                self.sink.scrub_earlier(form, names[0])
+
+    def _expect_encoded(self, part: bytes, whole_length: int) -> None:
+        for core in encoded_cores(part):
+            self._cores.add(core, b"")
+        self.encoded.expect_length(whole_length)
 
     def fit(self, replacement: bytes, length: int) -> bytes:
-        """A stand-in of this length. On replay it is a secret like any other, and so matches as its placeholder."""
+        """Return a stand-in of this length. Sent on replay, it matches as its placeholder."""
         name = replacement.decode(errors="replace")
-        if self.notary:
-            self.notary.remember(fitted_setup(name, length))
+        if self.sink:
+            self.sink.remember(same_length_setup(name, length))
         return same_length_placeholder(name, length).encode()
 
     def around_known(self, value: str) -> str:
-        """For a credential that is built around a known one, as it will be around its placeholder on replay."""
+        """Return the placeholders for a credential that contains a known one, so that replay builds the same."""
 
         def hide(part: re.Match[str]) -> str:
             is_secret = not part[0].startswith(MARK) and is_distinctive(part[0])
@@ -91,6 +107,7 @@ class KnownSecrets:
         return re.sub(rf"{placeholders.PLACEHOLDER.pattern}|(?:(?!{MARK})[\w+/-])+", hide, self.scrub_text(value))
 
     def adopt(self, value: str, placeholder: str) -> None:
+        """Replace `value` with `placeholder` wherever it appears from now on."""
         self.learn(value, placeholder, everywhere=True)
 
     def scrub_text(self, text: str) -> str:

@@ -14,6 +14,7 @@ _LONGEST = 200
 
 
 def is_secret_answer(prompt: str, answer: str) -> bool:
+    """Return whether a prompt asks for a credential, and the answer is one."""
     question = prompt[-_LONGEST:].rpartition("\n")[2]
     asks = _ASKS.search(question) if ":" in question or ">" in question else None
     if asks is None or _NOT_THE_VALUE.search(question) or _CHOICE.fullmatch(answer.strip()):

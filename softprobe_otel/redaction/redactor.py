@@ -22,15 +22,15 @@ class Redactor:
 
     def for_request_credential(self, scope: str, name: str, value: str) -> str:
         """Return the placeholder for a credential that the program sends to `scope`, such as a host, as `name`."""
-        return self.secrets.sent(scope, name, value)
+        return self.secrets.for_request_credential(scope, name, value)
 
     def for_response_credential(self, name: str, value: str) -> str:
         """Return the placeholder for a credential that an answer hands to the program."""
-        return self.secrets.issued(name, value)
+        return self.secrets.for_response_credential(name, value)
 
     def mask_here(self, value: str) -> str:
         """Return a placeholder for a value that may be a credential. Its other occurrences are left alone."""
-        return self.secrets.hidden(value)
+        return self.secrets.mask_here(value)
 
     def scrub_text(self, text: str) -> str:
         """Return `text` with placeholders for the credentials that are known, or that have a telling name or form."""

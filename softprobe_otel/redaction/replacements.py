@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Protocol
 
 Edit = tuple[int, int, bytes]  # start, end, replacement
 Finder = Callable[[bytes], list[Edit]]
@@ -11,6 +12,15 @@ LONGEST_MATCH = 16 << 10
 _FEW = 24
 _WORD = 8
 _MARGIN = 16
+
+
+class Searcher(Protocol):
+    """A table of byte strings to replace, however it recognises them."""
+
+    replacements: dict[bytes, bytes]
+
+    def find(self, data: bytes) -> list[Edit]:
+        """Return an edit for each occurrence. They may overlap."""
 
 
 class Literals:
@@ -26,6 +36,7 @@ class Literals:
         self._by_word: dict[int, list[bytes]] = {}
 
     def add(self, literal: bytes, replacement: bytes) -> None:
+        """Search for `literal` from now on. Its first replacement stays."""
         if literal in self.replacements:
             return
         self.replacements[literal] = replacement
@@ -37,6 +48,7 @@ class Literals:
             self._by_word.setdefault(memoryview(literal[end - _WORD : end]).cast("Q")[0], []).append(literal)
 
     def find(self, data: bytes) -> list[Edit]:
+        """Return an edit for each occurrence. They may overlap."""
         present = []
         for literal in self._searched:  # a comprehension costs a call, up to Python 3.11
             if data.find(literal) >= 0:
@@ -60,7 +72,7 @@ def _is_coincidence(data: bytes, start: int, end: int) -> bool:
 
 
 def without_overlaps(edits: list[Edit]) -> list[Edit]:
-    """In order. Of two edits that overlap, the earlier or longer one grows to cover both."""
+    """Return the edits in order. Of two that overlap, the earlier or longer one grows to cover both."""
     if len(edits) < 2:
         return edits
     kept: list[Edit] = []
@@ -73,11 +85,12 @@ def without_overlaps(edits: list[Edit]) -> list[Edit]:
 
 
 def apply_edits(data: bytes, edits: Sequence[Edit]) -> bytes:
+    """Return the data with the edits made. They must be in order and not overlap."""
     return b"".join(apply_to_stream((data,), edits)) if edits else data
 
 
 def find_in_stream(blocks: Iterable[bytes], find: Finder) -> list[Edit]:
-    """Edits by their offset in the whole stream. Matches up to LONGEST_MATCH are found across blocks."""
+    """Return the edits by their offsets in the whole stream. A match may span blocks, up to LONGEST_MATCH."""
     edits: list[Edit] = []
     window, offset = b"", 0
     for block in blocks:
@@ -93,6 +106,7 @@ def find_in_stream(blocks: Iterable[bytes], find: Finder) -> list[Edit]:
 
 
 def apply_to_stream(blocks: Iterable[bytes], edits: Sequence[Edit]) -> Iterator[bytes]:
+    """Yield the blocks with the edits made, whose offsets count from the start of the stream."""
     upcoming = iter(edits)
     edit = next(upcoming, None)
     offset = done = 0
@@ -108,7 +122,7 @@ def apply_to_stream(blocks: Iterable[bytes], edits: Sequence[Edit]) -> Iterator[
 
 
 def sizes_after(sizes: Sequence[int], edits: Sequence[Edit]) -> list[int]:
-    """Chunk sizes once the edits are made. A boundary inside an edit moves to the same offset of its replacement."""
+    """Return the chunk sizes after the edits. A boundary inside an edit keeps its offset in the replacement."""
     boundaries = [0]
     index = growth = 0
     for boundary in accumulate(sizes):

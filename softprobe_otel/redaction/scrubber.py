@@ -62,7 +62,7 @@ class Scrubber:
 
     def scrub(self, data: bytes, scope: str | None = None) -> bytes:
         """`scope` names whom a request is for; an answer has none."""
-        fit = None if scope else self.secrets.fit
+        fit = None if scope else self.secrets.known.fit
         edits = self.find(data, scope, fit=fit)
         if edits and fit and holds_bytes(data):
             edits = keeping_lengths(data, edits, fit)
@@ -88,7 +88,7 @@ class Scrubber:
             found += labelled.after_colons(data)
         if _AT in data:
             edits += self._in_url_passwords(data)
-        if (words := secrets.encoded.long_words(data)) and _PLACEHOLDER.fullmatch(words):
+        if (words := secrets.known.encoded.long_words(data)) and _PLACEHOLDER.fullmatch(words):
             words = b""  # as in most requests, whose one long word stands for their key
         if words:
             keylike = _without_blobs(words) if len(words) > _BLOB else words
@@ -101,17 +101,17 @@ class Scrubber:
         if secrets.redact.patterns:
             edits += self._by_users_patterns(data)
         for start, end, value, guessable in found:
-            edits.append((start, end, secrets.labelled(value, guessable=guessable).encode()))
-        if secrets.literals.replacements:
-            edits += self._known(data) if 0 in data or _BACKSLASH in data else secrets.literals.find(data)
+            edits.append((start, end, secrets.for_labelled_value(value, guessable=guessable).encode()))
+        if secrets.known.literals.replacements:
+            edits += self._known(data) if 0 in data or _BACKSLASH in data else secrets.known.literals.find(data)
         if words:
-            edits += list(secrets.encoded.find(data, words, fit, edits))
+            edits += list(secrets.known.encoded.find(data, words, fit, edits))
         return without_overlaps(edits) if edits else edits
 
     def _known(self, data: bytes) -> list[Edit]:
-        edits = self.secrets.literals.find(data)
+        edits = self.secrets.known.literals.find(data)
         if 0 in data or (_BACKSLASH in data and data.find(b"\\u0000") >= 0):
-            edits += self.secrets.wide.find(data)
+            edits += self.secrets.known.wide.find(data)
         return edits
 
     def _in_json_fields(self, data: bytes, scope: str | None) -> Iterator[Edit]:
@@ -129,26 +129,28 @@ class Scrubber:
             if name.lower().endswith("authorization") and not _authorises(value):
                 continue
             if scope is not None:
-                shown = self.secrets.sent(scope, name, value, exact=_is_data(name, value, scope, data))
+                shown = self.secrets.for_request_credential(
+                    scope, name, value, exact=_is_data(name, value, scope, data)
+                )
             elif name.lower().endswith("authorization") and re.fullmatch(r"[A-Za-z]{1,12} \S{8,}", value):
                 scheme, _, token = value.partition(" ")
-                shown = f"{scheme} {self.secrets.issued(name, token)}"
+                shown = f"{scheme} {self.secrets.for_response_credential(name, token)}"
             elif name.lower().endswith("cookie"):
                 shown = re.sub(r"([^\s;=]+)=([^;]+)", self._issue_cookie, value, count=int(name.lower() != "cookie"))
             elif (" " in value and not name.lower().endswith("phrase")) or is_stand_in(value):
                 continue  # such as {"password": "must not be empty"}
             else:
-                shown = self.secrets.issued(name, value)
+                shown = self.secrets.for_response_credential(name, value)
             yield match.start(1), match.end(1), msgspec.json.encode(shown)[1:-1]
 
     def _issue_cookie(self, pair: re.Match[str]) -> str:
-        return f"{pair[1]}={self.secrets.issued(pair[1], pair[2], cookie=True)}"
+        return f"{pair[1]}={self.secrets.for_response_credential(pair[1], pair[2], cookie=True)}"
 
     def _in_url_passwords(self, data: bytes) -> Iterator[Edit]:
         for match in _URL_PASSWORD.finditer(data):
             value = unquote(match[1].decode(errors="replace"))
             if MARK not in value and not is_stand_in(value):
-                yield match.start(1), match.end(1), self.secrets.spotted(value, guessable=True).encode()
+                yield match.start(1), match.end(1), self.secrets.for_pattern_match(value, guessable=True).encode()
         for match in _URL_USER.finditer(data):
             if looks_generated(match[1].decode()):
                 yield self._spot(match, 1)
@@ -163,10 +165,10 @@ class Scrubber:
                 characters = start
                 if (value := text[start:end]) and MARK not in value:
                     size = len(value.encode(errors="surrogateescape"))
-                    yield offset, offset + size, self.secrets.spotted(value).encode()
+                    yield offset, offset + size, self.secrets.for_pattern_match(value).encode()
 
     def _spot(self, match: re.Match[bytes], group: int) -> Edit:
-        return match.start(group), match.end(group), self.secrets.spotted(match[group].decode()).encode()
+        return match.start(group), match.end(group), self.secrets.for_pattern_match(match[group].decode()).encode()
 
     def hide_paths(self, content: Any, scope: str | None = None) -> bool:
         """Replace what the user's json:PATH fields reach in parsed JSON. Returns whether there was any."""
@@ -175,7 +177,11 @@ class Scrubber:
             value = container[key]
             text = value if isinstance(value, str) else msgspec.json.encode(value, order="deterministic").decode()
             if value is not None and MARK not in text:
-                container[key] = self.secrets.sent(scope, str(key), text) if scope else self.secrets.spotted(text)
+                container[key] = (
+                    self.secrets.for_request_credential(scope, str(key), text)
+                    if scope
+                    else self.secrets.for_pattern_match(text)
+                )
         return bool(found)
 
     def scrub_json_paths(self, data: bytes) -> bytes:
@@ -197,7 +203,7 @@ class Scrubber:
     def scrub_body(self, body: Spool, coding: str = "", *, scope: str | None = None, whole: bool = True) -> Scrubbed:
         """Scrub inside the body's compression and across its chunks. One that is not `whole` may end in mid-secret."""
         is_json: bool | None = None
-        fit = None if scope else self.secrets.fit
+        fit = None if scope else self.secrets.known.fit
 
         def find(window: bytes) -> list[Edit]:
             nonlocal is_json
@@ -233,7 +239,7 @@ class Scrubber:
         return (body, False) if hidden == plain else (Spool(codings.encode((hidden,), coding)), True)
 
     def _cut_off_secret(self, tail: bytes) -> Edit | None:
-        for secret, placeholder in list(self.secrets.literals.replacements.items()):
+        for secret, placeholder in list(self.secrets.known.literals.replacements.items()):
             at = tail.rfind(secret[:8], -len(secret))
             if at >= 0 and secret.startswith(tail[at:]):
                 return at, len(tail), placeholder

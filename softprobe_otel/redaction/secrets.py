@@ -40,21 +40,33 @@ def _secret_parts(name: str, value: str) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _holds_secret(variable: tuple[str, str]) -> bool:
-    """With no `redact`. Each episode asks this of the same variables."""
+    """Return whether a variable holds a secret by the default rules. Each episode asks about the same ones."""
     return is_secret_variable(*variable) or bool(_secret_parts(*variable))
 
 
-class Secrets(KnownSecrets):
-    def __init__(self, redact: Fields, recorded: Setup | None = None, notary: SecretSink | None = None) -> None:
-        super().__init__(recorded or Setup(), notary)
+class Secrets:
+    """Chooses the placeholder for each secret, by where it was met."""
+
+    def __init__(self, redact: Fields, recorded: Setup | None = None, sink: SecretSink | None = None) -> None:
+        self.known = KnownSecrets(recorded or Setup(), sink)
         self.redact = redact
-        self._sent = SentCredentials(self)
-        self.sent = self._sent.placeholder
+        self._sent = SentCredentials(self.known)
+        self.for_request_credential = self._sent.placeholder
         self._environment: object = None
         self._variables: dict[str, str] = {}
-        self._withheld = Literals()  # from each stand-in back to its value
+        self._masked = Literals()  # from each stand-in back to its value
 
-    recognise = fingerprints.recognise
+    def recognise(self, request: bytes) -> dict[str, str]:
+        """Return the words of a request whose fingerprints are on the tape, each with its placeholder."""
+        return fingerprints.recognise(self.known, request)
+
+    def adopt(self, value: str, placeholder: str) -> None:
+        """Replace `value` with `placeholder` wherever it appears from now on."""
+        self.known.adopt(value, placeholder)
+
+    def scrub_text(self, text: str) -> str:
+        """Return `text` with placeholders for the secrets that are already known."""
+        return self.known.scrub_text(text)
 
     def refresh(self) -> None:
         """Take in variables that were set since the last call, by dotenv for one."""
@@ -64,12 +76,12 @@ class Secrets(KnownSecrets):
         first, snapshot = self._environment is None, dict(current)
         listed = {}
         news = variables().items() - self._variables.items()
-        for name, value in sorted(news if self.redact.spelled else filter(_holds_secret, news)):
+        for name, value in sorted(news if self.redact.raw else filter(_holds_secret, news)):
             if placeholder := self._take_variable(name, value, late=not first):
                 listed[name] = placeholder
         self._variables.update(news)
-        if listed and self.notary:
-            self.notary.remember(Setup(environment=listed))
+        if listed and self.known.sink:
+            self.known.sink.remember(Setup(environment=listed))
         self._environment = snapshot
 
     def _take_variable(self, name: str, value: str, *, late: bool) -> str | None:
@@ -78,74 +90,82 @@ class Secrets(KnownSecrets):
         whole = hides_variable(self.redact, name, value)
         if MARK in value or not (whole or parts):
             return None
-        placeholder = self.recorded.environment.get(name) or placeholders.for_variable(name)
+        placeholder = self.known.recorded.environment.get(name) or placeholders.for_variable(name)
         named = self.redact.has_variable(name)
         for secret in [value.strip()] if whole else parts:
-            self.learn(secret, placeholder, everywhere=is_distinctive(secret) or (named and len(secret) > 3), late=late)
+            self.known.learn(
+                secret, placeholder, everywhere=is_distinctive(secret) or (named and len(secret) > 3), late=late
+            )
         for part in parts if whole else ():
-            self.learn(part, placeholders.placeholder("password_in", name), everywhere=is_distinctive(part), late=late)
+            self.known.learn(
+                part, placeholders.placeholder("password_in", name), everywhere=is_distinctive(part), late=late
+            )
         self._sent.choose_afresh()
-        return self.names[value.strip()][0] if whole and not is_exporter_variable(name) else None
+        return self.known.names[value.strip()][0] if whole and not is_exporter_variable(name) else None
 
-    def hidden(self, value: str) -> str:
-        """What stands for a value that may or may not be a credential. It is hidden in this place only."""
+    def mask_here(self, value: str) -> str:
+        """Return a placeholder for a value that may be a credential. Its other occurrences are left alone."""
         scrubbed = self.scrub_text(value)
         return scrubbed if MARK in scrubbed else placeholders.for_literal(value, guessable=False)
 
-    def withheld(self, value: str, *, after: str = "") -> str:
-        """As `hidden`, and its echoes are hidden too: all, or those `after` a label.
+    def mask_reversibly(self, value: str, *, after: str = "") -> str:
+        """Return what `mask_here` does, and hide the value's echoes too: all, or those `after` a label.
 
         A replay must send the same value, so it can `restore` them, and an id that is no secret comes to no harm.
         """
-        value = self._withheld.replacements.get(raw_bytes(value), b"").decode() or value
-        shown = self.hidden(value)
+        value = self._masked.replacements.get(raw_bytes(value), b"").decode() or value
+        shown = self.mask_here(value)
         if _RESTORABLE.fullmatch(value) and MARK not in self.scrub_text(value) and looks_generated(value):
-            for spelling in {value, quote(value, safe="")} if after else {value}:
-                stand_in = same_length_placeholder(shown, len(spelling))
-                self._withheld.add(stand_in.encode(), spelling.encode())
-                self.literals.add(raw_bytes(after + spelling), raw_bytes(after + stand_in))
+            for variant in {value, quote(value, safe="")} if after else {value}:
+                stand_in = same_length_placeholder(shown, len(variant))
+                self._masked.add(stand_in.encode(), variant.encode())
+                self.known.literals.add(raw_bytes(after + variant), raw_bytes(after + stand_in))
         return shown
 
     def restore(self, answer: bytes) -> bytes:
-        """A recorded answer with what was `withheld` from it. Its length stays the same."""
-        if not self._withheld.replacements:
+        """Return a recorded answer with what `mask_reversibly` took out of it. Its length stays the same."""
+        if not self._masked.replacements:
             return answer
-        return apply_edits(answer, without_overlaps(self._withheld.find(answer)))
+        return apply_edits(answer, without_overlaps(self._masked.find(answer)))
 
-    def issued(self, name: str, value: str, *, cookie: bool = False) -> str:
-        """What stands for a credential that an answer hands to the program."""
+    def for_response_credential(self, name: str, value: str, *, cookie: bool = False) -> str:
+        """Return the placeholder for a credential that an answer hands to the program."""
         if not value or MARK in value:
             return value
-        if value not in self.names:
+        if value not in self.known.names:
             if placeholders.NAMED_FOR_SOURCE.search(self.scrub_text(value)):
-                self.learn(value, self.around_known(value), everywhere=True)
-                return self.names[value][0]
-            agreed = self.notary.shared_placeholder(value, issued_as=name) if self.notary else None
+                self.known.learn(value, self.known.around_known(value), everywhere=True)
+                return self.known.names[value][0]
+            agreed = self.known.sink.shared_placeholder(value, issued_as=name) if self.known.sink else None
             placeholder = agreed or placeholders.for_literal(value, guessable=is_password(name))
-            self.learn(value, placeholder, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value))
-        return self.names[value][0]
+            self.known.learn(
+                value, placeholder, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value)
+            )
+        return self.known.names[value][0]
 
-    def typed(self, password: str) -> str:
-        """For one that a person typed. A plain word is a secret too here, and keys get pasted with a space."""
-        placeholder = self.issued("password", password)
-        for spelling in {password, password.strip()}:
-            if len(spelling) >= _SHORTEST_TYPED and placeholder != password:
-                self.adopt(spelling, placeholder)
+    def for_typed_password(self, password: str) -> str:
+        """Return the placeholder for what a person typed at a prompt. A plain word is a secret too here."""
+        placeholder = self.for_response_credential("password", password)
+        for variant in {password, password.strip()}:
+            if len(variant) >= _SHORTEST_TYPED and placeholder != password:
+                self.adopt(variant, placeholder)
         return placeholder
 
-    def spotted(self, value: str, *, guessable: bool = False) -> str:
-        """What stands for a secret that was recognised by its form, in a request or in an answer alike."""
+    def for_pattern_match(self, value: str, *, guessable: bool = False) -> str:
+        """Return the placeholder for a secret that its form gave away, in a request or an answer alike."""
         if MARK in value:
             return self.scrub_text(value)
-        if value not in self.names:
-            self.learn(value, placeholders.for_literal(value, guessable=guessable), everywhere=is_distinctive(value))
-        return self.names[value][0]
+        if value not in self.known.names:
+            self.known.learn(
+                value, placeholders.for_literal(value, guessable=guessable), everywhere=is_distinctive(value)
+            )
+        return self.known.names[value][0]
 
-    def labelled(self, value: str, *, guessable: bool) -> str:
-        """As `spotted`, for one that only its label gave away, and that earlier entries may therefore hold."""
-        if value not in self.names:
+    def for_labelled_value(self, value: str, *, guessable: bool) -> str:
+        """Return the placeholder for a secret that its label gave away. Earlier entries are searched for it."""
+        if value not in self.known.names:
             name = placeholders.for_literal(value, guessable=guessable and not looks_generated(value))
-            self.learn(value, name, everywhere=is_distinctive(value), late=True)
-            if self.notary:
-                self.notary.remember(Setup(credentials={"labelled": [name]}))
-        return self.names[value][0]
+            self.known.learn(value, name, everywhere=is_distinctive(value), late=True)
+            if self.known.sink:
+                self.known.sink.remember(Setup(credentials={"labelled": [name]}))
+        return self.known.names[value][0]

@@ -26,7 +26,7 @@ class SentCredentials:
 
     def __init__(self, known: KnownSecrets) -> None:
         self._known = known
-        self._notary = known.notary
+        self._sink = known.sink
         self._slots = known.recorded.credentials
         self._chosen: dict[tuple[str, str, str, bool], str] = {}
 
@@ -57,15 +57,15 @@ class SentCredentials:
 
     def _is_hard_coded(self, password: str, shown: str) -> bool:
         """Return whether a password is written in the program's source, and so is part of the request."""
-        if not self._notary or not password or MARK in password or placeholders.NAMED_FOR_SOURCE.search(shown):
+        if not self._sink or not password or MARK in password or placeholders.NAMED_FOR_SOURCE.search(shown):
             return False
         from softprobe_otel.redaction.source_text import is_hard_coded
 
         return is_hard_coded(password)
 
     def _admit_no_other(self, slot: str, shown: str) -> None:
-        if self._notary and not placeholders.NAMED_FOR_SOURCE.search(shown):
-            self._notary.remember(Setup(credentials={f"{slot} exactly": placeholders.PLACEHOLDER.findall(shown)}))
+        if self._sink and not placeholders.NAMED_FOR_SOURCE.search(shown):
+            self._sink.remember(Setup(credentials={f"{slot} exactly": placeholders.PLACEHOLDER.findall(shown)}))
 
     def _authorization(self, slot: str, value: str) -> str:
         scheme, _, rest = value.strip().partition(" ")
@@ -102,7 +102,7 @@ class SentCredentials:
             if names[0] == self._known.scrub_text(value):
                 return names[0]
         if names is None:
-            issued = self._notary.shared_placeholder(value, issued_as=None) if self._notary else None
+            issued = self._sink.shared_placeholder(value, issued_as=None) if self._sink else None
             names = [issued or placeholders.for_literal(value, guessable=guessable)]
         chosen = next((name for name in names if name in recorded), None)
         if chosen is None and guessable and (same := placeholders.for_literal(value, guessable=True)) in recorded:
@@ -115,10 +115,10 @@ class SentCredentials:
         self._known.learn(
             value, chosen, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value), late=True
         )
-        if self._notary:
-            self._notary.remember(Setup(credentials={slot: [chosen]}))
+        if self._sink:
+            self._sink.remember(Setup(credentials={slot: [chosen]}))
             if chosen != names[0]:  # a replay of the `out` tape will send this one's own placeholder
-                self._notary.remember(Setup(credentials={f"{slot} as {names[0]}": [chosen]}))
+                self._sink.remember(Setup(credentials={f"{slot} as {names[0]}": [chosen]}))
         return chosen
 
     def _takes_over(self, names: list[str], recorded: str) -> bool:

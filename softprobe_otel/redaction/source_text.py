@@ -11,7 +11,7 @@ from softprobe_otel._util.unobserved import unobserved
 
 
 def is_hard_coded(value: str) -> bool:
-    """Whether the application's own code spells it out."""
+    """Return whether the value is written in the application's own code."""
     codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
     # A notebook's cell and `python -c` have no file.
     texts = [text for code in codes if not is_library(code.co_filename) for text in code.co_consts]

@@ -26,7 +26,10 @@ _CHOSEN_TOKEN = re.compile(rb'\{%b*?"top_logprobs":\s*\[(?:\{%b*+\}|[,\s])*+\]%b
 
 
 def across_events(data: bytes, find: Finder) -> list[Edit]:
-    """The replacement goes into the piece where a secret begins, and the other pieces lose their parts of it."""
+    """Return the edits for secrets that are split over a stream's events.
+
+    The replacement goes into the piece where a secret begins, and the other pieces lose their parts of it.
+    """
     pieces = _PIECE.findall(data)
     if len(pieces) < 2:
         return []
@@ -47,13 +50,13 @@ def across_events(data: bytes, find: Finder) -> list[Edit]:
 
 
 def _indexes_in_line(data: bytes, at: int) -> list[bytes]:
-    """They tell apart the choices, blocks and tool calls that share a stream."""
+    """Return the `index` fields near `at`, which tell apart the choices and tool calls that share a stream."""
     before, after = data[max(at - _NEAR, 0) : at], data[at : at + _NEAR]
     return _INDEX.findall(before.rpartition(b"\n")[2] + after.partition(b"\n")[0])
 
 
 def shared_out(pieces: Sequence[bytes], find: Finder) -> Iterator[tuple[int, Edit]]:
-    """The edits to the joined pieces, each as edits to single pieces."""
+    """Search the joined pieces, and yield each edit as edits to single pieces, with their indexes."""
     starts = [0, *accumulate(map(len, pieces))]
     for start, end, replacement in without_overlaps(find(b"".join(pieces))):
         first = bisect.bisect_right(starts, start) - 1
@@ -63,7 +66,7 @@ def shared_out(pieces: Sequence[bytes], find: Finder) -> Iterator[tuple[int, Edi
 
 
 def in_logprobs(data: bytes, find: Finder) -> list[Edit]:
-    """A token that is part of a secret also loses its bytes and its alternatives, which spell it again."""
+    """Return edits that take a secret's tokens, with their bytes and alternatives, out of logprobs."""
     if data.find(b'"top_logprobs"') < 0:
         return []
     chosen = []

@@ -41,7 +41,7 @@ class ComparedTape:
         self._folders = Folders(self.tape.setup.folders, *self.tape.setup.later_folders)
         for root in self.tape.setup.workspaces:
             self._folders.add(WORKSPACE, root)
-        self._digests_hold = set(ignore.spelled) == set(self.tape.setup.ignore)
+        self._digests_hold = set(ignore.raw) == set(self.tape.setup.ignore)
         self._answers = {
             n: encode_sorted(_model_answer(exchange)) for n, exchange in self.exchanges.items() if exchange.is_turn
         }

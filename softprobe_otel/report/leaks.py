@@ -21,7 +21,7 @@ def find_leaks(tape: Tape) -> Iterator[str]:
     scrubber = Scrubber(secrets)
 
     def described(place: str, data: bytes, scope: str | None = None) -> Iterator[str]:
-        for start, end, replacement in scrubber.find(data, scope, fit=None if scope else secrets.fit):
+        for start, end, replacement in scrubber.find(data, scope, fit=None if scope else secrets.known.fit):
             if data[start:end] != replacement:
                 variable = VARIABLE_PLACEHOLDER.search(replacement.decode())
                 yield f"{place} holds {f'the value of {variable[1]}' if variable else 'what looks like a credential'}"

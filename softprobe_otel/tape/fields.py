@@ -22,7 +22,7 @@ _ANY, _ANY_DEPTH = "*", "**"
 
 
 def parse_path(text: str) -> Path:
-    """`a.b[0].c`, with `*` or `[*]` for any one step and `..` for any depth."""
+    """Parse a path such as `a.b[0].c`, with `*` or `[*]` for any one step and `..` for any depth."""
     steps: list[str | int] = []
     at = 1 if text.startswith(("$.", "$[")) else 0
     while at < len(text):
@@ -35,17 +35,19 @@ def parse_path(text: str) -> Path:
     return steps
 
 
-def spell_path(path: Path) -> str:
-    def spell(step: str | int) -> str:
+def format_path(path: Path) -> str:
+    """Return a path in the notation that `parse_path` reads."""
+
+    def format_step(step: str | int) -> str:
         if isinstance(step, int):
             return f"[{step}]"
         return f".{step}" if re.fullmatch(r"[\w$@-]+", step) else f"[{json.dumps(step)}]"
 
-    return "".join(map(spell, path)).removeprefix(".")
+    return "".join(map(format_step, path)).removeprefix(".")
 
 
 def places(node: Any, path: Path) -> Iterator[tuple[Any, Any]]:
-    """Each (container, key) that `path` reaches below `node`."""
+    """Yield each (container, key) that `path` reaches below `node`."""
     if not path or not isinstance(node, dict | list):
         return
     step, rest = str(path[0]), path[1:]
@@ -67,6 +69,7 @@ def places(node: Any, path: Path) -> Iterator[tuple[Any, Any]]:
 
 
 def content_of(request: dict[str, Any]) -> Any:
+    """Return the part of a canonical request that json:PATH starts from."""
     return next((request[key] for key in CONTENT_KEYS if key in request), None)
 
 
@@ -74,9 +77,9 @@ class Fields:
     """A parsed list of fields."""
 
     def __init__(self, fields: Iterable[str], kinds: Sequence[str] = REDACT_KINDS) -> None:
-        self.spelled = list(dict.fromkeys(fields))
+        self.raw = list(dict.fromkeys(fields))
         by_kind: dict[str, list[str]] = {kind: [] for kind in REDACT_KINDS}
-        for field in self.spelled:
+        for field in self.raw:
             kind, _, value = field.partition(":")
             if kind not in kinds or not value:
                 raise UsageError(f"unknown field {field!r}; a field starts with {', '.join(k + ':' for k in kinds)}")
@@ -88,19 +91,22 @@ class Fields:
         self.patterns = [_compile(pattern) for pattern in by_kind["text"]]
 
     def __bool__(self) -> bool:
-        return bool(self.spelled)
+        return bool(self.raw)
 
     def has_header(self, lowercase_name: str) -> bool:
+        """Return whether a header:NAME field covers this header."""
         return _matches(lowercase_name, self._headers)
 
     def has_query(self, name: str) -> bool:
+        """Return whether a query:NAME field covers this parameter."""
         return _matches(name, self._queries)
 
     def has_variable(self, name: str) -> bool:
+        """Return whether an env:NAME field covers this variable."""
         return _matches(name, self._variables)
 
     def remove_from(self, request: dict[str, Any]) -> Any:
-        """The canonical request without these fields. Changes `request`."""
+        """Return the canonical request without these fields. Changes `request`."""
         for part, listed in (("headers", self.has_header), ("query", self.has_query)):
             if isinstance(request.get(part), dict):
                 request[part] = {name: value for name, value in request[part].items() if not listed(name)}

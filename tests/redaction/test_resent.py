@@ -25,7 +25,7 @@ turns = st.tuples(st.integers(0, 2), st.lists(values, max_size=3), values, st.sa
 
 
 def spelled(parsed):
-    return encode_sorted(parsed | parsed.spelled if isinstance(parsed, Conversation) else parsed)
+    return encode_sorted(parsed | parsed.encoded if isinstance(parsed, Conversation) else parsed)
 
 
 @given(st.lists(turns, min_size=2, max_size=6), values)

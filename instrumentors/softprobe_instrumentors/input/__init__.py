@@ -58,7 +58,7 @@ def _getpass(original: Function) -> Function:
             return original(prompt, stream, **more)
         real = functools.partial(original, prompt, stream, **more)
         echo = functools.partial(_echo_hidden, stream or sys.stderr)
-        return _through_gate(episode, "getpass", str(prompt), real, echo, episode.redactor.secrets.typed)
+        return _through_gate(episode, "getpass", str(prompt), real, echo, episode.redactor.secrets.for_typed_password)
 
     return ask
 
@@ -109,4 +109,4 @@ def _echo_hidden(stream: Any, prompt: str, _: str) -> None:
 def _hide_if_asked_for(episode: Episode, prompt: str, answer: str) -> str:
     from softprobe_otel.redaction import is_secret_answer
 
-    return episode.redactor.secrets.typed(answer) if is_secret_answer(prompt, answer) else answer
+    return episode.redactor.secrets.for_typed_password(answer) if is_secret_answer(prompt, answer) else answer

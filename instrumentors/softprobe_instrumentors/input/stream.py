@@ -202,7 +202,7 @@ class _Input:
     def _as_taped(self, data: bytes) -> Answer:
         secrets = self._episode.redactor.secrets
         if any(re.fullmatch(PASSWORD_ON_STDIN, argument) for argument in sys.argv):
-            return Answer("bytes", secrets.typed(data.decode(errors="replace").rstrip()).encode() + b"\n")
+            return Answer("bytes", secrets.for_typed_password(data.decode(errors="replace").rstrip()).encode() + b"\n")
         word = data.decode(errors="replace").strip() if self._is_first and len(data) <= _LONGEST_KEY else ""
         # It may as well be an order's number, which a placeholder would mangle wherever it stands.
         if _MAY_BE_SECRET.fullmatch(word) and secrets.scrub_text(word) == word:

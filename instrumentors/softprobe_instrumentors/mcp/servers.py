@@ -86,7 +86,9 @@ class Server:
         url = urlsplit(str(self._opened_with["url"]))
         given = [*(self._opened_with.get("headers") or {}).items()]
         headers = raw_headers or [(_as_bytes(name), _as_bytes(value)) for name, value in given]
-        path = _TOKEN.sub(lambda token: episode.redactor.secrets.withheld(token[0]), quote(url.path, safe="/%:@"))
+        path = _TOKEN.sub(
+            lambda token: episode.redactor.secrets.mask_reversibly(token[0]), quote(url.path, safe="/%:@")
+        )
         target = f"{path}?{url.query}" if url.query else path
         call = describe_request(
             episode, HttpRequest("POST", url.scheme, url.hostname or "", url.port, target, headers), b""
@@ -175,7 +177,7 @@ def _withhold_tokens(episode: Episode, text: str) -> None:
     """Hide the tokens in `text` wherever the server echoes them. The parts of a file's path are no tokens."""
     episode.keys.name(text)  # what is a credential for certain is learnt as one first
     for token in _TOKEN.findall(text) if "/" not in text or "://" in text or "{" in text else ():
-        episode.redactor.secrets.withheld(token)
+        episode.redactor.secrets.mask_reversibly(token)
 
 
 def _is_secret(name: str, value: str) -> bool:

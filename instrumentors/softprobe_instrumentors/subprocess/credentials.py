@@ -65,7 +65,7 @@ class Credentials:
 
     def _is_taped_openly(self, name: str, value: str) -> bool:
         """Return whether the tape holds the value as it is, because an older release did not know this program."""
-        if self._episode.mode != "replay" or f"{self._scope} {name}" in self._secrets.recorded.credentials:
+        if self._episode.mode != "replay" or f"{self._scope} {name}" in self._secrets.known.recorded.credentials:
             return False
         commands = (entry for entry in self._episode.tape.entries if entry.category is Category.CHILD_PROCESS)
         return any(value in entry.operation.replace("'\"'\"'", "'") for entry in commands)
@@ -107,7 +107,7 @@ class Credentials:
         lines = data.split(b"\n")
         for number in wanted.intersection(range(first, first + len(lines))):
             value = (raw := lines[number - first].rstrip(b"\r")).decode(errors="replace")
-            names = self._secrets.names.get(value) or [for_literal(value, guessable=True)]
+            names = self._secrets.known.names.get(value) or [for_literal(value, guessable=True)]
             if value and (number in self.asked_for or set(names).intersection(self._answered[number])):
                 shown = self._placeholder(f"password in line {number}", value)
                 lines[number - first] = shown.encode() + lines[number - first][len(raw) :]
@@ -116,7 +116,7 @@ class Credentials:
     @functools.cached_property
     def _answered(self) -> dict[int, list[str]]:
         start = f"{self._scope} password in line "
-        slots = ((slot.removeprefix(start), names) for slot, names in self._secrets.recorded.credentials.items())
+        slots = ((slot.removeprefix(start), names) for slot, names in self._secrets.known.recorded.credentials.items())
         return {int(number): names for number, names in slots if number.isdecimal() and len(number) < 10}
 
     def learn_settings(self, blocks: Iterable[bytes]) -> None:

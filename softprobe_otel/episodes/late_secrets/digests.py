@@ -5,34 +5,34 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
-from softprobe_otel.redaction.encoded import Encoded, Fit
+from softprobe_otel.redaction.encoded import EncodedSecrets, Fit
 from softprobe_otel.redaction.encoded_variants import encoded_cores, encoded_variants, raw_bytes, utf16_variants
-from softprobe_otel.redaction.replacements import Edit, Literals, without_overlaps
+from softprobe_otel.redaction.replacements import Edit, without_overlaps
 from softprobe_otel.shared_state.run_state import LateSecret
 
 _ENDING = 3
 _MOST_SEARCHED = 400  # beyond so many endings, one pass over the data is the quicker
 
 
-def traces_of(value: str, placeholder: str, now_us: int) -> list[LateSecret]:
-    """One for each of its forms. Those that only show where to decode have no placeholder."""
+def digests_of(value: str, placeholder: str, now_us: int) -> list[LateSecret]:
+    """Return a digest for each form of a secret. Those that only show where to decode have no placeholder."""
     forms = dict.fromkeys(encoded_cores(raw_bytes(value)), "") | dict.fromkeys(encoded_variants(value), placeholder)
-    forms |= {spelling: replacement.decode() for spelling, replacement in utf16_variants(value, placeholder)}
+    forms |= {variant: replacement.decode() for variant, replacement in utf16_variants(value, placeholder)}
     return [
         LateSecret(form[-_ENDING:], len(form), hashlib.sha256(form).hexdigest(), replacement, now_us)
         for form, replacement in forms.items()
     ]
 
 
-class _Digests(Literals):
-    """Its keys are the digests of what it finds."""
+class _DigestTable:
+    """Finds byte strings of which only the length, the last bytes and a digest are known."""
 
-    def __init__(self, traces: Iterable[LateSecret]) -> None:
-        super().__init__()
+    def __init__(self, secrets: Iterable[LateSecret]) -> None:
+        self.replacements: dict[bytes, bytes] = {}  # by digest
         self._lengths: dict[bytes, set[int]] = {}
-        for trace in traces:
-            self._lengths.setdefault(trace.ending, set()).add(trace.length)
-            self.replacements[bytes.fromhex(trace.digest)] = trace.placeholder.encode()
+        for secret in secrets:
+            self._lengths.setdefault(secret.ending, set()).add(secret.length)
+            self.replacements[bytes.fromhex(secret.digest)] = secret.placeholder.encode()
 
     def find(self, data: bytes) -> list[Edit]:
         endings: Iterable[bytes] = self._lengths
@@ -51,15 +51,18 @@ class _Digests(Literals):
 
 
 class DigestMatcher:
-    """Finds secrets by their traces."""
+    """Finds secrets of which only digests are known."""
 
-    def __init__(self, traces: list[LateSecret]) -> None:
-        self._plain = _Digests(trace for trace in traces if trace.placeholder)
-        self._encoded = Encoded(self._plain, _Digests(trace for trace in traces if not trace.placeholder))
-        for trace in traces:
-            self._encoded.expect_length(trace.length)
+    def __init__(self, secrets: list[LateSecret]) -> None:
+        self._plain = _DigestTable(secret for secret in secrets if secret.placeholder)
+        self._encoded = EncodedSecrets(
+            self._plain, _DigestTable(secret for secret in secrets if not secret.placeholder)
+        )
+        for secret in secrets:
+            self._encoded.expect_length(secret.length)
 
     def find(self, data: bytes, fit: Fit | None = None) -> list[Edit]:
+        """Return the edits that remove the secrets. `fit` keeps lengths inside base64 and hex."""
         edits = self._plain.find(data)
         if words := self._encoded.long_words(data):
             edits += list(self._encoded.find(data, words, fit, edits))

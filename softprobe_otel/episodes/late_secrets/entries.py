@@ -15,7 +15,7 @@ from softprobe_otel.episodes.late_secrets.digests import DigestMatcher
 from softprobe_otel.redaction.bodies import Search, rewrite_body
 from softprobe_otel.redaction.encoded import Fit
 from softprobe_otel.redaction.encoded_variants import same_length_placeholder
-from softprobe_otel.redaction.known import fitted_setup
+from softprobe_otel.redaction.known import same_length_setup
 from softprobe_otel.redaction.replacements import apply_edits
 from softprobe_otel.redaction.scrubber import resorted
 from softprobe_otel.shared_state.run_state import LateSecret
@@ -27,7 +27,10 @@ from softprobe_otel.tape.tape import Tape
 
 
 def scrub_late_secrets(tape: Tape, secrets: list[LateSecret], store: FolderStore, *, one_process: bool) -> None:
-    """Changes the tape's entries. In `one_process`, an entry that began after a secret was known cannot hold it."""
+    """Remove the secrets from the tape's entries, in place.
+
+    In `one_process`, an entry that began after a secret was known cannot hold it.
+    """
     scrubber = Rewriter(tape, secrets, store)
     tape.setup.input = scrubber.value(tape.setup.input)  # a request may hand its handler the token to use
     last_known = max(secret.known_from_us for secret in secrets)
@@ -39,6 +42,8 @@ def scrub_late_secrets(tape: Tape, secrets: list[LateSecret], store: FolderStore
 
 
 class Rewriter:
+    """Removes secrets from entries, and stores their payloads afresh in `store`."""
+
     def __init__(self, tape: Tape, secrets: list[LateSecret], store: FolderStore) -> None:
         self._tape = tape
         self._store = store
@@ -47,10 +52,11 @@ class Rewriter:
         self._search = Search(in_answers, self._fit, in_archives=in_answers, in_pieces=in_answers)
 
     def _fit(self, replacement: bytes, length: int) -> bytes:
-        self._tape.setup.absorb(fitted_setup(replacement.decode(), length))
+        self._tape.setup.absorb(same_length_setup(replacement.decode(), length))
         return same_length_placeholder(replacement.decode(), length).encode()
 
     def holds_secret(self, entry: Entry) -> bool:
+        """Return whether an entry or one of its payloads holds one of the secrets."""
         if self._find(encode_sorted(entry)):
             return True
         return any(
@@ -61,6 +67,7 @@ class Rewriter:
         )
 
     def rewrite(self, entry: Entry) -> None:
+        """Remove the secrets from an entry, and bring its digest and check up to date."""
         request, response = entry.request, entry.response
         entry.operation = self._edited(entry.operation.encode(), None).decode()
         recorded = self._tape.canonical_request(entry)
@@ -97,6 +104,6 @@ class Rewriter:
         return data if (edited := self._edited(data, fit)) is data else resorted(edited)
 
     def value(self, value: Any) -> Any:
-        """A JSON value that the program is given. With no secret in it, it is the same object."""
+        """Return a JSON value without the secrets: the same object if it had none."""
         data = encode_sorted(value)
         return value if (edited := self._json(data, self._fit)) is data else msgspec.json.decode(edited)

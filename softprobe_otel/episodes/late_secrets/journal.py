@@ -15,7 +15,7 @@ import msgspec
 
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.episodes.late_secrets.digests import traces_of
+from softprobe_otel.episodes.late_secrets.digests import digests_of
 from softprobe_otel.episodes.late_secrets.entries import Rewriter
 from softprobe_otel.errors import TapeError
 from softprobe_otel.shared_state.plan import Plan
@@ -37,18 +37,23 @@ Line = tuple[int, int, Entry | SetupLine]  # offset, length, record
 
 
 class JournalScrubber:
+    """Removes newly learnt secrets from a journal that is still being written."""
+
     def __init__(self, plan: Plan, path: Path, journal: Journal, run_state: SharedRunState) -> None:
         self._plan, self._path, self._journal, self._run_state = plan, path, journal, run_state
         self._due: list[LateSecret] = []
         self._spent_ns = 0
 
     def learnt(self, value: str, placeholder: str) -> bool:
-        """Returns whether lines were replaced. If so, no payload that was stored until now may be a delta's base."""
+        """Remove a secret, and return whether lines were replaced.
+
+        If so, no payload that was stored until now may be a delta's base.
+        """
         began = steady_ns()
         elapsed = began - self._plan.started_ns
-        for trace in traces_of(value, placeholder, elapsed // 1000):
-            self._run_state.post(trace)
-            self._due.append(trace)
+        for digest in digests_of(value, placeholder, elapsed // 1000):
+            self._run_state.post(digest)
+            self._due.append(digest)
         if self._spent_ns > _FREE_NS + elapsed * _SHARE_OF_RUN:
             return False
         due, self._due = self._due, []
@@ -60,14 +65,14 @@ class JournalScrubber:
         finally:
             self._spent_ns += steady_ns() - began
 
-    def _scrub(self, file: IO[bytes], traces: list[LateSecret]) -> bool:
+    def _scrub(self, file: IO[bytes], secrets: list[LateSecret]) -> bool:
         header = file.readline()
         if not self._journal.is_in(file.fileno()):  # this process has outlived its run
             return False
         first, lines = msgspec.json.decode(header, type=SetupLine).setup, list(_lines(file, len(header)))
         store = FolderStore(store_path(self._path))
         tape = Tape(Setup(ignore=first.ignore), [record for *_, record in lines if isinstance(record, Entry)], store)
-        rewriter = Rewriter(tape, traces, FolderStore(store.folder))
+        rewriter = Rewriter(tape, secrets, FolderStore(store.folder))
         dirty = {id(entry): entry for entry in tape.entries if rewriter.holds_secret(entry)}
         files = _files_of(dirty.values(), store)
         changed = []
@@ -93,7 +98,7 @@ class JournalScrubber:
         return bool(changed)
 
     def _withdraw(self, files: set[str], store: FolderStore) -> None:
-        """To the run's own folder, and not for good: a thread may be writing an entry that needs one."""
+        """Move payload files to the run's folder. They are kept, since a thread's next entry may need one."""
         tape = finished_path(self._path)
         for older in filter(Path.exists, (tape, earlier_path(tape))):
             files -= read_tape(older).payload_names()
@@ -103,7 +108,7 @@ class JournalScrubber:
 
 
 def put_back(journal: Tape, plan: Plan) -> None:
-    """Before sealing: the payloads that were withdrawn, if an entry needs one after all."""
+    """Restore the withdrawn payloads before sealing, if an entry needs one after all."""
     if (folder := Path(plan.folder, _WITHDRAWN)).is_dir():
         try:
             journal.payload_names(verify=True)
@@ -113,7 +118,7 @@ def put_back(journal: Tape, plan: Plan) -> None:
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
-    """Two that replaced the same line would each add it."""
+    """Open the journal under a lock, since two processes that replaced one line would each add it."""
     import fcntl
 
     with open(path, "r+b") as file:

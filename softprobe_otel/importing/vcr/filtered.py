@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.importing.vcr.cassette import Interaction
 from softprobe_otel.redaction.secret_names import Secrecy, secrecy
-from softprobe_otel.tape.fields import spell_path
+from softprobe_otel.tape.fields import format_path
 
 _NEVER_FILTERED = ("range", "if-*")  # they change the answer, so a run that starts to send one must miss
 _OFTEN_FILTERED = ("access_token", "api-key", "api_key", "apiKey", "apikey", "client_secret", "password")
@@ -44,7 +44,7 @@ def fields_to_ignore(interactions: Sequence[Interaction], calls: Sequence[Call])
     if any(map(_lacks_content_type, interactions)):
         unsure.add(("header", "content-type"))
     headers = sorted(name for kind, name in seen.keys() - unsure if kind == "header" and re.fullmatch(r"[\w.-]+", name))
-    others = [f"{kind}:{spell_path([name]) if kind == 'json' else name}" for kind, name in unsure if kind != "header"]
+    others = [f"{kind}:{format_path([name]) if kind == 'json' else name}" for kind, name in unsure if kind != "header"]
     return [f"header:!({'|'.join([*headers, *_NEVER_FILTERED])})", *sorted(others)]
 
 
