@@ -7,6 +7,7 @@ import hypothesis
 import pytest
 
 import softprobe_otel as sp
+from softprobe_otel.episodes.instrumentation import instrumented
 from support.programs import Program
 from support.world import World
 
@@ -25,6 +26,17 @@ if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
 for name in list(os.environ):
     if name.startswith(("OTEL_", "SOFTPROBE_")) or name.lower().endswith("_proxy"):
         del os.environ[name]
+
+
+# Folders whose tests are about other things than the patching of files.
+KEEPING_FILES_PATCHED = {"commands", "conversation", "divergence", "http_clients", "importing", "redaction", "tracing"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def files_stay_patched(request):
+    """Saves each episode a search of all loaded modules. Other instrumentors still come and go with each."""
+    with instrumented(["files"] if request.path.parent.name in KEEPING_FILES_PATCHED else []):
+        yield
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import tempfile
 
 import pytest
 
+from support import kernel
 from support.programs import BIN, run
 from support.servers import refusing_url
 
@@ -29,10 +30,12 @@ def test_an_address_where_nothing_listens_is_refused_at_once(desk):
     assert "no Ray cluster answers" in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not kernel.offers("namespaces"), reason="Ray runs only in a network namespace")
 @pytest.mark.timeout(200)
 def test_a_cluster_does_the_same_work(desk, request):
     if "ray" not in request.config.option.keyword or not importlib.util.find_spec("ray"):
-        pytest.skip("Ray is large and slow to start; run: uv run --group ray pytest -n0 -k ray tests/batch")
+        pytest.skip("Ray is large and slow to start; run: uv run --group ray pytest -n0 -m slow -k ray tests/batch")
     if not shutil.which("unshare") or subprocess.call([*ISOLATED, "sh", "-c", "ip link set lo up"]):
         pytest.skip("Ray runs only in a network namespace, and unshare and ip cannot make one here")
     answer = desk.record("good")

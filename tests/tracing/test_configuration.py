@@ -27,10 +27,11 @@ def one_call(*tape, **options):
         sp.wrap_tool_call(operation="add", args=[], fn=int)
 
 
-def test_only_the_tracing_package_names_the_exporters_variables():
+def test_only_tracing_and_their_redaction_name_the_exporters_variables():
     sources = [*(ROOT / "softprobe_otel").rglob("*.py"), *(ROOT / "instrumentors").rglob("*.py")]
     naming = [path for path in sources if re.search(r"(?<!PYTHON_)SOFTPROBE_|OTEL_EXPORTER_", path.read_text("utf-8"))]
-    assert {path.parent for path in naming} == {ROOT / "softprobe_otel" / "tracing"}
+    elsewhere = [path for path in naming if path.parent != ROOT / "softprobe_otel" / "tracing"]
+    assert elsewhere == [ROOT / "softprobe_otel" / "redaction" / "exporter_variables.py"]
 
 
 def test_with_nothing_configured_nothing_more_is_imported_or_followed(tmp_path):
