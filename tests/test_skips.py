@@ -50,4 +50,4 @@ def test_which_skips_fail(tmp_path, options, missing_tool):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks Linux")
 def test_the_suite_and_the_package_find_the_same_kernel_features():
-    assert (kernel.offers("seccomp"), kernel.offers("landlock")) == (seccomp.is_offered(), landlock.version() >= 3)
+    assert (kernel.offers("seccomp"), kernel.offers("landlock")) == (seccomp.is_supported(), landlock.version() >= 3)

@@ -30,9 +30,12 @@ _EXPORTING = {
 
 
 class OpenTelemetryInstrumentor(Instrumentor):
+    """Keeps OpenTelemetry's exports off the tape, and follows the application's tracer provider."""
+
     _episodes: list[Episode] = []
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for the SDK's processors and the OTLP exporters."""
         return self._patchers
 
     @functools.cached_property
@@ -63,6 +66,7 @@ class OpenTelemetryInstrumentor(Instrumentor):
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:
+        """Give an episode spans if the application sets its provider while it runs."""
         self._episodes.append(episode)
         try:
             yield

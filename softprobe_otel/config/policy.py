@@ -26,7 +26,7 @@ class Policy(Struct, frozen=True):
     @property
     def live_and_fallback(self) -> list[str]:
         """The rules, as they were given, under which a replay may make a real call."""
-        return [*self.live.spelled, *self.fallback.spelled]
+        return [*self.live.given, *self.fallback.given]
 
     def for_untaped(
         self, covers: Callable[[Rules], bool], *, replaying: bool

@@ -20,12 +20,12 @@ def _same(name: str, glob: str) -> bool:
 
 
 def _within(path: str, glob: str) -> bool:
-    """A path matches itself and all below it."""
+    """Return whether a path is the one that `glob` matches, or lies below it."""
     return _same(path, glob) or fnmatchcase(path, glob.rstrip("/") + "/*")
 
 
 def _same_address(address: str, glob: str) -> bool:
-    """A host with no port stands for every port."""
+    """Return whether `host:port` matches a glob. A glob with no port matches every port."""
     host = address.rpartition(":")[0].lower()
     return any(_same(name, glob.lower()) for name in (address.lower(), host, host.strip("[]")))
 
@@ -74,10 +74,10 @@ class Rules:
 
     def __init__(self, rules: Iterable[str], also: Mapping[str, Callable[[str], bool]] | None = None) -> None:
         self._also = also or {}
-        self.spelled = list(rules)
-        self._model = "model" in self.spelled
+        self.given = list(rules)
+        self._model = "model" in self.given
         self._globs: dict[str, list[str]] = {}
-        for rule in self.spelled:
+        for rule in self.given:
             if rule.startswith(("http://", "https://")):
                 rule = f"http:{rule}"  # noqa: PLW2901
             kind, _, glob = rule.partition(":")
@@ -86,21 +86,23 @@ class Rules:
             self._globs.setdefault(kind, []).append(glob.strip())
 
     def __bool__(self) -> bool:
-        return bool(self.spelled)
+        return bool(self.given)
 
     def cover(self, category: Category, operation: str, model_call: bool = False) -> bool:
-        if not (self.spelled or self._also):
+        """Return whether a rule applies to a call."""
+        if not (self.given or self._also):
             return False
         return (model_call and self._model) or self.cover_target(KIND_OF_CATEGORY.get(category, ""), operation)
 
     def cover_target(self, kind: str, target: str) -> bool:
+        """Return whether a rule of this kind, such as `socket`, matches the target."""
         if kind in self._also and self._also[kind](target):
             return True
         return any(_KINDS[kind](target, glob) for glob in self._globs.get(kind, ()))
 
 
 def rule_for(category: Category, operation: str, model_call: bool = False) -> str | None:
-    """A narrow rule that covers this call, to suggest in a message."""
+    """Return a narrow rule that covers a call, to suggest in a message."""
     if model_call:
         return "model"
     if category is Category.HTTP_CLIENT and (url := _HTTP_OPERATION.fullmatch(operation)):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         hosts_in as hosts_in,
         internet_address as internet_address,
         names_in as names_in,
-        numbers_of as numbers_of,
+        resolve_host as resolve_host,
         unix_address as unix_address,
     )
     from softprobe_otel.guard.linux.allowlist_client import (
@@ -35,7 +35,7 @@ else:
         __name__,
         {
             "softprobe_otel.config.rules": "Rules",
-            ".addresses": "Address covers hosts_in internet_address names_in numbers_of unix_address",
+            ".addresses": "Address covers hosts_in internet_address names_in resolve_host unix_address",
             ".linux.allowlist_client": "allow allow_once is_filter_active register_process",
             ".linux.write_broker": "BROKERED_CALLS has_write_broker with_broker_fallback",
             ".refusals": "command_line refusal",

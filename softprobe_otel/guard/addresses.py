@@ -12,7 +12,7 @@ _NUMERIC = re.compile(r"\d+\.\d+\.\d+\.\d+|.*:.*|<broadcast>")
 
 
 class Address(NamedTuple):
-    """A Unix socket has its path for a host, and no port. Nor has a bare name."""
+    """A host and port. A Unix socket has its path as the host; it has no port, and nor has a bare name."""
 
     host: str
     port: int | None = None
@@ -25,15 +25,17 @@ class Address(NamedTuple):
 
     @property
     def is_this_machine(self) -> bool:
+        """Whether the host is a loopback address or this machine's name."""
         return bool(_THIS_MACHINE.fullmatch(self.host)) or self.host == _host_name()
 
     @property
     def is_number(self) -> bool:
+        """Whether the host is an IP address, which needs no lookup."""
         return bool(_NUMERIC.fullmatch(self.host))
 
     @property
     def place(self) -> "Address":
-        """The same for all the names of this machine."""
+        """The address with every name of this machine replaced by `localhost`."""
         return self._replace(host="localhost") if self.is_this_machine else self
 
 
@@ -44,37 +46,42 @@ def _host_name() -> str:
 
 
 def internet_address(host: Any, port: Any = None, *, is_datagram: bool = False) -> Address:
-    """From what a program gave, which may be bytes, None, a service's name or nonsense."""
+    """Return the address for a host and port as a program gave them: text, bytes, None or nonsense."""
     name = bytes(host).decode("latin-1") if isinstance(host, bytes | bytearray) else str(host or "")
     number = port.decode("latin-1") if isinstance(port, bytes) else str(port)
     return Address(name.lower(), int(number) or None if number.isdecimal() else None, is_datagram)
 
 
 def unix_address(path: Any) -> Address:
+    """Return the address of a Unix socket: its absolute path, or `@name` for an abstract one."""
     text = os.fsdecode(bytes(path) if isinstance(path, bytearray | memoryview) else path)
     return Address("@" + text[1:] if text.startswith("\0") else os.path.abspath(text))
 
 
 def hosts_in(rules: Rules) -> list[str]:
-    globs = [rule.removeprefix("socket:").strip() for rule in rules.spelled if rule.startswith("socket:")]
+    """Return the host pattern of each `socket:` rule."""
+    globs = [rule.removeprefix("socket:").strip() for rule in rules.given if rule.startswith("socket:")]
     return [re.sub(r"^(\[.*\]|[^:]*):[^:]*$", r"\1", glob).lower() or "*" for glob in globs]
 
 
 def names_in(rules: Rules) -> list[str]:
-    """The hosts that can be looked up, as a glob or a path cannot."""
+    """Return the hosts of `socket:` rules that can be looked up, which leaves out globs and paths."""
     return [host for host in hosts_in(rules) if re.fullmatch(r"[\w.-]+", host)]
 
 
 def covers(rules: Rules, address: Address) -> bool:
-    """A rule for one port also covers the lookup of its host, which may name no port."""
+    """Return whether a `socket:` rule applies to the address.
+
+    A rule for one port also covers the lookup of its host, which may name no port.
+    """
     if address.port is None:
-        rules = Rules([*rules.spelled, *(f"socket:{host}" for host in hosts_in(rules))])
+        rules = Rules([*rules.given, *(f"socket:{host}" for host in hosts_in(rules))])
     hosts = _LOCALHOST if address.host in _LOCALHOST else [address.host]
     return any(rules.cover_target("socket", str(Address(host, address.port or 0))) for host in hosts)
 
 
-def numbers_of(name: str) -> set[str]:
-    """Looks the name up."""
+def resolve_host(name: str) -> set[str]:
+    """Look a name up, and return its IP addresses. A failed lookup gives none."""
     import socket
 
     try:

@@ -1,4 +1,4 @@
-"""What the guard in a process and the warden outside it have in common, besides addresses."""
+"""What the guard in a process and the launcher's seccomp supervisor both use to describe a refusal."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ _SHELLS = (["/bin/sh", "-c"], ["sh", "-c"], ["sh", "-c", "--"])
 
 
 def command_line(command: Any) -> str:
-    """As a `process:` rule sees it. `command` is a line for the shell, or a list of words."""
+    """Return a command as a `process:` rule sees it. `command` is a line for the shell, or a list of words."""
     if isinstance(command, str | bytes | os.PathLike):
         return os.fsdecode(command)
     words = [os.fsdecode(word) if isinstance(word, bytes | os.PathLike) else str(word) for word in command or ()]
@@ -18,6 +18,7 @@ def command_line(command: Any) -> str:
 
 
 def refusal(category: str, operation: str, site: str, library: str, rule: str) -> MissDiagnostic:
+    """Return the diagnostic for a refused connection or process. `rule` is one that would allow it."""
     return unsupported(
         category,
         operation,

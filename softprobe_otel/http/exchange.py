@@ -29,7 +29,10 @@ _TAPED_COOKIE = b"__secret_issued_"
 
 
 def episode_for(translate: Callable[[T], HttpRequest], given: T) -> Episode | None:
-    """`current_episode()`, except that a shared uploader's thread need not belong to one of several episodes."""
+    """Return the episode that handles a request, or None. `translate(given)` builds the request when it is needed.
+
+    It differs from `current_episode()` in that a shared uploader's thread need not belong to one of several episodes.
+    """
     running = context.running
     if len(running) > 1 and context.open_scope() is None and not is_unobserved():
         request = translate(given)
@@ -46,16 +49,16 @@ def episode_for(translate: Callable[[T], HttpRequest], given: T) -> Episode | No
 
 
 def open_exchange(episode: Episode, request: HttpRequest, body: bytes | Spool) -> Exchange:
-    """For a request whose whole body is at hand. Raises ReplayMissError."""
+    """Decide a request whose whole body is at hand, and return its replay or recording. Raises ReplayMissError."""
     gate = episode.gate
     call = _muted_call(episode, request) or describe_request(episode, request, body)
     return _exchange(gate.open(call, lambda: _placeholders(request, body, call)), request)
 
 
 def open_upload(episode: Episode, request: HttpRequest) -> Exchange | None:
-    """For a body that can be read only once.
+    """Decide a request whose body can be read only once.
 
-    With a recording, send the body through its `watch`. With None, read it all and call `open_exchange`.
+    Given a recording, send the body through its `watch`. Given None, read it all and call `open_exchange`.
     """
     gate = episode.gate
     if muted := _muted_call(episode, request):
@@ -74,7 +77,7 @@ def open_upload(episode: Episode, request: HttpRequest) -> Exchange | None:
 
 
 def open_connection(episode: Episode, origin: HttpRequest) -> Exchange | None:
-    """For a program that connects before it says what for. None means: leave it to the requests that follow."""
+    """Decide a connection that is opened before any request. None leaves the decision to the requests that follow."""
     gate = episode.gate
     if not gate.replaying:
         return open_exchange(episode, origin, b"")
@@ -89,7 +92,10 @@ def open_connection(episode: Episode, origin: HttpRequest) -> Exchange | None:
 
 
 def _muted_call(episode: Episode, request: HttpRequest) -> Call | None:
-    """Named by its address alone. A credential learnt from it, at a moment that varies, could rename another's."""
+    """Return the request's call if it is muted.
+
+    Only its address names it: a credential learnt from it, at a moment that varies, could rename another's.
+    """
     telemetry = is_telemetry(request)
     if not telemetry and not episode.policy.mute:
         return None
@@ -109,7 +115,7 @@ def _placeholders_in_head(request: HttpRequest) -> Iterator[str]:
 
 
 def _without_taped_cookies(headers: Headers) -> Iterator[tuple[bytes, bytes]]:
-    """A served answer may have set one, as a CDN does. A model is called with a key, and can do without it."""
+    """Yield the headers without cookies that a served answer set. A model is called with a key, and needs none."""
     for name, value in list(headers):
         if name.lower() != b"cookie" or _TAPED_COOKIE not in value:
             yield name, value

@@ -16,7 +16,7 @@ from softprobe_otel.importing.collector_files import ExportedSpan, read_spans
 from softprobe_otel.importing.sources import Candidate
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.parcel import piece_content, unpack
+from softprobe_otel.tracing.tape_archive import piece_content, unpack
 
 _LOST = "a sampler, a filter or a full queue dropped spans, or the rest is in another file"
 
@@ -87,13 +87,13 @@ class _Episode:
         return f"{began:%Y-%m-%dT%H:%M:%SZ}  {span.attributes.get(names.EPISODE_MODE)}  {ending}{size}"
 
     def load(self, scratch: Path) -> Tape:
-        with open(scratch / "pieces", "rb") as kept, open(scratch / "parcel", "w+b") as parcel:
+        with open(scratch / "pieces", "rb") as kept, open(scratch / "archive", "w+b") as archive:
             for piece in self.in_order():
                 kept.seek(piece.kept_at)
-                parcel.write(kept.read(piece.length))
-            parcel.seek(0)
+                archive.write(kept.read(piece.length))
+            archive.seek(0)
             try:
-                return unpack(parcel, scratch)
+                return unpack(archive, scratch)
             except TapeError as error:
                 cause = str(error).replace(str(scratch / "exported.tape"), "its tape").partition(". Restore")[0]
                 raise TapeError(f"{self.name} cannot be imported: its payloads changed on the way: {cause}") from None

@@ -41,7 +41,7 @@ def supervise_command(tape: str | None, options: Options, command: Sequence[str]
         ancestry.retract()
         run.abandon()
         watchdog.dismiss()
-        broker.let_go()
+        broker.close()
         relay.withdraw()
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
     return _supervise(run, relay, watchdog, broker, seccomp, program.pid, program.wait, report)
@@ -61,9 +61,9 @@ def supervise_this_process(*, joins: bool) -> None:
     if program := relay.fork():
         seccomp.begin()
         exit_as(_supervise(run, relay, watchdog, broker, seccomp, program, lambda: _exit_status(program)))
-    seccomp.enclose()
+    seccomp.install_filter()
     watchdog.let_go()
-    broker.let_go()
+    broker.close()
     os.environ.update(joining_variables(run.plan.folder))
     if joins:
         from softprobe_otel.runs.joined_process import join
@@ -111,7 +111,7 @@ def _supervise(
     report: Report | None = None,
 ) -> int:
     watchdog.watch(program)
-    with relay.towards(program), broker.on_duty():
+    with relay.towards(program), broker.serving():
         status = wait()
         watchdog.program_ended()
     seccomp.end()

@@ -32,7 +32,7 @@ _MODEL_IN_URL = re.compile(r"(/(?:deployments|models|tunedModels)/)[^/:]+|(/mode
 
 
 def _is_dialogue(messages: Any) -> bool:
-    """An SMS or mail API has `messages` too, but none has a role."""
+    """Return whether `messages` have roles, which those of an SMS or mail API do not."""
     return isinstance(messages, list) and all(isinstance(one, dict) and "role" in one for one in messages[:1])
 
 
@@ -44,12 +44,13 @@ _HAS: dict[str, Callable[[dict[str, Any]], bool]] = {
 
 
 def fields_of_model_call(path: str) -> list[Needs]:
-    """For each model API at this path, what its body must have."""
+    """Return, for each model API at this path, the fields that its body must have."""
     path = path.replace("%3A", ":")
     return [needs for pattern, needs in _COMPILED if pattern.search(path)]
 
 
 def is_model_call(apis: list[Needs], body: Any) -> bool:
+    """Return whether a JSON body has the fields of one of the `apis`."""
     return isinstance(body, dict) and any(all(_has_one(body, need) for need in needs) for needs in apis)
 
 
@@ -58,7 +59,7 @@ def _has_one(body: dict[str, Any], fields: list[str]) -> bool:
 
 
 def for_any_model(request: dict[str, Any]) -> dict[str, Any]:
-    """A canonical request less the model's name, and less the cookies that its server hands out."""
+    """Return a canonical request without the model's name and the cookies that its server hands out."""
     rest = dict(request, url=_MODEL_IN_URL.sub(r"\1\2", str(request.get("url"))))
     for part, name in (("json", "model"), ("headers", "cookie")):
         if isinstance(fields := request.get(part, {}), dict):

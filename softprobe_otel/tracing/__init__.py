@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel.tracing.credentials import export_is_configured
+from softprobe_otel.tracing.variables import export_is_configured
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
@@ -19,7 +19,7 @@ __all__ = ["flush"]
 
 
 def application_provider() -> Any:
-    """The tracer provider that the application has set, or None."""
+    """Return the tracer provider that the application has set, or None."""
     trace = sys.modules.get("opentelemetry.trace")
     provider = getattr(trace, "_TRACER_PROVIDER", None)  # get_tracer_provider() may load one, or give a proxy
     return None if trace is None or provider is None or isinstance(provider, trace.NoOpTracerProvider) else provider
@@ -30,7 +30,7 @@ def _may_export() -> bool:
 
 
 def start_episode_span(plan: Plan) -> EpisodeSpan | None:
-    """For the owner of a run. The span's context goes into `plan`, where every process finds it."""
+    """Start a run's span, if there is somewhere to send it. Its context goes into `plan`, for every process."""
     if not _may_export():
         return None
     from softprobe_otel.tracing.episode_span import start
@@ -41,7 +41,7 @@ def start_episode_span(plan: Plan) -> EpisodeSpan | None:
 def follow(episode: Episode) -> None:
     """Give each call of this process's episode a span, until the episode stops."""
     if _may_export():
-        from softprobe_otel.tracing.follower import attach
+        from softprobe_otel.tracing.span_observer import attach
 
         attach(episode)
 

@@ -12,16 +12,18 @@ from opentelemetry.trace import NonRecordingSpan, Span, Status, StatusCode, Trac
 
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.parcel import PIECE_BYTES, TapeArchive
 from softprobe_otel.tracing.sender import BATCH_BYTES, Sender, flush_all
-from softprobe_otel.tracing.settings import Settings
+from softprobe_otel.tracing.settings import ExportSettings
 from softprobe_otel.tracing.spans import PendingSpan, ids
+from softprobe_otel.tracing.tape_archive import PIECE_BYTES, TapeArchive
 
 _SMALLEST_PIECE = 768
 
 
-class Application:
-    def __init__(self, provider: Any, settings: Settings) -> None:
+class ApplicationProvider:
+    """Sends our spans through the application's tracer provider."""
+
+    def __init__(self, provider: Any, settings: ExportSettings) -> None:
         self.provider = provider
         self.tracer = _with_our_ids(provider.get_tracer(names.SCOPE))
         self.before_shutdown: list[Callable[[], None]] = []
@@ -39,7 +41,7 @@ class Application:
         return wrapped(*args, **kwargs)
 
     def exports_elsewhere_only(self) -> bool:
-        """Whether it is certain that this provider does not send to the endpoint of the standard variables."""
+        """Return whether it is certain that the provider does not send to the endpoint of the standard variables."""
         processors = getattr(self._processors, "_span_processors", None)
         if processors is None:
             return False
@@ -47,23 +49,27 @@ class Application:
         kinds = [kind.__name__ for exporter in exporters for kind in type(exporter).__mro__]
         return all(exporter is not None for exporter in exporters) and "OTLPSpanExporter" not in kinds
 
-    def end(self, draft: PendingSpan, span: Span) -> None:
-        span.update_name(draft.name)
-        span.set_attributes(draft.attributes)
-        if draft.error is not None:
-            span.set_status(Status(StatusCode.ERROR, draft.error or None))
-        span.end(draft.end_ns)
+    def end(self, pending: PendingSpan, span: Span) -> None:
+        """Copy a finished span's name, attributes and status to the provider's span, and end that."""
+        span.update_name(pending.name)
+        span.set_attributes(pending.attributes)
+        if pending.error is not None:
+            span.set_status(Status(StatusCode.ERROR, pending.error or None))
+        span.end(pending.end_ns)
 
     def send_tape(self, tape: Tape, episode: PendingSpan) -> None:
-        """The provider batches by count, so it is flushed before the pieces in it outgrow a receiver's limit."""
+        """Send a tape as payload spans.
+
+        The provider batches by count, so it is flushed before the pieces in it outgrow a receiver's limit.
+        """
         longest = getattr(getattr(self.provider, "_span_limits", None), "max_span_attribute_length", None)
         fitting = PIECE_BYTES if longest is None else min(max(longest // 4 * 3, _SMALLEST_PIECE), PIECE_BYTES)
-        parcel = TapeArchive(tape, episode, fitting)
-        if parcel.size <= fitting and self._unflushed + parcel.size < BATCH_BYTES // 4:
-            self._unflushed += parcel.size
-            self._hand_over([piece for piece, _ in parcel.pieces()])
+        archive = TapeArchive(tape, episode, fitting)
+        if archive.size <= fitting and self._unflushed + archive.size < BATCH_BYTES // 4:
+            self._unflushed += archive.size
+            self._hand_over([piece for piece, _ in archive.pieces()])
         else:
-            self._sender.add_parcel(parcel)
+            self._sender.add_archive(archive)
             self._sender.wake()
 
     def _hand_over(self, pieces: Sequence[PendingSpan]) -> None:

@@ -21,7 +21,7 @@ from softprobe_otel.instrumentor import Instrumentor
 from softprobe_otel.tracing import application_provider
 
 if TYPE_CHECKING:
-    from softprobe_otel.tracing.follower import SpanObserver
+    from softprobe_otel.tracing.span_observer import SpanObserver
     from softprobe_otel.tracing.spans import PendingSpan
 
 _OFFICIAL = "opentelemetry.instrumentation.httpx"
@@ -30,9 +30,12 @@ current_hop: ContextVar[Hop | None] = ContextVar("softprobe_hop", default=None)
 
 
 class ClientSpans(Instrumentor):
-    follower_here: Callable[[], SpanObserver | None]
+    """Puts a `Hop` around the transport of each httpx request."""
+
+    observer_here: Callable[[], SpanObserver | None]
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for httpx and httpx2."""
         return {"httpx": self._patch, "httpx2": self._patch}
 
     def _patch(self, httpx: Any) -> None:
@@ -45,10 +48,10 @@ class ClientSpans(Instrumentor):
 
     def _choose(self, httpx: Any, network: type, method: str, wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
         transport = wrapped(*args, **kwargs)
-        follower = self.follower_here()
-        if follower is None or not isinstance(transport, network) or _has_client_spans(getattr(transport, method)):
+        observer = self.observer_here()
+        if observer is None or not isinstance(transport, network) or _has_client_spans(getattr(transport, method)):
             return transport
-        return Hop(follower, transport, httpx.__name__)
+        return Hop(observer, transport, httpx.__name__)
 
 
 def _has_client_spans(method: Any) -> bool:
@@ -65,12 +68,12 @@ def _has_client_spans(method: Any) -> bool:
 
 
 class Hop:
-    """One request. To httpx it is the transport, and to the official instrumentation it is the span."""
+    """One HTTP request. It acts as the transport for httpx, and as the span for the official instrumentation."""
 
-    def __init__(self, follower: SpanObserver, transport: Any, library: str) -> None:
-        self.follower = follower
+    def __init__(self, observer: SpanObserver, transport: Any, library: str) -> None:
+        self.observer = observer
         self.transport = transport
-        self.draft: PendingSpan | None = None
+        self.pending: PendingSpan | None = None
         self.reported: dict[str, Any] = {}
         self.status = 0
         self.error_type = ""
@@ -83,10 +86,12 @@ class Hop:
         return getattr(self.transport, name)
 
     def handle_request(self, request: Any) -> Any:
+        """Send the request through the official instrumentation."""
         with self._as_current(request):
             return self._answered(_official("Sync", self._library).handle_request(request))
 
     async def handle_async_request(self, request: Any) -> Any:
+        """Send the request through the official async instrumentation."""
         with self._as_current(request):
             return self._answered(await _official("Async", self._library).handle_async_request(request))
 
@@ -106,29 +111,31 @@ class Hop:
             with contextlib.suppress(ValueError):  # the garbage collector is closing a coroutine
                 current_hop.reset(token)
             self.under_way = False
-            self.follower.hop_ended(self, request)
+            self.observer.hop_ended(self, request)
 
     def __enter__(self) -> Hop:
-        self.draft = self.follower.start_client_span()
-        self.draft.__enter__()
+        self.pending = self.observer.start_client_span()
+        self.pending.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.draft is not None:
-            self.draft.__exit__()
+        if self.pending is not None:
+            self.pending.__exit__()
 
     def is_recording(self) -> bool:
-        """Only the response's headers are wanted from it, and reading those is slow."""
-        return self.follower.captures_response_headers
+        """Return whether response headers are captured: nothing else is wanted, and reading them is slow."""
+        return self.observer.captures_response_headers
 
     def set_attribute(self, key: str, value: Any) -> None:
+        """Keep an attribute that the official instrumentation reports."""
         self.reported[key] = value
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        """Keep several reported attributes."""
         self.reported.update(attributes)
 
     def set_status(self, *_: object) -> None:
-        """It follows from the status code."""
+        """Ignore the reported status, which follows from the status code."""
 
 
 class _ToCurrentHop:
@@ -153,7 +160,10 @@ class _ToCurrentHop:
 
 @functools.cache
 def _official(flavour: str, library: str) -> Any:
-    """Imported on first use: it imports both httpx and httpx2, after which one can no longer stand in for the other."""
+    """Return the official transport.
+
+    It is imported on first use: it imports both httpx and httpx2, after which one can no longer stand in for the other.
+    """
     with unobserved():
         name = f"{flavour}OpenTelemetryTransport{'Httpx2' if library == 'httpx2' else ''}"
         transport = getattr(importlib.import_module(_OFFICIAL), name)

@@ -15,8 +15,8 @@ from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tracing import names
+from softprobe_otel.tracing.delayed_spans import may_hold_secret
 from softprobe_otel.tracing.spans import PendingSpan
-from softprobe_otel.tracing.withheld import may_hold_secret
 
 HTTP_MARKS = ("http.request.method", "http.method")
 _REQUEST = re.compile(r"(\S+) ((\w+)://(?:\[([^\]]*)\]|([^/:]*))(?::(\d+))?.*)", re.DOTALL)
@@ -27,6 +27,8 @@ _MCP_TARGETS = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.
 
 
 class Convention(NamedTuple):
+    """The span name, kind and attributes that the semantic conventions give an operation."""
+
     name: str
     attributes: Mapping[str, Any]
     kind: SpanKind = SpanKind.INTERNAL
@@ -36,6 +38,7 @@ class Convention(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def convention_for(category: str, operation: str) -> Convention:
+    """Return the convention for a call's category and operation."""
     if category == Category.TOOL_CALL:
         attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": operation}
         return Convention(f"execute_tool {operation}", attributes)
@@ -83,43 +86,47 @@ def _mcp(operation: str) -> Convention:
 
 
 def is_wrapper(call: Call) -> bool:
-    """Whether the program named the call itself. One such may stand around any number of requests."""
+    """Return whether the program named the call itself, as with `wrap_http`.
+
+    It may then hold any number of requests.
+    """
     return "args" in call.request
 
 
-def describe_answer(draft: PendingSpan, category: Category, answer: Answer) -> None:
-    """Add how a call ended."""
+def describe_answer(pending: PendingSpan, category: Category, answer: Answer) -> None:
+    """Add to a span how its call ended."""
     head = answer.head or {}
     if answer.error is not None:
-        draft.fail(answer.runtime_type)
+        pending.fail(answer.runtime_type)
     if answer.end != "complete":
-        draft.attributes[names.END] = answer.end
+        pending.attributes[names.END] = answer.end
     if category is Category.HTTP_CLIENT:
         if status := head.get("status"):
-            describe_status(draft, status)
-            draft.attributes["network.protocol.version"] = str(head.get("version", "")).removeprefix("HTTP/")
+            describe_status(pending, status)
+            pending.attributes["network.protocol.version"] = str(head.get("version", "")).removeprefix("HTTP/")
         if isinstance(failure := head.get("failure"), dict):
-            draft.fail(str(failure.get("kind")))
+            pending.fail(str(failure.get("kind")))
     elif category is Category.CHILD_PROCESS and isinstance(status := head.get("returncode"), int):
-        draft.attributes["process.exit.code"] = status
+        pending.attributes["process.exit.code"] = status
         if status:
-            draft.fail(str(status))
-    elif "mcp.method.name" in draft.attributes:
-        _describe_mcp_answer(draft, answer)
+            pending.fail(str(status))
+    elif "mcp.method.name" in pending.attributes:
+        _describe_mcp_answer(pending, answer)
 
 
-def _describe_mcp_answer(draft: PendingSpan, answer: Answer) -> None:
+def _describe_mcp_answer(pending: PendingSpan, answer: Answer) -> None:
     body = answer.body if isinstance(answer.body, bytes) else b""
     content = msgspec.json.decode(body) if answer.runtime_type == "error" and body else {}
     if code := content.get("code"):
-        draft.attributes["rpc.response.status_code"] = str(code)
+        pending.attributes["rpc.response.status_code"] = str(code)
     if answer.runtime_type in ("error", "disconnected"):
-        draft.fail(str(code or answer.runtime_type))
+        pending.fail(str(code or answer.runtime_type))
     elif b'"isError":true' in body and msgspec.json.decode(body).get("isError"):
-        draft.fail("tool_error")
+        pending.fail("tool_error")
 
 
-def describe_status(draft: PendingSpan, status: int) -> None:
-    draft.attributes["http.response.status_code"] = status
+def describe_status(pending: PendingSpan, status: int) -> None:
+    """Add an HTTP status to a span, and mark the span as failed from 400 on."""
+    pending.attributes["http.response.status_code"] = status
     if isinstance(status, int) and status >= 400:
-        draft.fail(str(status))
+        pending.fail(str(status))

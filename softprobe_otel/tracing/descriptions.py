@@ -12,8 +12,8 @@ from softprobe_otel.redaction.secret_names import Secrecy, secrecy
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tracing import genai, names
 from softprobe_otel.tracing.conventions import convention_for, describe_answer, describe_status, is_wrapper
+from softprobe_otel.tracing.delayed_spans import mask_generated_words
 from softprobe_otel.tracing.spans import PendingSpan
-from softprobe_otel.tracing.withheld import mask_generated_words
 
 if TYPE_CHECKING:
     from softprobe_otel.tracing.client_spans import Hop
@@ -21,59 +21,67 @@ if TYPE_CHECKING:
 _CAPTURED_HEADERS = ("http.request.header.", "http.response.header.")
 
 
-class Describer:
+class SpanDescriber:
+    """Sets the scrubbed names and attributes of one episode's spans."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self._scrub = episode.redactor.scrub_text
         self._identity = {names.EPISODE_ID: self._scrub(episode.episode_id), names.EPISODE_MODE: episode.mode}
 
-    def live(self, draft: PendingSpan, live: Live, answer: Answer | None) -> None:
+    def live(self, pending: PendingSpan, live: Live, answer: Answer | None) -> None:
+        """Describe a call that ran for real."""
         episode, call = self._episode, live.call
         provider = "live" if episode.mode == "replay" or episode.recorder is None else "recorded"
-        self._call(draft, call, episode.keys.digest(live.canonical), provider)
+        self._call(pending, call, episode.keys.digest(live.canonical), provider)
         if answer is not None:
-            describe_answer(draft, call.category, answer)
+            describe_answer(pending, call.category, answer)
             if call.model_call:
-                draft.attributes |= self._scrubbed(genai.about_answer(answer))
+                pending.attributes |= self._scrubbed(genai.response_attributes(answer))
 
-    def served(self, draft: PendingSpan, call: Call, served: Served) -> None:
+    def served(self, pending: PendingSpan, call: Call, served: Served) -> None:
+        """Describe a call that the tape answered."""
         response = served.response
         self._episode.gate.site_of(call)
-        self._call(draft, call, served.entry.request.canonical_digest, "recorded")
+        self._call(pending, call, served.entry.request.canonical_digest, "recorded")
         error, body = b"" if response.error else None, (response.body and response.body.text) or ""
         answer = Answer(response.runtime_type, body.encode(), served.head(), error=error, end=response.end)
-        describe_answer(draft, call.category, answer)
+        describe_answer(pending, call.category, answer)
 
-    def miss(self, draft: PendingSpan, diagnostic: MissDiagnostic) -> None:
-        self._dependency(draft, diagnostic, diagnostic.canonical_request_digest, "unsupported")
-        draft.attributes[names.MISS_REASON] = diagnostic.reason
-        draft.fail("ReplayMissError", f"replay miss: {diagnostic.reason}")
+    def miss(self, pending: PendingSpan, diagnostic: MissDiagnostic) -> None:
+        """Describe a call that was refused."""
+        self._dependency(pending, diagnostic, diagnostic.canonical_request_digest, "unsupported")
+        pending.attributes[names.MISS_REASON] = diagnostic.reason
+        pending.fail("ReplayMissError", f"replay miss: {diagnostic.reason}")
 
-    def inner_request(self, draft: PendingSpan, method: str, url: str) -> None:
-        """It belongs to the call above it, so no gate has read its credentials."""
+    def inner_request(self, pending: PendingSpan, method: str, url: str) -> None:
+        """Describe a request beneath a tool. No gate has read its credentials, so token-like words are masked."""
         self._episode.redactor.secrets.refresh()
         operation = self._episode.keys.name(f"{method} {url}")
         convention = convention_for(Category.HTTP_CLIENT, operation)
-        draft.name = convention.name
-        draft.attributes |= {**convention.attributes, **self._identity}
-        mask_generated_words(draft, operation)
+        pending.name = convention.name
+        pending.attributes |= {**convention.attributes, **self._identity}
+        mask_generated_words(pending, operation)
 
-    def hop(self, draft: PendingSpan, hop: Hop) -> None:
-        """Not all that the official instrumentation reports is taken: it leaves keys in the URL."""
+    def hop(self, pending: PendingSpan, hop: Hop) -> None:
+        """Add a request's status and captured headers.
+
+        The official instrumentation's URL is left out: it holds keys.
+        """
         if hop.status:
-            describe_status(draft, hop.status)
+            describe_status(pending, hop.status)
         if hop.error_type:
-            draft.fail(hop.error_type, draft.error or "")
+            pending.fail(hop.error_type, pending.error or "")
         for key, values in hop.reported.items():
             if key.startswith(_CAPTURED_HEADERS):
                 name = key.split(".", 3)[3].replace("_", "-")
                 shown = secrecy(name) is Secrecy.NONE and not self._episode.redactor.secrets.redact.has_header(name)
-                draft.attributes[key] = [self._scrub(value) if shown else "[REDACTED]" for value in values]
+                pending.attributes[key] = [self._scrub(value) if shown else "[REDACTED]" for value in values]
 
-    def _dependency(self, draft: PendingSpan, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
+    def _dependency(self, pending: PendingSpan, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
         convention = convention_for(call.category, call.operation)
-        draft.name = convention.name
-        draft.attributes = {
+        pending.name = convention.name
+        pending.attributes = {
             **self._identity,
             names.CATEGORY: str(call.category),
             names.OPERATION: call.operation,
@@ -83,18 +91,18 @@ class Describer:
             **convention.attributes,
         }
 
-    def _call(self, draft: PendingSpan, call: Call, digest: str, provider: str) -> None:
-        self._dependency(draft, call, digest, provider)
+    def _call(self, pending: PendingSpan, call: Call, digest: str, provider: str) -> None:
+        self._dependency(pending, call, digest, provider)
         if is_wrapper(call):
-            draft.attributes[names.OPERATION] = call.operation
+            pending.attributes[names.OPERATION] = call.operation
         if call.category is Category.FILESYSTEM and isinstance(path := call.request.get("path"), str):
-            draft.attributes["file.path"] = self._episode.keys.name(path)
+            pending.attributes["file.path"] = self._episode.keys.name(path)
         if call.causal_parent:
-            draft.attributes[names.CAUSAL_PARENT] = call.causal_parent
+            pending.attributes[names.CAUSAL_PARENT] = call.causal_parent
         if call.model_call:
-            name, attributes = genai.about_call(call)
-            draft.name = self._scrub(name)
-            draft.attributes |= self._scrubbed(attributes)
+            name, attributes = genai.request_attributes(call)
+            pending.name = self._scrub(name)
+            pending.attributes |= self._scrubbed(attributes)
 
     def _scrubbed(self, attributes: dict[str, Any]) -> dict[str, Any]:
         return {key: self._scrub(value) if type(value) is str else value for key, value in attributes.items()}

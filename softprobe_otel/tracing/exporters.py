@@ -20,14 +20,13 @@ from opentelemetry.trace import Status, StatusCode
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel.tracing import names
-from softprobe_otel.tracing.settings import Destination, Settings
+from softprobe_otel.tracing.settings import Destination, ExportSettings
 from softprobe_otel.tracing.spans import PendingSpan
 
 _MODULES = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter",
     "grpc": "opentelemetry.exporter.otlp.proto.grpc.trace_exporter",
 }
-_ENCODING = "softprobe_otel.tracing.encoding"
 _IMPORTED_LATE = {
     "http/protobuf": ("requests", "netrc", "encodings.idna"),
     "grpc": ("grpc._channel", "grpc.experimental"),
@@ -43,23 +42,25 @@ class DeliveryError(Exception):
     """A batch did not arrive. The message holds no credential."""
 
 
-class _Complaints(logging.Filter, threading.local):
+class _LogCapture(logging.Filter, threading.local):
     """Keeps what the exporters log on our threads out of the program's logs: it may quote a header."""
 
-    listening = False
-    heard: list[str] = []  # the first and the last
+    active = False
+    messages: list[str] = []  # the first and the last
 
     def filter(self, record: logging.LogRecord) -> bool:
-        if self.listening and record.levelno >= logging.WARNING:
-            self.heard = [*self.heard[:1], record.getMessage()]
-        return not self.listening
+        if self.active and record.levelno >= logging.WARNING:
+            self.messages = [*self.messages[:1], record.getMessage()]
+        return not self.active
 
 
-_complaints = _Complaints()
+_log_capture = _LogCapture()
 
 
 class Exporter:
-    def __init__(self, destination: Destination, settings: Settings, resource: Resource) -> None:
+    """Sends batches of spans to one destination. Calling it raises DeliveryError if a batch is lost."""
+
+    def __init__(self, destination: Destination, settings: ExportSettings, resource: Resource) -> None:
         self._destination = destination
         self._settings = settings
         self._resource = resource
@@ -70,37 +71,29 @@ class Exporter:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
         self._module: Any = destination.protocol in _MODULES and importlib.import_module(_MODULES[destination.protocol])
-        self._encoding: Any = destination.protocol == "http/protobuf" and importlib.import_module(_ENCODING)
         for module in map(sys.modules.get, _RETRYING_MODULES):
             if getattr(module, "random", None) is random:  # each export draws a jitter from the program's sequence
                 vars(module)["random"] = random.SystemRandom()
         for name in _LOGGERS:
-            logging.getLogger(name).addFilter(_complaints)
+            logging.getLogger(name).addFilter(_log_capture)
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
+        """Drop the parent's exporter without closing its connections."""
         self._inherited, self._exporter = self._exporter, None  # its connections are the parent's, to use and to close
 
     def __call__(self, batch: Sequence[PendingSpan]) -> None:
-        _complaints.listening = True
+        _log_capture.active = True
         try:
             self._exporter = self._exporter or self._open()
-            _complaints.heard = []
+            _log_capture.messages = []
             with suppress_instrumentation():  # or the official requests instrumentor would trace the export
-                if self._export(self._exporter, batch):
+                if self._exporter.export([*map(self._readable, batch)]) is SpanExportResult.SUCCESS:
                     return
-            cause = " ".join(_complaints.heard)
+            cause = " ".join(_log_capture.messages)
         except Exception as error:
             cause = repr(error)
         raise DeliveryError(self._settings.without_credentials(cause))
-
-    def _export(self, exporter: Any, batch: Sequence[PendingSpan]) -> bool:
-        # The HTTP exporter's client takes bytes. It is private, so without it the exporter does the encoding.
-        send = self._encoding and getattr(getattr(exporter, "_client", None), "export", None)
-        if send:
-            bare = [self._readable(draft, None) for draft in batch]
-            return bool(send(self._encoding.encode(bare, [draft.attributes for draft in batch], self._longest)).success)
-        return exporter.export([self._readable(d, self._shortened(d)) for d in batch]) is SpanExportResult.SUCCESS
 
     def _open(self) -> Any:
         destination = self._destination
@@ -119,20 +112,29 @@ class Exporter:
         request.headers["Authorization"] = f"Bearer {self._destination.key}"
         return request
 
-    def _shortened(self, draft: PendingSpan) -> dict[str, Any]:
-        longest = None if draft.name == names.PIECE_SPAN else self._longest
-        return {key: value[:longest] if type(value) is str else value for key, value in draft.attributes.items()}
+    def _shortened(self, pending: PendingSpan) -> dict[str, Any]:
+        longest = None if pending.name == names.PIECE_SPAN else self._longest
+        return {key: _encodable(value, longest) for key, value in pending.attributes.items()}
 
-    def _readable(self, draft: PendingSpan, attributes: dict[str, Any] | None) -> ReadableSpan:
+    def _readable(self, pending: PendingSpan) -> ReadableSpan:
         return ReadableSpan(
-            name=draft.name[:_LONGEST_VALUE],
-            context=draft.span.get_span_context(),
-            parent=draft.parent,
+            name=_encodable(pending.name, _LONGEST_VALUE),
+            context=pending.span.get_span_context(),
+            parent=pending.parent,
             resource=self._resource,
-            attributes=attributes,
-            kind=draft.kind,
-            status=_UNSET if draft.error is None else Status(StatusCode.ERROR, draft.error or None),
-            start_time=draft.start_ns,
-            end_time=draft.end_ns,
+            attributes=self._shortened(pending),
+            kind=pending.kind,
+            status=_UNSET if pending.error is None else Status(StatusCode.ERROR, pending.error or None),
+            start_time=pending.start_ns,
+            end_time=pending.end_ns,
             instrumentation_scope=_SCOPE,
         )
+
+
+def _encodable(value: Any, longest: int | None) -> Any:
+    """Shorten a value, and replace what protobuf would refuse: a lone surrogate, or an integer of over 64 bits."""
+    if type(value) is list:
+        return [_encodable(item, longest) for item in value]
+    if type(value) in (float, bool) or (type(value) is int and value.bit_length() < 64):
+        return value
+    return str(value)[:longest].encode(errors="replace").decode()

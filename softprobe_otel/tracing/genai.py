@@ -45,15 +45,15 @@ _SETTINGS = {
 }
 
 
-def about_call(call: Call) -> tuple[str, dict[str, Any]]:
-    """The span's name and attributes."""
+def request_attributes(call: Call) -> tuple[str, dict[str, Any]]:
+    """Return the span name and the attributes for a model call."""
     if call.category is not Category.EVALUATION:
-        return _about_request(call.operation, call.request.get("json"))
+        return _from_request(call.operation, call.request.get("json"))
     policy = call.request["params"]["policy"]
-    return f"evaluate {call.operation}", _about_request("", policy)[1] | {"gen_ai.provider.name": policy["provider"]}
+    return f"evaluate {call.operation}", _from_request("", policy)[1] | {"gen_ai.provider.name": policy["provider"]}
 
 
-def _about_request(url: str, body: Any) -> tuple[str, dict[str, Any]]:
+def _from_request(url: str, body: Any) -> tuple[str, dict[str, Any]]:
     operation = next((name for pattern, name in _OPERATIONS if pattern.search(url)), "chat")
     provider = next((name for mark, name in _PROVIDERS.items() if mark in url), "openai")
     attributes: dict[str, Any] = {"gen_ai.operation.name": operation, "gen_ai.provider.name": provider}
@@ -66,8 +66,8 @@ def _about_request(url: str, body: Any) -> tuple[str, dict[str, Any]]:
     return f"{operation} {model}", attributes | {"gen_ai.request.model": model}
 
 
-def about_answer(answer: Answer) -> dict[str, Any]:
-    """Only for a call that ran for real: the usage in it is new spend."""
+def response_attributes(answer: Answer) -> dict[str, Any]:
+    """Return the model and token usage in an answer. Use it only for a real call, whose usage is new spend."""
     body = Spool((answer.body,)) if isinstance(answer.body, bytes) else answer.body
     if body is None or body.size > LARGEST_READ:
         return {}

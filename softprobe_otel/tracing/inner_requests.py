@@ -18,9 +18,12 @@ if TYPE_CHECKING:
 
 
 class AllClientSpans(ClientSpans):
+    """Gives CLIENT spans to httpx requests, and to other clients' requests beneath a tool."""
+
     _instance = None
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for httpx, urllib3, urllib and aiohttp."""
         return {
             **super().patchers(),
             "urllib3.connectionpool": lambda pools: self._try(pools.HTTPConnectionPool, "_make_request", self._urllib3),
@@ -38,35 +41,35 @@ class AllClientSpans(ClientSpans):
         _, method, target = args[:3]
         host = f"[{pool.host}]" if ":" in pool.host else pool.host
         url = f"{pool.scheme}://{host}:{pool.port or ''}".rstrip(":") + target if target[:1] == "/" else target
-        with self._span(method, url) as draft:
-            return _answered(draft, wrapped(*args, **kwargs))
+        with self._span(method, url) as pending:
+            return _answered(pending, wrapped(*args, **kwargs))
 
     def _urllib(self, wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _beneath_wrapper() or len(args) < 2:
             return wrapped(*args, **kwargs)
-        with self._span(args[1].get_method(), args[1].full_url) as draft:
-            return _answered(draft, wrapped(*args, **kwargs))
+        with self._span(args[1].get_method(), args[1].full_url) as pending:
+            return _answered(pending, wrapped(*args, **kwargs))
 
     async def _aiohttp(self, wrapped: Any, response: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not _beneath_wrapper():
             return await wrapped(*args, **kwargs)
-        with self._span(response.method, str(response.url)) as draft:
-            return _answered(draft, await wrapped(*args, **kwargs))
+        with self._span(response.method, str(response.url)) as pending:
+            return _answered(pending, await wrapped(*args, **kwargs))
 
     @contextlib.contextmanager
     def _span(self, method: str, url: str) -> Iterator[PendingSpan | None]:
-        follower = self.follower_here()
-        draft = follower.start_inner_request() if follower else None
-        if follower is None or draft is None:
+        observer = self.observer_here()
+        pending = observer.start_inner_request() if observer else None
+        if observer is None or pending is None:
             yield None
             return
         try:
-            yield draft
+            yield pending
         except BaseException as error:
-            draft.fail(type(error).__qualname__)
+            pending.fail(type(error).__qualname__)
             raise
         finally:
-            follower.end_inner_request(draft, method, re.sub(r"(?<=://)[^/]*@|[?#].*", "", url))
+            observer.end_inner_request(pending, method, re.sub(r"(?<=://)[^/]*@|[?#].*", "", url))
 
 
 def _beneath_wrapper() -> bool:
@@ -74,7 +77,7 @@ def _beneath_wrapper() -> bool:
     return isinstance(scope, Live) and (scope.call.category is not Category.HTTP_CLIENT or is_wrapper(scope.call))
 
 
-def _answered(draft: PendingSpan | None, response: Any) -> Any:
-    if draft is not None:
-        describe_status(draft, response.status)
+def _answered(pending: PendingSpan | None, response: Any) -> Any:
+    if pending is not None:
+        describe_status(pending, response.status)
     return response

@@ -14,37 +14,39 @@ from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, TraceFl
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tracing import application_provider
-from softprobe_otel.tracing.application import Application
+from softprobe_otel.tracing.application import ApplicationProvider
 from softprobe_otel.tracing.exporters import Exporter
-from softprobe_otel.tracing.parcel import TapeArchive
 from softprobe_otel.tracing.sender import Sender
-from softprobe_otel.tracing.settings import Settings, current_variables
+from softprobe_otel.tracing.settings import ExportSettings, current_variables
 from softprobe_otel.tracing.spans import PendingSpan, ids
+from softprobe_otel.tracing.tape_archive import TapeArchive
 
 _SAMPLED, _UNSAMPLED = TraceFlags(TraceFlags.SAMPLED), TraceFlags(TraceFlags.DEFAULT)
 _pipelines: dict[object, Pipeline] = {}
 
 
 def current_pipeline() -> Pipeline | None:
-    """None if there is nowhere to send a span."""
+    """Return the pipeline for the current variables and provider, or None if there is nowhere to send a span."""
     variables, provider = current_variables(), application_provider()
     key = (variables, id(provider))  # the pipeline keeps the provider alive, which need not be hashable
     if (pipeline := _pipelines.get(key)) is None:
         with unobserved():
-            pipeline = _pipelines.setdefault(key, Pipeline(Settings(dict(variables)), provider))
+            pipeline = _pipelines.setdefault(key, Pipeline(ExportSettings(dict(variables)), provider))
     return pipeline if pipeline.application or pipeline.settings.destinations else None
 
 
 class Pipeline:
-    def __init__(self, settings: Settings, provider: Any) -> None:
+    """Routes our spans to the application's provider and to the destinations that the environment names."""
+
+    def __init__(self, settings: ExportSettings, provider: Any) -> None:
         self.settings = settings
-        self.application = None if provider is None else Application(provider, settings)
+        self.application = None if provider is None else ApplicationProvider(provider, settings)
         # Made only for the sampler and the resource that the standard variables describe.
         self._defaults = TracerProvider(shutdown_on_exit=False, resource=_resource_of(provider))
 
     @functools.cached_property
     def senders(self) -> list[Sender]:
-        """Asking for them imports the exporters. The standard variables are left to a provider that uses them."""
+        """The senders for the destinations that the application's provider does not serve. Imports their exporters."""
         settings, application = self.settings, self.application
         standard = application is None or application.exports_elsewhere_only()
         with unobserved():
@@ -56,14 +58,17 @@ class Pipeline:
             ]
 
     def start(self, name: str, kind: SpanKind, beneath: Context, start_ns: int) -> PendingSpan:
-        """`name` is shown to samplers and processors at once, so it must hold nothing that the program chose."""
+        """Start a span.
+
+        `name` is shown to samplers and processors at once, so it must hold nothing that the program chose.
+        """
         parent = get_current_span(beneath).get_span_context()
         if self.application:
             with unobserved():
                 span = self.application.tracer.start_span(name, beneath, kind, start_time=start_ns)
-            draft = PendingSpan(span, parent if parent.is_valid else None, name, kind, start_ns)
-            draft.sampled = span.is_recording()
-            return draft
+            pending = PendingSpan(span, parent if parent.is_valid else None, name, kind, start_ns)
+            pending.sampled = span.is_recording()
+            return pending
         trace_id = parent.trace_id if parent.is_valid else ids.generate_trace_id()
         sampler = self._defaults.sampler
         if sampler is DEFAULT_ON:
@@ -74,21 +79,23 @@ class Pipeline:
         context = SpanContext(trace_id, ids.generate_span_id(), False, flags, parent.trace_state)
         return PendingSpan(NonRecordingSpan(context), parent if parent.is_valid else None, name, kind, start_ns)
 
-    def end(self, draft: PendingSpan) -> None:
-        if not draft.sampled:
+    def end(self, pending: PendingSpan) -> None:
+        """Send a finished span, if it is sampled."""
+        if not pending.sampled:
             return
-        draft.attributes.update(self.settings.span_attributes)
-        if self.application and draft.span.is_recording():
+        pending.attributes.update(self.settings.span_attributes)
+        if self.application and pending.span.is_recording():
             with unobserved():
-                self.application.end(draft, draft.span)
+                self.application.end(pending, pending.span)
         for sender in self.senders:
-            sender.add(draft)
+            sender.add(pending)
 
     def send_tape(self, tape: Tape, episode: PendingSpan) -> None:
+        """Send a tape as payload spans beneath the episode's span."""
         if self.application:
             self.application.send_tape(tape, episode)
         for sender in self.senders:
-            sender.add_parcel(TapeArchive(tape, episode))
+            sender.add_archive(TapeArchive(tape, episode))
 
 
 def _resource_of(provider: Any) -> Resource | None:

@@ -13,7 +13,7 @@ from typing import Literal, ParamSpec, TypeVar
 from urllib.parse import unquote
 
 from softprobe_otel.redaction.exporter_variables import exporter_header_values, is_exporter_variable
-from softprobe_otel.tracing.credentials import OTLP_ENDPOINTS
+from softprobe_otel.tracing.variables import OTLP_ENDPOINTS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +28,10 @@ _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@|\?\S*")
 
 
 def never_raising(function: Callable[P, T]) -> Callable[P, T | None]:
-    """Telemetry must not fail the program. The error's own message is left out, since it may quote a credential."""
+    """Decorate a function to log its exceptions, since telemetry must not fail the program.
+
+    The error's own message is left out, since it may quote a credential.
+    """
 
     @functools.wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -44,6 +47,8 @@ def never_raising(function: Callable[P, T]) -> Callable[P, T | None]:
 
 @dataclass(frozen=True)
 class Destination:
+    """An endpoint for spans, and its protocol."""
+
     protocol: Protocol
     endpoint: str = field(repr=False)  # empty for the exporter's own default
     key: str = field(default="", repr=False)  # only Softprobe's destination has one
@@ -53,11 +58,14 @@ class Destination:
 
 
 def current_variables() -> tuple[tuple[str, str], ...]:
+    """Return the OTEL_* and SOFTPROBE_* variables that are set, sorted by name."""
     names = sorted(name for name in os.environ if name.startswith(("OTEL_", "SOFTPROBE_")))
     return tuple((name, value) for name in names if (value := os.environ.get(name, "").strip()))
 
 
-class Settings:
+class ExportSettings:
+    """The destinations, attributes and limits that the environment configures."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
         self.resource_attributes = self._attributes(_ON_RESOURCE)
@@ -104,24 +112,26 @@ class Settings:
             logger.warning("softprobe-otel sends nothing to Softprobe, since SOFTPROBE_PUBLIC_KEY is not set")
 
     def seconds(self, name: str, default: float) -> float:
-        """A variable that gives milliseconds."""
+        """Return, in seconds, a variable that gives milliseconds."""
         return self.number(name, round(default * 1000)) / 1000
 
     def number(self, name: str, default: int) -> int:
+        """Return a variable's positive integer value, or `default`."""
         text = self._first(name)
         return int(text) if text.isdecimal() and int(text) else default
 
     def standard_header_names(self) -> list[str]:
+        """Return the names of the headers in the OTEL_EXPORTER_OTLP_*HEADERS variables."""
         pairs = ",".join(self._first(name) for name in _HEADERS).split(",")
         return [unquote(pair.partition("=")[0]).strip() for pair in pairs if pair]
 
     def without_credentials(self, message: str) -> str:
-        """For what an exporter or a collector has to say, which may repeat what it was given."""
+        """Remove the configured credentials from an exporter's or collector's message."""
         secrets = {self._first("SOFTPROBE_PUBLIC_KEY")}
         for name, value in self._variables.items():
             if is_exporter_variable(name) and name.endswith("_HEADERS"):
                 secrets.update(exporter_header_values(name, value), re.split(r"[,=\s]+", value))
-        spelled = {form for secret in secrets if len(secret) > 3 for form in (secret, repr(secret)[1:-1])}
-        for secret in sorted(spelled, key=len, reverse=True):
+        encoded = {form for secret in secrets if len(secret) > 3 for form in (secret, repr(secret)[1:-1])}
+        for secret in sorted(encoded, key=len, reverse=True):
             message = message.replace(secret, "***")
         return _URL_CREDENTIALS.sub("", message)

@@ -39,7 +39,9 @@ ids = _Ids()
 
 
 class PendingSpan:
-    """Its name and attributes stay here until it ends, so that they can be scrubbed once more before anyone sees them.
+    """A span that has not been sent yet.
+
+    Its name and attributes stay here until it ends, so that they can be scrubbed once more before anyone sees them.
 
     `span` is the application's, when that has a provider. Otherwise it only carries the ids.
     """
@@ -57,12 +59,12 @@ class PendingSpan:
         self.error: str | None = None  # the description of an error status
 
     def fail(self, error_type: str, description: str = "") -> None:
-        """An exception's message is payload, so it is never the description."""
+        """Mark the span as failed. An exception's message is payload, so it is never the description."""
         self.attributes["error.type"] = error_type
         self.error = description
 
     def child(self, name: str) -> PendingSpan:
-        """A span with no duration, at this one's end."""
+        """Return a child span with no duration, at this one's end."""
         own = self.span.get_span_context()
         context = SpanContext(own.trace_id, ids.generate_span_id(), False, own.trace_flags, own.trace_state)
         return PendingSpan(NonRecordingSpan(context), own, name, SpanKind.INTERNAL, self.end_ns)

@@ -10,7 +10,7 @@ import pytest
 
 import softprobe_otel as sp
 from softprobe_otel import tracing
-from softprobe_otel.tracing.settings import Destination, Settings
+from softprobe_otel.tracing.settings import Destination, ExportSettings
 from support.collectors import Sink, free_ports, rotel
 from support.programs import BIN, CLI, run
 
@@ -45,9 +45,7 @@ def test_with_nothing_configured_nothing_more_is_imported_or_followed(tmp_path):
     """
     result = run(sys.executable, "-c", source, cwd=tmp_path)
     heavy = r"opentelemetry\.(sdk|exporter|instrumentation\.httpx)|grpc|google|requests|softprobe_otel\.tracing\."
-    assert [name for name in json.loads(result.stdout) if re.match(heavy, name)] == [
-        "softprobe_otel.tracing.credentials"
-    ]
+    assert [name for name in json.loads(result.stdout) if re.match(heavy, name)] == ["softprobe_otel.tracing.variables"]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +70,7 @@ def test_with_nothing_configured_nothing_more_is_imported_or_followed(tmp_path):
 )
 def test_destinations(variables, expected):
     named = {n if n.startswith(("OTEL", "SOFT")) else f"OTEL_EXPORTER_OTLP_{n}": v for n, v in variables.items()}
-    assert Settings(named).destinations == [Destination(*destination) for destination in expected]
+    assert ExportSettings(named).destinations == [Destination(*destination) for destination in expected]
 
 
 def test_softprobe_and_a_collector_each_get_the_spans_and_only_their_own_key(exported, monkeypatch):

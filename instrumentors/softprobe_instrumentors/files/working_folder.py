@@ -83,7 +83,7 @@ def _stays_in_shadow(around: EpisodeFiles) -> bool:
     """
     episode = around.episode
     is_sole_replay = episode.plan.is_isolated and episode.holds_process
-    return is_sole_replay and not any(rule.startswith("file:") for rule in episode.policy.live.spelled)
+    return is_sole_replay and not any(rule.startswith("file:") for rule in episode.policy.live.given)
 
 
 def _prepare_for_shadow() -> None:

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from softprobe_instrumentors.guard import clients, native, postgres, processes, sockets
-from softprobe_instrumentors.guard.kernel_allowlist import known_to_warden
+from softprobe_instrumentors.guard.kernel_allowlist import registered_with_supervisor
 from softprobe_instrumentors.guard.verdict import guarded
 from softprobe_otel._util import listen_to_audit_events
 from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
 class GuardInstrumentor(Instrumentor):
+    """Checks the connections, name lookups and processes that no other instrumentor handles."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for Python's sockets and processes, and for known native clients."""
         patchers = sockets.PATCHERS | processes.PATCHERS | native.PATCHERS | postgres.PATCHERS | clients.PATCHERS
         return {"sys": lambda _: _add_audit_hook()} | {
             name: functools.partial(patch, self.wrap) for name, patch in patchers.items()
@@ -24,9 +27,10 @@ class GuardInstrumentor(Instrumentor):
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:
+        """Guard an episode while it runs."""
         guarded.add(episode)
         try:
-            with known_to_warden(episode):
+            with registered_with_supervisor(episode):
                 yield
         finally:
             guarded.discard(episode)
@@ -34,5 +38,5 @@ class GuardInstrumentor(Instrumentor):
 
 @functools.cache
 def _add_audit_hook() -> None:
-    """It cannot be removed. Between episodes it stops only the work that a replay left behind."""
+    """Add the audit hook, which cannot be removed. Between episodes it stops only work that a replay left behind."""
     listen_to_audit_events(sockets.EVENTS | processes.EVENTS)

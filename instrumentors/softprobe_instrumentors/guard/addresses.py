@@ -1,4 +1,4 @@
-"""Decides about one address: it is the program's own, a rule allows it, or it is for the verdict."""
+"""Checks one address: the program listens there, a rule allows it, or it is refused."""
 
 import contextlib
 import hashlib
@@ -18,31 +18,31 @@ from softprobe_otel.guard import (
     internet_address,
     is_filter_active,
     names_in,
-    numbers_of,
+    resolve_host,
 )
 from softprobe_otel.instrumentor import Episode, unobserved
 
 
 def learn_name(name: Any, numbers: list[Any]) -> None:
-    """So that a rule and a report can speak of the name, though the connection that follows is to a number."""
+    """Remember which name gave these IP addresses, so that rules and reports can use it for the connection."""
     if not (named := internet_address(name)).is_number and not named.is_this_machine:
         for episode in _episodes_around():
             episode.state(_names).update(dict.fromkeys(map(str, numbers), named.host))
 
 
 def _names(_: Episode) -> dict[str, str]:
-    """For an IP address, the name whose lookup gave it last."""
+    """Return an episode's map from each IP address to the name whose lookup gave it last."""
     return {}
 
 
 def _episodes_around() -> set[Episode]:
-    """Also from beneath a tool."""
+    """Return the guarded episodes that this code runs in, also from beneath a tool."""
     current = open_scope()
     return guarded.intersection([current.episode] if current is not None else candidate_episodes())
 
 
 def check_lookup(address: Address, library: str = "socket", *, is_reverse: bool = False) -> None:
-    """A number needs no resolver, and this machine's own names are let through. The connection is judged apart."""
+    """Raise if a name may not be looked up. IP addresses and this machine's own names always pass."""
     if address.is_number and not is_reverse:
         return
     if not address.is_this_machine and (episode := guarding_episode()):
@@ -51,7 +51,7 @@ def check_lookup(address: Address, library: str = "socket", *, is_reverse: bool 
 
 
 def check_connection(address: Address, library: str = "socket") -> None:
-    """A socket of Python's is vouched for by itself. Another library's is known only by where it goes."""
+    """Raise if the address may not be reached. Otherwise allowlist it for a library that connects natively."""
     _judge_connection(address, library)
     if is_filter_active() and library != "socket":
         allow_once("rule", f"socket:{address}")
@@ -60,7 +60,10 @@ def check_connection(address: Address, library: str = "socket") -> None:
 
 
 def check_service(service: str, library: str) -> None:
-    """With no address known, any `socket:` rule may be meant for it. A warden can tell whether one is."""
+    """Raise if a service whose address is unknown may not be reached.
+
+    Any `socket:` rule may be meant for it. A seccomp supervisor, if there is one, can tell whether one is.
+    """
     if episode := guarding_episode():
         policy = episode.policy
         if not (is_filter_active() and any(map(hosts_in, (policy.live, policy.fallback, policy.mute)))):
@@ -91,13 +94,13 @@ def _judge_connection(address: Address, library: str) -> None:
 
 
 def _cover_by_lookup(rules: Rules, address: Address) -> bool:
-    """The program may have looked the name up before the episode. A rule that names a host allows its lookup."""
+    """Return whether a rule names a host that resolves to the address, which may have been looked up earlier."""
     names = names_in(rules) if address.is_number and address.port else ()
-    return any(covers(rules, address._replace(host=name)) and address.host in numbers_of(name) for name in names)
+    return any(covers(rules, address._replace(host=name)) and address.host in resolve_host(name) for name in names)
 
 
 def note_served(address: Address) -> None:
-    """The program listens here, so any of its processes may connect. That holds too if a tool began to listen."""
+    """Record that the program listens at an address, so that any of its processes may connect to it."""
     for episode in _episodes_around():
         with contextlib.suppress(OSError), unobserved():
             os.close(os.open(_mark(episode, address), os.O_CREAT | os.O_WRONLY, 0o600))
@@ -109,7 +112,7 @@ def _is_served(episode: Episode, address: Address) -> bool:
 
 
 def _mark(episode: Episode, address: Address) -> str:
-    """A file in the folder that the run's processes share."""
+    """Return the path of the file, in the run's shared folder, that says that the program listens at an address."""
     return os.path.join(
         episode.plan.folder, "served-" + hashlib.sha256(ascii(tuple(address.place)).encode()).hexdigest()
     )

@@ -43,7 +43,7 @@ _UNNAMED = {
 
 
 def _wrap_present(wrap: Wrap, owner: Any, names: str, check: Callable[..., None]) -> None:
-    """Releases differ in which of these they have, but one that has none is not the library that is known here."""
+    """Run `check` before each of the named functions that this release has. Raises if it has none of them."""
     is_locked = isinstance(owner, type) and owner.__flags__ & _IMMUTABLE
     for name in [name for name in names.split() if name in vars(owner)] or names.split():
         if type(getattr(owner, name)).__module__ != "unittest.mock":  # a test's stand-in connects to nothing
@@ -140,7 +140,7 @@ def _zmq_address(endpoint: Any) -> Address | None:
 def _patch_zmq(wrap: Wrap, zmq: Any) -> None:
     def connecting(_: Any, addr: Any = "") -> None:
         if isinstance(addr, str | bytes) and (address := _zmq_address(addr)):
-            # The other end may be the program's own, and be bound only later. A warden can wait for that.
+            # The other end may be the program's own, and be bound only later. A seccomp supervisor can wait for that.
             is_local = address.port is None or address.is_this_machine
             if not (is_local and is_filter_active() and guarding_episode()):
                 check_connection(address, "zmq")

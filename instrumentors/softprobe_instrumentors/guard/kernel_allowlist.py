@@ -1,4 +1,4 @@
-"""Tells a launcher's warden when native code may do as it likes: while the program's own code runs for real."""
+"""Tells the seccomp supervisor when native code is unrestricted: while the program's own code runs for real."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from softprobe_otel.instrumentor import Answer, Category, Episode, Live, Observe
 
 
 class _LiveCalls(Observer):
-    """A taped client or command needs no such leave, since the guard sees all that it does."""
+    """Counts the live tools, MCP calls and evaluations. A taped client or command needs no count: the guard sees it."""
 
     def __init__(self) -> None:
         self._open: set[object] = set()
@@ -40,7 +40,8 @@ class _LiveCalls(Observer):
 
 
 @contextlib.contextmanager
-def known_to_warden(episode: Episode) -> Iterator[None]:
+def registered_with_supervisor(episode: Episode) -> Iterator[None]:
+    """Keep the seccomp supervisor, if there is one, informed of an episode's rules and live calls."""
     gate = episode.gate
     if episode.holds_process and episode.plan.is_isolated:
         register_process()

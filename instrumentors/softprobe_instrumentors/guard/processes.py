@@ -12,7 +12,7 @@ _KIND = Category.CHILD_PROCESS
 
 
 def check_process(command: Any, library: str) -> None:
-    """`command` is a line for the shell, or a list of words."""
+    """Raise if a process may not start. `command` is a line for the shell, or a list of words."""
     episode = None if is_called_from("platform.") else guarding_episode()  # model SDKs run `uname -p` that way
     if episode is None and not is_filter_active():
         return
@@ -31,7 +31,7 @@ def _exec(path: Any, argv: Any, *_: Any) -> None:
 
 
 def _patch_fork_exec(wrap: Wrap, module: Any) -> None:
-    """It raises no event of its own."""
+    """Patch `fork_exec`, which raises no audit event."""
     wrap(module, "fork_exec", before(lambda _, argv=None, *__: check_process(argv, "_posixsubprocess")))
 
 

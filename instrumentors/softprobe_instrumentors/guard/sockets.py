@@ -25,7 +25,7 @@ _HOUSEKEEPING = ("httpcore", "asyncio.sslproto._do_shutdown")
 
 
 def address_on(sock: Any, address: Any) -> Address | None:
-    """None stands for the kernel, and for an address that the socket will reject by itself."""
+    """Return where a socket address leads, or None for the kernel and for one that the socket will reject."""
     import _socket
 
     if sock.family in (_socket.AF_INET, _socket.AF_INET6):
@@ -42,8 +42,8 @@ def _sending_to(sock: Any, address: Any) -> None:
         check_connection(target)
 
 
-def _vouching_for(check: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    """For an audit event, which is the last thing before the system call."""
+def _then_allowed(check: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """Return an audit handler that runs `check`, and then allowlists the socket for the system call that follows."""
 
     def checked(sock: Any, address: Any) -> None:
         check(sock, address)
@@ -67,7 +67,7 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
     if args:
         note_outgoing(sock, sock, args[0])
     while is_filter_active():
-        # A signal can break the call off before the warden has heard of it, which Python takes for one in progress.
+        # A signal can break the call off before the supervisor has heard of it, which Python takes for one in progress.
         try:
             code = wrapped(*args, **kwargs)
         except InterruptedError as error:
@@ -79,12 +79,12 @@ def _connect(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def note_outgoing(connection: Any, sock: Any, address: Any) -> None:
-    """It spares the first write a search of all this machine's sockets."""
+    """Remember a connection's peer, which spares its first write a search of all this machine's sockets."""
     _peers[connection] = None if _is_for_taped_client() else address_on(sock, address)
 
 
 def _is_untouched(sock: Any) -> bool:
-    """A stream that was never connected is hung up, though nobody has hung up on it."""
+    """Return whether a stream socket was never connected: `poll` then reports a hang-up, but none by a peer."""
     import select
 
     (state := select.poll()).register(sock, select.POLLRDHUP)
@@ -103,7 +103,7 @@ def _write(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def peer_to_check(connection: Any, sock: Any) -> Address | None:
-    """Before a write. A pooled connection may be older than the episode, or have been opened by a tool."""
+    """Return the address to check before a write, or None. A pooled connection may be older than the episode."""
     try:
         peer = _peers[connection]
     except KeyError:
@@ -159,6 +159,7 @@ def _bind(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def note_serving(sock: Any) -> None:
+    """Record that the program listens on this socket."""
     if address := address_on(sock, sock.getsockname()):
         note_served(address)
 
@@ -172,7 +173,7 @@ def _learning(numbers_in: Callable[[Any], list[Any]]) -> Any:
     return look_up
 
 
-def looking_up(_: Any, host: Any = None, port: Any = None, *__: Any, **___: Any) -> None:
+def _looking_up(_: Any, host: Any = None, port: Any = None, *__: Any, **___: Any) -> None:
     check_lookup(internet_address(host, port), "asyncio")
 
 
@@ -199,13 +200,13 @@ def _patch_ssl(wrap: Wrap, ssl: Any) -> None:
 
 def _patch_asyncio(wrap: Wrap, events: Any) -> None:
     """The lookup itself runs in a thread, whose stack names neither the library nor the call site."""
-    wrap(events.BaseEventLoop, "getaddrinfo", before(looking_up))
+    wrap(events.BaseEventLoop, "getaddrinfo", before(_looking_up))
 
 
 EVENTS: dict[str, Callable[..., None]] = {
-    "socket.connect": _vouching_for(_connecting),
-    "socket.sendto": _vouching_for(_sending_to),
-    "socket.sendmsg": _vouching_for(_sending_to),
+    "socket.connect": _then_allowed(_connecting),
+    "socket.sendto": _then_allowed(_sending_to),
+    "socket.sendmsg": _then_allowed(_sending_to),
     "socket.getaddrinfo": lambda host, port, *_: check_lookup(internet_address(host, port)),
     "socket.gethostbyname": lambda host: check_lookup(internet_address(host)),
     "socket.gethostbyaddr": lambda host: check_lookup(internet_address(host), is_reverse=True),

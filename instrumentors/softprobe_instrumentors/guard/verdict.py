@@ -1,4 +1,4 @@
-"""What becomes of something that the guard has caught."""
+"""Decides whether a connection or process that the guard has caught goes ahead, and reports it."""
 
 import errno
 import sys
@@ -18,11 +18,12 @@ guarded: set[Episode] = set()
 
 _OURS = ("softprobe_otel", "softprobe_instrumentors", "wrapt")
 # These watch the program, and are no dependency of it.
-_ONLOOKERS = ("opentelemetry.exporter.", "debugpy", "pydevd", "_pydevd_")
-_CARRIERS = frozenset({"asyncio", "concurrent", "contextlib", "runpy", "threading"})
+_OBSERVING_TOOLS = ("opentelemetry.exporter.", "debugpy", "pydevd", "_pydevd_")
+_SCHEDULERS = frozenset({"asyncio", "concurrent", "contextlib", "runpy", "threading"})
 
 
 def guarding_episode() -> Episode | None:
+    """Return the episode that must check a connection or process made here, or None."""
     if running and not guarded:
         return None
     episode = current_episode()
@@ -30,7 +31,7 @@ def guarding_episode() -> Episode | None:
 
 
 def before(check: Callable[..., None]) -> Wrapper:
-    """A wrapper that first shows `check` the instance and the arguments."""
+    """Return a wrapper that first calls `check` with the instance and the arguments."""
 
     def checked(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         check(instance, *args, **kwargs)
@@ -59,17 +60,20 @@ def _library() -> str | None:
     installed = [name for name in packages if name not in sys.stdlib_module_names]
     if len(installed) > 1:
         return f"{installed[-1]} (through {installed[0]})"
-    return next(reversed(installed or [name for name in packages if name not in _CARRIERS] or packages[:1]), None)
+    return next(reversed(installed or [name for name in packages if name not in _SCHEDULERS] or packages[:1]), None)
 
 
 def judge(
     episode: Episode, category: str, target: str, rule: str, library: str, cover: Callable[[Rules], bool]
 ) -> None:
-    """Raises if it may not go ahead. `rule` is one to suggest, and `library` is named when the stack shows none."""
+    """Report an untaped connection or process, and raise if it may not go ahead.
+
+    `rule` is one to suggest, and `library` is named when the stack shows none.
+    """
     gate = episode.gate
     with unobserved():
         passed = episode.state(_passed)
-        if (category, target) in passed or is_called_from(*_ONLOOKERS):
+        if (category, target) in passed or is_called_from(*_OBSERVING_TOOLS):
             return
         episode.redactor.secrets.refresh()
         library, site = _library() or library, call_site()

@@ -21,7 +21,10 @@ _transports: set[CodeType] = set()
 
 
 class McpInstrumentor(Instrumentor):
+    """Records and replays the messages between an MCP client session and its server."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for the SDK's session and its three transports."""
         return {"mcp.client.session": self._patch} | dict.fromkeys(_TRANSPORTS, _note_transport)
 
     def _patch(self, session: Any) -> None:

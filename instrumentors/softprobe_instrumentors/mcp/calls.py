@@ -41,7 +41,10 @@ _VOLATILE_META = frozenset(
 
 
 class Message(Struct, gc=False):
-    """A request has an id and a method, a notification only a method, and an answer only an id."""
+    """A JSON-RPC message.
+
+    A request has an id and a method, a notification only a method, and an answer only an id.
+    """
 
     id: Id | None
     method: str
@@ -49,6 +52,7 @@ class Message(Struct, gc=False):
     failed: bool = False
 
     def meta(self, name: str) -> Any:
+        """Return a field of the message's `_meta`, or None."""
         meta = self.content.get("_meta")
         return meta.get(name) if isinstance(meta, dict) else None
 
@@ -60,15 +64,15 @@ class Message(Struct, gc=False):
         return f" {self.content.get('name')}" if self.method in ("tools/call", "prompts/get") else ""
 
 
-def same_id(given: Any) -> Any:
-    """The SDK takes "7" for 7."""
+def normal_id(given: Any) -> Any:
+    """Return a request id in the form that the SDK compares, in which "7" is 7."""
     if isinstance(given, str):
         return int(given) if given.isdecimal() and len(given) < 20 else given
     return given if isinstance(given, int) else None
 
 
-def lasting(content: dict[str, Any]) -> dict[str, Any]:
-    """A copy without what differs from run to run."""
+def without_volatile_meta(content: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a message's content without the `_meta` fields that differ from run to run."""
     content = dict(content)
     if isinstance(meta := content.get("_meta"), dict):
         content["_meta"] = {name: value for name, value in meta.items() if name not in _VOLATILE_META}
@@ -78,8 +82,9 @@ def lasting(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def call_for(episode: Episode, server: Server, message: Message, read_only_tools: Collection[str] = ()) -> Call:
+    """Return the call that a client's message is matched as."""
     # The client describes itself in a handshake. Its version is no reason to record again.
-    params = {} if message.method in HANDSHAKES else lasting(message.content)
+    params = {} if message.method in HANDSHAKES else without_volatile_meta(message.content)
     name, request = server.identify(episode, params)
     read_only = message.method in _READ_ONLY or (
         message.method == "tools/call" and message.target[1:] in read_only_tools
@@ -89,7 +94,7 @@ def call_for(episode: Episode, server: Server, message: Message, read_only_tools
 
 
 def read_only_marks(listing: dict[str, Any]) -> dict[str, bool]:
-    """For each tool of a listing, whether the server says that it changes nothing."""
+    """Return, for each tool of a listing, whether the server says that it changes nothing."""
     tools = listing.get("tools")
     return {
         str(tool.get("name")): isinstance(hints := tool.get("annotations"), dict) and hints.get("readOnlyHint") is True

@@ -28,11 +28,11 @@ from softprobe_instrumentors.mcp.calls import (
 from softprobe_instrumentors.mcp.events import CONNECT, Origin
 from softprobe_instrumentors.mcp.inbox import Inbox, Stream
 from softprobe_instrumentors.mcp.link import Link, Transport
-from softprobe_instrumentors.mcp.recording import Recorder, next_mark
+from softprobe_instrumentors.mcp.recording import McpRecorder, next_mark
 from softprobe_instrumentors.mcp.repeats import Repeats
-from softprobe_instrumentors.mcp.replaying import Player
+from softprobe_instrumentors.mcp.replaying import McpPlayer
 from softprobe_instrumentors.mcp.servers import Server
-from softprobe_instrumentors.mcp.session import Session
+from softprobe_instrumentors.mcp.session import SessionState
 from softprobe_otel.instrumentor import Call, Episode, Live, Served, current_episode
 from softprobe_otel.redaction import placeholders_in_value
 
@@ -46,23 +46,27 @@ class Writer(Stream):
         self.connection = connection
 
     async def send(self, item: Any) -> None:
+        """Pass a message to the connection."""
         if self.closed:
             raise anyio.ClosedResourceError
         await self.connection.send(item)
 
     def close(self) -> None:
+        """Close the stream, and the real transport's too."""
         super().close()
         self.connection.hang_up()
 
 
 class Connection:
+    """Routes each message of one session to the tape or to the real server."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._session = Session(Server(transport.arguments), lambda: (get := self._link.session_id) and get())
-        self._recorder = Recorder(self._session)
+        self._session = SessionState(Server(transport.arguments), lambda: (get := self._link.session_id) and get())
+        self._recorder = McpRecorder(self._session)
         self._inbox = Inbox(self._recorder.received)
         self._link = Link(transport, self._inbox)
-        self.player = Player(self._session, self._inbox)
+        self.player = McpPlayer(self._session, self._inbox)
 
     def _ends(self) -> tuple[Any, ...]:
         ends = (self._inbox, Writer(self))
@@ -71,7 +75,10 @@ class Connection:
         return ends
 
     def _attempt(self, episode: Episode) -> tuple[Origin, Call]:
-        """Attempts to connect are told apart by their order, since only some have an entry."""
+        """Return the origin and call for an attempt to connect.
+
+        Attempts are numbered, since only some have an entry.
+        """
         call = call_for(episode, self._session.server, Message(None, CONNECT, {}))
         call.read_only = True
         gate = episode.gate
@@ -81,7 +88,10 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def to_server(self, episode: Episode | None) -> AsyncIterator[tuple[Any, ...]]:
-        """The transport is entered in the program's own task, so that its failures reach the program as they would."""
+        """Open the real transport, and yield the streams for the session.
+
+        The transport is entered in the program's own task, so that its failures reach the program as they would.
+        """
         attempt = episode and self._attempt(episode)
         self._watch_session_id()
         own: BaseException | None = None
@@ -122,6 +132,7 @@ class Connection:
 
     @contextlib.asynccontextmanager
     async def to_tape(self, episode: Episode) -> AsyncIterator[tuple[Any, ...]]:
+        """Yield streams that the tape answers. The real transport is opened only for a live call."""
         origin, call = self._attempt(episode)
         gate = episode.gate
         is_live = gate.is_live(call)
@@ -148,17 +159,19 @@ class Connection:
                 tasks.cancel_scope.cancel()
 
     def take_over(self, ends: tuple[Any, ...], tasks: TaskGroup) -> tuple[Inbox, Writer]:
-        """For a transport that is open already."""
+        """Adopt a transport that is open already, and return the streams for its session."""
         self.player.tasks = tasks
         self._link.attach(ends, tasks)
         return self._inbox, Writer(self)
 
     def close(self) -> None:
+        """Tape the unanswered requests, and close the streams."""
         self._recorder.close()
         self._link.close()
         self._inbox.close()
 
     async def send(self, item: Any) -> None:
+        """Serve a message of the session from the tape, or send it to the server. Raises ReplayMissError."""
         message = sdk.read(item)
         if message.method in (CANCELLED, INITIALIZED, PROGRESS) or not message.method:
             await self._send_aside(message, item)
@@ -194,7 +207,7 @@ class Connection:
         return gate.open(call, lambda: [*self._session.server.placeholders(), *placeholders_in_value(message.content)])
 
     async def _send_aside(self, message: Message, item: Any) -> None:
-        """A message that only goes with another, and so never starts a server."""
+        """Handle a reply, cancellation or other message that belongs to another, and so never starts a server."""
         if message.method == CANCELLED:
             self.give_up(message.content.get("requestId"))
         elif not message.method:
@@ -211,10 +224,12 @@ class Connection:
             self._link.remember(item)
 
     def give_up(self, request_id: Any) -> None:
+        """Note that the caller no longer waits for a request's answer."""
         self._recorder.given_up(request_id)
         self.player.given_up(request_id)
 
     def hang_up(self) -> None:
+        """Note that the client has closed its write stream."""
         self._session.hung_up = True
         self._link.stop_sending()
 
@@ -245,7 +260,7 @@ def _ungrouped() -> Iterator[None]:
 
 
 async def connect(transport: Transport) -> AsyncIterator[tuple[Any, ...]]:
-    """Takes the place of the transport's own generator."""
+    """Yield a session's streams, in place of the transport's own generator."""
     episode = current_episode()
     connection = Connection(transport)
     opening = connection.to_tape(episode) if episode and episode.gate.replaying else connection.to_server(episode)

@@ -17,10 +17,12 @@ import anyio
 
 from softprobe_instrumentors.mcp.connection import Connection, Writer
 from softprobe_instrumentors.mcp.inbox import Inbox
-from softprobe_instrumentors.mcp.link import Owner, Transport
+from softprobe_instrumentors.mcp.link import Transport, TransportScope
 
 
 class EarlyTransports:
+    """Finds the transports that were opened before the patches went on."""
+
     def __init__(self, functions: Collection[CodeType]) -> None:
         self._functions = functions
 
@@ -35,7 +37,10 @@ class EarlyTransports:
         ]
 
     def take_over(self, write_stream: Any) -> Writer | None:
-        """None if no transport made this stream: the server is in this process, and part of the program."""
+        """Splice a connection into the transport that made a stream, and return the stream to use instead.
+
+        Returns None if no transport made it: the server is then in this process, and part of the program.
+        """
         for name, variables in self._open:
             if variables.get("write_stream") is write_stream:
                 return _splice(name, variables)
@@ -69,7 +74,7 @@ def _own_requests(client: Any, url: str) -> None:
     send = client.send
 
     async def owned_send(request: Any, **options: Any) -> Any:
-        with Owner() if request.url == url else contextlib.nullcontext():
+        with TransportScope() if request.url == url else contextlib.nullcontext():
             return await send(request, **options)
 
     client.send = owned_send

@@ -13,20 +13,22 @@ from anyio.streams.memory import MemoryObjectStreamStatistics
 
 
 class Stream:
-    """What both ends have in common with anyio's streams."""
+    """The part of anyio's stream interface that the read and write streams share."""
 
     closed = False
     _ended = False
 
     def statistics(self) -> MemoryObjectStreamStatistics:
-        """By this, fastmcp on mcp 1.x finds that a server has died, and starts another."""
+        """Return the number of open ends, by which fastmcp on mcp 1.x finds that a server has died."""
         ends = int(not (self.closed or self._ended))
         return MemoryObjectStreamStatistics(0, 0, ends, ends, 0, 0)
 
     def close(self) -> None:
+        """Mark the stream as closed."""
         self.closed = True
 
     async def aclose(self) -> None:
+        """Close the stream."""
         self.close()
 
     async def __aenter__(self) -> Self:
@@ -37,7 +39,10 @@ class Stream:
 
 
 class Inbox(Stream):
-    """`watch` is shown what the real server sent just as the session takes it, so a tape has the order that it saw."""
+    """A session's read stream.
+
+    `watch` is shown each real message just as the session takes it, so a tape has the order that the session saw.
+    """
 
     def __init__(self, watch: Callable[[Any], None]) -> None:
         self._watch = watch
@@ -46,7 +51,7 @@ class Inbox(Stream):
         self.last_context: Context | None = None
 
     def put(self, item: Any, context: Context | None = None, *, real: bool = False) -> None:
-        """None ends the stream."""
+        """Queue an item for the session. None ends the stream."""
         if not self.closed:
             self._items.append((item, context, real))
             self._wake()
@@ -57,6 +62,7 @@ class Inbox(Stream):
             self._arrived = None
 
     async def receive(self) -> Any:
+        """Wait for the next item, and return it."""
         if self._items:
             await checkpoint()
         while not (self._items or self.closed or self._ended):
@@ -74,6 +80,7 @@ class Inbox(Stream):
         raise anyio.EndOfStream
 
     def close(self) -> None:
+        """Close the stream, and drop what was not read."""
         super().close()
         self._items.clear()
         self._wake()

@@ -13,14 +13,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from softprobe_instrumentors.mcp import sdk
-from softprobe_instrumentors.mcp.calls import Message, same_id
+from softprobe_instrumentors.mcp.calls import Message, normal_id
 from softprobe_instrumentors.mcp.inbox import Inbox
 from softprobe_otel.episodes import Scope, running, scope
 
 _NO_EPISODE = SimpleNamespace(is_open=False, accepts=lambda _: True)  # a connection may be opened between episodes
 
 
-class Owner:
+class TransportScope:
     """The scope of everything that a transport does. Tasks and threads that it starts inherit it."""
 
     is_open = True
@@ -30,6 +30,7 @@ class Owner:
 
     @property
     def episode(self) -> Any:
+        """The episode in which the transport was opened, or else one that is running."""
         return self.outer.episode if self.outer else next(iter(running), _NO_EPISODE)
 
     def __enter__(self) -> None:
@@ -41,6 +42,7 @@ class Owner:
 
     @contextlib.contextmanager
     def suspended(self) -> Iterator[None]:
+        """Leave the scope while the program's own code runs."""
         self.__exit__()
         try:
             yield
@@ -49,13 +51,14 @@ class Owner:
             self.__enter__()
 
 
-def is_owned() -> bool:
-    return isinstance(scope.get(), Owner)
+def in_transport_scope() -> bool:
+    """Return whether this code runs on behalf of a real MCP transport."""
+    return isinstance(scope.get(), TransportScope)
 
 
-def _disowned(context: Context | None) -> Context | None:
+def _outside_transport_scope(context: Context | None) -> Context | None:
     """2.x runs the program's callbacks in the context that a message came from. Their calls are the program's own."""
-    if context is not None and isinstance(owner := context.get(scope), Owner):
+    if context is not None and isinstance(owner := context.get(scope), TransportScope):
         context = context.copy()
         context.run(scope.set, owner.outer)
     return context
@@ -71,6 +74,7 @@ class Transport:
 
     @classmethod
     def called(cls, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Transport:
+        """Return the transport for a call of one of those functions, without opening it."""
         bound = inspect.signature(function).bind(*args, **kwargs)
         transport = cls(function.__name__, bound.arguments)
         transport._open = lambda: contextlib.asynccontextmanager(function)(*bound.args, **bound.kwargs)
@@ -78,7 +82,8 @@ class Transport:
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[Any, ...]]:
-        owner = Owner()
+        """Open the real transport, and yield its streams."""
+        owner = TransportScope()
         with owner:
             async with self._open() as ends:
                 with owner.suspended():
@@ -101,6 +106,7 @@ class Link:
 
     @property
     def is_open(self) -> bool:
+        """Whether the real transport has been opened."""
         return bool(self._ends)
 
     @property
@@ -109,20 +115,23 @@ class Link:
         return self._ends[2] if len(self._ends) > 2 else None
 
     def attach(self, ends: tuple[Any, ...], tasks: TaskGroup) -> None:
+        """Start reading from an open transport's streams."""
         self._ends = ends
         tasks.start_soon(self._pump)
 
     def remember(self, item: Any) -> None:
+        """Keep a served set-up message, to send it first if the real server is ever needed."""
         self._set_up.append(item)
 
     async def send(self, item: Any) -> None:
+        """Send a message to the real server, after opening the transport and setting the server up if need be."""
         if self._set_up or not self._ends or self._sending.locked():
             async with self._sending:
                 await self._catch_up()
         await self._send(item)
 
     async def _send(self, item: Any) -> None:
-        with Owner():  # 2.x posts in the sender's context
+        with TransportScope():  # 2.x posts in the sender's context
             await self._ends[1].send(item)
 
     async def _catch_up(self) -> None:
@@ -135,7 +144,7 @@ class Link:
             item = self._set_up.pop(0)
             message = sdk.read(item)
             if message.id is not None:
-                self._unwanted[same_id(message.id)] = answered = anyio.Event()
+                self._unwanted[normal_id(message.id)] = answered = anyio.Event()
             await self._send(item)
             if message.id is not None and not message.method.startswith("subscriptions/"):
                 await answered.wait()
@@ -154,25 +163,27 @@ class Link:
         with contextlib.closing(stream), contextlib.suppress(anyio.ClosedResourceError):
             async for item in stream:
                 if not (self._unwanted and self._is_unwanted(item)):
-                    self._inbox.put(item, _disowned(getattr(stream, "last_context", None)), real=True)
+                    self._inbox.put(item, _outside_transport_scope(getattr(stream, "last_context", None)), real=True)
         for answered in self._unwanted.values():
             answered.set()
         self._inbox.put(None, real=True)
 
     def _is_unwanted(self, item: Any) -> bool:
         message = Message(None, "", {}) if isinstance(item, Exception) else sdk.read(item)
-        answered = None if message.method else self._unwanted.pop(same_id(message.id), None)
+        answered = None if message.method else self._unwanted.pop(normal_id(message.id), None)
         if answered:
             answered.set()
         return answered is not None
 
     def senders_context(self) -> Context | None:
-        """The context in which the real transport would hand over what a request brings."""
+        """Return the context in which the real transport would deliver a request's answer."""
         return copy_context() if self._transport.is_streamable else None
 
     def stop_sending(self) -> None:
+        """Close the real write stream."""
         if self._ends:
             self._ends[1].close()
 
     def close(self) -> None:
+        """Shut down a transport that this link opened."""
         self._closed.set()

@@ -8,17 +8,19 @@ from typing import Any
 
 from softprobe_instrumentors.mcp.connection import Writer, awaited, connect
 from softprobe_instrumentors.mcp.early import EarlyTransports
-from softprobe_instrumentors.mcp.link import Transport, is_owned
+from softprobe_instrumentors.mcp.link import Transport, in_transport_scope
 from softprobe_otel.instrumentor import current_episode
 
 
 def enter(transports: Collection[CodeType], wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
-    if manager is not None and getattr(manager.gen, "ag_code", None) in transports and not is_owned():
+    """Wrap `__aenter__` of a generator's context manager, to put a connection in place of an MCP transport."""
+    if manager is not None and getattr(manager.gen, "ag_code", None) in transports and not in_transport_scope():
         manager.gen = connect(Transport.called(manager.func, manager.args, manager.kwds))
     return wrapped(*args, **kwargs)
 
 
 def request(early: EarlyTransports, wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
+    """Wrap a session's request, taking its transport over first if that is older than the patches."""
     stream = session._write_stream
     if not isinstance(stream, Writer):
         if current_episode() is None or (stream := early.take_over(stream)) is None:

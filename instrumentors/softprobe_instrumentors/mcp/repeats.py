@@ -19,13 +19,18 @@ def _sequence(entry: Entry) -> int:
 
 
 class Repeats:
+    """Serves one episode's handshakes, listings and pings, any number of times each."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self._differing: dict[int, dict[str, list[Entry]] | None] = {}  # by the first entry of a request
         self._unused: dict[tuple[int, str, int], deque[Entry]] = {}
 
     def serve(self, call: Call, reached: Entry | None) -> Served | None:
-        """`reached` is the connection's latest entry that was no listing. A handshake has none."""
+        """Return the answer that fits this point of the session, or None to leave the call to the gate.
+
+        `reached` is the connection's latest entry that was no listing. A handshake has none.
+        """
         gate = self._episode.gate
         if not (entries := gate.recorded(call)):
             return None

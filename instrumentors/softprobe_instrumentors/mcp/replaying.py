@@ -13,10 +13,10 @@ from anyio.lowlevel import checkpoint
 from pydantic_core import from_json
 
 from softprobe_instrumentors.mcp import sdk
-from softprobe_instrumentors.mcp.calls import CANCELLED, LISTINGS, PROGRESS, SUBSCRIPTION, Message, same_id
+from softprobe_instrumentors.mcp.calls import CANCELLED, LISTINGS, PROGRESS, SUBSCRIPTION, Message, normal_id
 from softprobe_instrumentors.mcp.events import PUSH, REPLY, Event, Origin, decode_event, decode_events
 from softprobe_instrumentors.mcp.inbox import Inbox
-from softprobe_instrumentors.mcp.session import Session
+from softprobe_instrumentors.mcp.session import SessionState
 from softprobe_otel.episodes import as_tape_error, corrupt_entry
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.instrumentor import Call, Category, Entry, Episode, Served, load_exception
@@ -28,7 +28,7 @@ _EMPTY_SUCCESS = {"content": [], "contents": [], "messages": [], "resultType": "
 _TURNS_AFTER_EVENT = 12
 
 
-class _Tied:
+class _TiedEntries:
     """The entries that are tied to others, and those whose events have been played."""
 
     def __init__(self, episode: Episode) -> None:
@@ -44,7 +44,7 @@ class _Tied:
                         self.replies.add(label)
 
 
-class _Part:
+class _Playback:
     """The server's part in one exchange."""
 
     def __init__(self, episode: Episode, origin: Origin, request: Message, context: Context | None) -> None:
@@ -57,7 +57,7 @@ class _Part:
 
     def _take_pushes(self) -> Iterator[Event]:
         gate = self.episode.gate
-        for position, method in sorted(self.episode.state(_Tied).pushes.get(self.origin.mark, {}).items()):
+        for position, method in sorted(self.episode.state(_TiedEntries).pushes.get(self.origin.mark, {}).items()):
             call = self.origin.push(position, method)
             if served := gate.serve(call, tied=True):
                 with as_tape_error(self.episode, served.entry):
@@ -65,12 +65,14 @@ class _Part:
                 yield event
 
 
-class Player:
-    def __init__(self, session: Session, inbox: Inbox) -> None:
+class McpPlayer:
+    """Delivers recorded answers and events to one session."""
+
+    def __init__(self, session: SessionState, inbox: Inbox) -> None:
         self._session = session
         self._inbox = inbox
-        self._playing: dict[Any, _Part] = {}
-        self._asked: dict[str, tuple[_Part, Event, anyio.Event]] = {}  # by label, which is also the request's id
+        self._playing: dict[Any, _Playback] = {}
+        self._asked: dict[str, tuple[_Playback, Event, anyio.Event]] = {}  # by label, which is also the request's id
         self.reached: Entry | None = None
         self._disconnected = False
         self._pushing: list[anyio.Event] = []
@@ -79,16 +81,18 @@ class Player:
         self.tasks: TaskGroup
 
     def connected(self, episode: Episode, origin: Origin) -> None:
-        self._push(_Part(episode, origin, Message(None, "", {}), None))
+        """Deliver the events that followed the connection."""
+        self._push(_Playback(episode, origin, Message(None, "", {}), None))
 
     async def settle(self) -> None:
-        """The recording had all pushes that are now due before it sent its next request."""
+        """Wait until the events that are due have been delivered, as they were before the recording's next request."""
         while self._pushing:
             await self._pushing[0].wait()
         if self._disconnected:
             raise anyio.ClosedResourceError
 
     def play(self, request: Message, call: Call, served: Served, context: Context | None) -> None:
+        """Deliver a request's recorded events and answer, or raise its recorded error."""
         if served.muted:
             if request.id is not None:
                 self._inbox.put(sdk.build(Message(request.id, "", _EMPTY_SUCCESS)))
@@ -101,7 +105,7 @@ class Player:
             raise corrupt_entry(served.episode, served.entry, error) from None
 
     def _begin(self, request: Message, call: Call, served: Served, context: Context | None) -> None:
-        response, head, tied = served.response, served.head(), served.episode.state(_Tied)
+        response, head, tied = served.response, served.head(), served.episode.state(_TiedEntries)
         is_further = self.reached is None or served.entry.sequence > self.reached.sequence
         if is_further and request.method not in LISTINGS and request.method != "ping":
             self.reached = served.entry
@@ -111,12 +115,12 @@ class Player:
             self._answer(request, served, context)
             return
         origin = Origin(mark, call.scope, request.target, served.episode.gate.site_of(call))
-        part = _Part(served.episode, origin, request, context)
+        part = _Playback(served.episode, origin, request, context)
         events = decode_events(served.read(response.attachments.get("events"))) if response.attachments else []
         if served.entry.sequence in tied.played:  # a listing is served again, but what happened meanwhile is not
             events = [event for event in events if event.kind in ("error", "disconnected")]
         tied.played.add(served.entry.sequence)
-        self._playing[same_id(request.id)] = part
+        self._playing[normal_id(request.id)] = part
         self.tasks.start_soon(self._play, part, served, events)
 
     def _answer(self, request: Message, served: Served, context: Context | None) -> None:
@@ -128,7 +132,7 @@ class Player:
                 built = sdk.build(answer)
             self._inbox.put(built, context)
 
-    async def _play(self, part: _Part, served: Served, events: list[Event]) -> None:
+    async def _play(self, part: _Playback, served: Served, events: list[Event]) -> None:
         with part.waiting:
             await self._play_all(part, events)
             if not any(event.kind == "error" and event.subscription is None for event in events):
@@ -137,10 +141,10 @@ class Player:
             if served.response.end != "complete" and not ends_in_crash:
                 await served.await_cancellation()
                 self._fail(part, served.miss())
-        self._playing.pop(same_id(part.request.id), None)
+        self._playing.pop(normal_id(part.request.id), None)
         self._push(part)
 
-    def _push(self, part: _Part) -> None:
+    def _push(self, part: _Playback) -> None:
         async def push(pushes: list[Event], done: anyio.Event) -> None:
             try:
                 await _let_the_session_run()
@@ -154,7 +158,7 @@ class Player:
             self._pushing.append(done := anyio.Event())
             self.tasks.start_soon(push, pushes, done)
 
-    async def _play_all(self, part: _Part, events: list[Event]) -> None:
+    async def _play_all(self, part: _Playback, events: list[Event]) -> None:
         for event in events:
             if event.kind == "replied":
                 if event.label in self._asked:
@@ -180,7 +184,7 @@ class Player:
         for error in errors[:1]:
             raise error
 
-    def _item(self, part: _Part, event: Event) -> Any:
+    def _item(self, part: _Playback, event: Event) -> Any:
         """What the session receives for an event, with this run's ids in it."""
         if event.kind == "unreadable":
             return next(iter(_errors(part, event)), None)
@@ -207,35 +211,36 @@ class Player:
         return sdk.build(Message(None, event.method, content))
 
     def replied(self, reply: Message) -> bool:
-        """Whether the question came from the tape. What follows on the tape holds only for the recorded reply."""
+        """Check the client's reply against the recorded one. Returns False if the question came from a real server."""
         if reply.id not in self._asked:
             return False
         part, question, answered = self._asked.pop(str(reply.id))
         try:
-            if question.label in part.episode.state(_Tied).replies and part.episode.is_open:
+            if question.label in part.episode.state(_TiedEntries).replies and part.episode.is_open:
                 gate, call = part.episode.gate, part.origin.reply(question.label, question.method, reply)
                 if gate.serve(call, tied=True) is None:  # no rule helps: the question came from no real server
                     raise gate.miss(call)
         except ReplayMissError as miss:
-            if self._playing.get(same_id(part.request.id)) is part:
+            if self._playing.get(normal_id(part.request.id)) is part:
                 self._fail(part, miss)
                 return True
         answered.set()
         return True
 
-    def _fail(self, part: _Part, miss: ReplayMissError) -> None:
+    def _fail(self, part: _Playback, miss: ReplayMissError) -> None:
         self.misses[part.request.id] = miss
         part.waiting.cancel()
         error = {"code": _INTERNAL_ERROR, "message": str(miss)}
         self._inbox.put(sdk.build(Message(part.request.id, "", error, failed=True)))
 
     def given_up(self, request_id: Any) -> None:
-        if part := self._playing.get(same_id(request_id)):
+        """Stop playing a request whose caller no longer waits."""
+        if part := self._playing.get(normal_id(request_id)):
             part.waiting.cancel()
             self._push(part)
 
 
-def _errors(part: _Part, event: Event) -> list[BaseException]:
+def _errors(part: _Playback, event: Event) -> list[BaseException]:
     with as_tape_error(part.episode, None):
         return [load_exception(msgspec.json.encode(error)) for error in event.errors]
 

@@ -19,10 +19,12 @@ def _sdk() -> tuple[Any, Any]:
 
 
 def is_first_generation() -> bool:
+    """Return whether the installed SDK is 1.x."""
     return isinstance(_sdk()[0].JSONRPCMessage, type)
 
 
 def read(item: Any) -> Message:
+    """Return the message in one of the SDK's session messages."""
     fields = vars(item.message)
     if "root" in fields:
         fields = vars(fields["root"])
@@ -34,6 +36,7 @@ def read(item: Any) -> Message:
 
 
 def build(message: Message, metadata: Any = None) -> Any:
+    """Return the SDK's session message for a message."""
     types, session_message = _sdk()
     fields: dict[str, Any] = {} if message.id is None else {"id": message.id}
     if message.method:
@@ -49,12 +52,13 @@ def build(message: Message, metadata: Any = None) -> Any:
 
 
 def failure_of(item: Any) -> tuple[type, Exception | None] | None:
-    """The class and cause that a 2.x transport wants an error to be raised with."""
+    """Return the class and cause that a 2.x transport wants an error to be raised with, or None."""
     kind = getattr(item.metadata, "error_type", None)
     return (kind, item.metadata.cause) if kind else None
 
 
 def failure_metadata(kind: type | None, cause: BaseException | None) -> Any:
+    """Return the metadata with which a 2.x session raises an error as `kind`, or None."""
     module: Any = sys.modules.get("mcp.shared._error_metadata")
     if module is None or kind is None or not issubclass(kind, module.MCPError):
         return None

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from softprobe_instrumentors.mcp.calls import Message, read_only_marks, same_id
+from softprobe_instrumentors.mcp.calls import Message, normal_id, read_only_marks
 from softprobe_instrumentors.mcp.servers import Server
 
 
-class Session:
+class SessionState:
+    """A connection's server, session id, subscriptions and read-only tools."""
+
     def __init__(self, server: Server, live_id: Callable[[], str | None]) -> None:
         self.server = server
         self.live_id = live_id
@@ -19,10 +21,12 @@ class Session:
         self.read_only_tools: set[str] = set()
 
     def subscription_of(self, request_id: Any) -> int | None:
-        known = [same_id(one) for one in self.subscriptions]
-        return known.index(same_id(request_id)) if same_id(request_id) in known else None
+        """Return the number of the subscription that a request opened, or None."""
+        known = [normal_id(one) for one in self.subscriptions]
+        return known.index(normal_id(request_id)) if normal_id(request_id) in known else None
 
     def learn(self, request: Message, answer: Message) -> None:
+        """Note which tools a listing marks as read-only."""
         if request.method == "tools/list" and not answer.failed:
             for name, read_only in read_only_marks(answer.content).items():
                 (self.read_only_tools.add if read_only else self.read_only_tools.discard)(name)

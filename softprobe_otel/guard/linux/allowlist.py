@@ -1,4 +1,4 @@
-"""What the Pythons of a run have vouched for, and where the program listens."""
+"""The calls that a run's Python processes have already checked, and the addresses where the program listens."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from softprobe_otel.guard.linux.stopped_thread import StoppedThread, parent_of
 
 
 class Allowlist:
+    """The supervisor's record of the sockets, names, commands and rules that Python's guard has allowed."""
+
     def __init__(self) -> None:
-        self.members: set[bytes] = set()  # by their images
+        self.joined: set[bytes] = set()  # by their images
         self.sockets: set[str] = set()
         self.names: set[str] = set()
         self.resolving: set[int] = set()  # the threads in which Python has looked a name up
@@ -23,11 +25,12 @@ class Allowlist:
         self.rules = Rules(())
         self._live: Counter[int] = Counter()  # for each process, the calls in it that are running for real
 
-    def hear(self, caller: StoppedThread) -> None:
+    def read_message(self, caller: StoppedThread) -> None:
+        """Add what a stopped thread has sent through `allowlist_client`."""
         subject, _, detail = caller.read(*caller.arguments[1:3]).decode(errors="surrogatepass").partition(" ")
         match subject:
-            case "member":
-                self.members.add(image_of(caller.thread))
+            case "joined":
+                self.joined.add(image_of(caller.thread))
                 del self._live[caller.process]
             case "socket":
                 self.sockets.add(caller.socket(int(detail)))
@@ -36,16 +39,20 @@ class Allowlist:
                 self.resolving.add(caller.thread)
             case "command":
                 self.commands.add(hash(detail))
-            case "rule" if detail not in self.rules.spelled:
-                self.rules = Rules([*self.rules.spelled, detail])
+            case "rule" if detail not in self.rules.given:
+                self.rules = Rules([*self.rules.given, detail])
             case "live":
                 self._live[caller.process] += int(detail)
 
-    def is_member(self, process: int) -> bool:
-        return image_of(process) in self.members
+    def has_joined(self, process: int) -> bool:
+        """Return whether a process is a Python that joined the run, or a fork of one."""
+        return image_of(process) in self.joined
 
     def is_live(self, caller: StoppedThread) -> bool:
-        """A native library works in threads of its own, so a call that runs for real covers its whole process."""
+        """Return whether the caller's process is inside a call that runs for real.
+
+        A native library works in threads of its own, so a call that runs for real covers its whole process.
+        """
         process = caller.process
         while caller.call.startswith("exec") and self._live[process] <= 0 and self._is_fork(process):
             process = parent_of(process)
@@ -53,18 +60,18 @@ class Allowlist:
 
     def _is_fork(self, process: int) -> bool:
         try:
-            return self.is_member(parent_of(process))
+            return self.has_joined(parent_of(process))
         except OSError:
             return False
 
     def is_served(self, address: Address, caller: StoppedThread) -> bool:
-        """Whether a process of the program listens there."""
+        """Return whether a process of the program listens at the address."""
         import psutil
 
         for number in {caller.process, *(child.pid for child in psutil.Process().children(recursive=True))}:
             with contextlib.suppress(OSError, psutil.Error):
                 process = psutil.Process(number)
-                for own in process.net_connections("all") if self.is_member(number) else ():
+                for own in process.net_connections("all") if self.has_joined(number) else ():
                     if isinstance(own.laddr, str):
                         path = str(own.laddr)
                         path = "\0" + path[1:] if path.startswith("@") else os.path.join(process.cwd(), path)

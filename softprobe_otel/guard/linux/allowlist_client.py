@@ -1,7 +1,7 @@
-"""How a Python of a launched replay tells the warden what the guard has let through.
+"""Tells the launcher's seccomp supervisor what the guard in this process has allowed.
 
-A message is a write to a descriptor that cannot exist, which the kernel shows to the warden. So it needs no file or
-variable, and it has been heard before the call that it speaks of is made.
+A message is a write to a descriptor that cannot exist, which the kernel shows to the supervisor. So it needs no file or
+variable, and it arrives before the call that it allows is made.
 """
 
 import _thread
@@ -10,36 +10,38 @@ import functools
 import os
 from typing import Literal
 
-LINE = 0x7FFF5350
+MESSAGE_FD = 0x7FFF5350
 
-Subject = Literal["member", "socket", "name", "command", "rule", "live"]
+Subject = Literal["joined", "socket", "name", "command", "rule", "live"]
 
 filter_active = False
 
 
 def register_process() -> None:
-    """From here on, this process and its forks may do natively only what is vouched for or what a rule allows."""
+    """Have the supervisor restrict this process and its forks to what is allowlisted or covered by a rule."""
     global filter_active  # noqa: PLW0603
-    with contextlib.suppress(OSError, AttributeError):  # there is no warden
-        os.pwrite(LINE, b"member ", 0)
+    with contextlib.suppress(OSError, AttributeError):  # there is no supervisor
+        os.pwrite(MESSAGE_FD, b"joined ", 0)
         filter_active = True
 
 
 def allow(subject: Subject, detail: object) -> None:
+    """Add an item to the supervisor's allowlist. Does nothing if there is no supervisor."""
     if filter_active:
         try:  # noqa: SIM105
-            os.pwrite(LINE, f"{subject} {detail}".encode(errors="surrogatepass"), 0)
-        except OSError:  # the warden is gone, and the kernel refuses all that it would have asked
+            os.pwrite(MESSAGE_FD, f"{subject} {detail}".encode(errors="surrogatepass"), 0)
+        except OSError:  # the supervisor is gone, and the kernel refuses all that it would have asked
             pass
 
 
 def allow_once(subject: Subject, detail: str) -> None:
+    """Call `allow`, unless this thread has recently sent the same item."""
     if filter_active:
-        _vouch_as(_thread.get_native_id(), subject, detail)
+        _allow_for_thread(_thread.get_native_id(), subject, detail)
 
 
 @functools.lru_cache(256)
-def _vouch_as(_: int, subject: Subject, detail: str) -> None:
+def _allow_for_thread(_: int, subject: Subject, detail: str) -> None:
     allow(subject, detail)
 
 

@@ -8,7 +8,7 @@ _SET_NO_NEW_PRIVS = 38
 
 
 def system_call(number: int, *arguments: int | bytes) -> int:
-    """A failure is the negative of its error number."""
+    """Make a system call. Returns its result, or the negative of its error number."""
     try:
         import ctypes
 
@@ -20,20 +20,23 @@ def system_call(number: int, *arguments: int | bytes) -> int:
 
 
 def image_of(process: int) -> bytes:
-    """The same for a process and its forks, and new after an exec: it holds addresses that are chosen at random."""
+    """Return bytes that identify a process image: the same for its forks, and new after an exec.
+
+    They are its auxiliary vector, which holds addresses that are chosen at random.
+    """
     with open(f"/proc/{process}/auxv", "rb", buffering=0) as vector:
         return vector.read()
 
 
-def forgo_privileges() -> None:
-    """The price of restricting oneself: from here on, a set-user-ID program runs as any other does."""
+def set_no_new_privs() -> None:
+    """Give up gaining privileges through set-user-ID programs, as seccomp and Landlock require."""
     import ctypes
 
     ctypes.CDLL(None).prctl(_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 def needs_privileges(program: str) -> bool:
-    """Whether it would fail, or work differently, after `forgo_privileges`."""
+    """Return whether a program would fail, or work differently, after `set_no_new_privs`."""
     try:
         return (
             bool(os.geteuid())

@@ -8,7 +8,7 @@ import stat
 import struct
 from collections.abc import Iterable
 
-from softprobe_otel.guard.linux.kernel import forgo_privileges, system_call
+from softprobe_otel.guard.linux.kernel import set_no_new_privs, system_call
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _OTHER_NUMBERS = ("alpha", "mips", "ia64")  # machines on which the calls are numbered differently
@@ -20,14 +20,17 @@ _WRITE_FILE, _REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_REG, _MAKE_SYM, _REFER,
 
 
 def version() -> int:
-    """Below 1 where the kernel, or a container's filter, offers no Landlock."""
+    """Return Landlock's ABI version, which is below 1 where the kernel or a container offers none."""
     if os.uname().machine.startswith(_OTHER_NUMBERS):
         return 0
     return system_call(_CREATE_RULESET, 0, 0, _ASK_VERSION)
 
 
 def write_only_to(paths: Iterable[str]) -> bool:
-    """Binds this thread and all that it starts, for good. Returns whether it did. A missing path is passed over."""
+    """Restrict the writes of this thread and its descendants to `paths`, for good. Returns whether it did.
+
+    A path that does not exist is skipped.
+    """
     on_files = _WRITE_FILE | (_TRUNCATE if version() > 2 else 0)
     on_folders = on_files | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER
     if (ruleset := system_call(_CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)) < 0:
@@ -40,7 +43,7 @@ def write_only_to(paths: Iterable[str]) -> bool:
                 # This fails for a pipe or a socket, which Landlock does not restrict either.
                 system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, place), 0)
                 os.close(place)
-        forgo_privileges()
+        set_no_new_privs()
         return system_call(_RESTRICT_SELF, ruleset, 0) == 0
     finally:
         os.close(ruleset)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from softprobe_otel.bootstrap.roles import invocation, program_name
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.filesystem.layout import places_of_run
 from softprobe_otel.filesystem.passthrough import cache_folder, passing_folders
 from softprobe_otel.filesystem.places import Places, is_within
@@ -31,16 +32,15 @@ _OWN_TMPDIR = "_OTEL_PYTHON_SOFTPROBE_TMPDIR"
 _TEMPORARY_NAME = re.compile(r"<tmp>/[^/]*[a-z0-9_]{8}[^/]*$")
 
 
-def _rules(plan: Plan) -> list[str]:
-    return [*plan.options.get("live", ()), *plan.options.get("fallback", ())]
-
-
 def is_possible(run: GuardedRun) -> bool:
-    """Whether it is known beforehand where this run may write. What is refused cannot be allowed later."""
+    """Return whether Landlock can confine this run, and note in the summary why not.
+
+    The writable paths must be known beforehand, since a ruleset cannot be widened later.
+    """
     plan, setup = run.plan, run.tape.setup
     if sys.platform != "linux" or not plan.is_isolated or setup.http_only:
         return False
-    if rule := next(filter(_UNBOUNDED_RULE.match, _rules(plan)), None):
+    if rule := next(filter(_UNBOUNDED_RULE.match, Policy.of(plan.options).live_and_fallback), None):
         obstacle = f"the rule {rule} may write anywhere"
     elif setup.writes_anywhere:
         obstacle = "the recorded program began episodes of its own, or imported pytest or coverage"
@@ -57,13 +57,13 @@ def _is_tested(plan: Plan) -> bool:
 
 
 def note_if_tested(episode: Episode) -> None:
-    """At the end of a recording. A replay could not foresee a test tool that a script starts itself."""
+    """Mark a recording whose program started a test tool itself, since a replay could not foresee its writes."""
     if episode.recorder and any(tool in sys.modules for tool in _TEST_TOOLS) and not _is_tested(episode.plan):
         episode.recorder.remember(Setup(writes_anywhere=True))
 
 
 def prepare(plan: Plan) -> None:
-    """In each process of a run, before it takes part."""
+    """Set a process up before it joins a run: restore TMPDIR, note a test tool's paths, and find the write broker."""
     if (own := os.environ.pop(_OWN_TMPDIR, None)) is not None:  # a worker has inherited what is meant for native code
         os.environ["TMPDIR"] = own
         if not own:
@@ -83,7 +83,7 @@ def _was_confined(plan: Plan) -> bool:
 
 
 def confine(episode: Episode) -> None:
-    """In a Python that has joined. Its workers inherit this."""
+    """Apply Landlock to a Python that has joined the run. Its workers inherit the restriction."""
     folder = episode.plan.folder
     if write_broker.run_folder == folder:
         with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ def confine(episode: Episode) -> None:
 
 
 def redirect_tmpdir(plan: Plan) -> None:
-    """Keep byte code, and native code's own temporary files, working."""
+    """Give native code a writable TMPDIR, and send Python's writes of byte code through the broker."""
     if write_broker.run_folder == plan.folder and _was_confined(plan):
         os.putenv(_OWN_TMPDIR, os.environ.get("TMPDIR", ""))  # putenv leaves os.environ, and so tempfile, as they are
         os.putenv("TMPDIR", os.path.join(plan.folder, _SCRATCH))
@@ -112,7 +112,7 @@ def _writable(episode: Episode) -> Iterator[str]:
         yield plan.workspace["root"]
     for folder in passing_folders():
         yield from _around(os.path.realpath(folder), [here["<cwd>"], here["<project>"]])
-    for rule in _rules(plan):
+    for rule in episode.policy.live_and_fallback:
         if rule.startswith("file:"):
             yield _folder_for(os.path.join(here["<cwd>"], os.path.expanduser(rule.removeprefix("file:").strip())))
     files = (entry.operation for entry in episode.tape.entries if entry.category == Category.FILESYSTEM)
@@ -130,7 +130,7 @@ def _writable(episode: Episode) -> Iterator[str]:
 
 
 def _around(folder: str, own: list[str]) -> Iterator[str]:
-    """All of a folder but the program's own, which may lie in /usr/src/app."""
+    """Yield paths that cover a folder except for the program's own folders, which may lie in /usr/src/app."""
     if not any(is_within(one, folder) for one in own):
         yield folder
     elif folder not in own:
@@ -141,7 +141,10 @@ def _around(folder: str, own: list[str]) -> Iterator[str]:
 
 
 def _folder_for(glob: str) -> str:
-    """The nearest that holds all it can match. A file needs its folder too, for a journal or to be replaced."""
+    """Return the nearest existing folder that holds all that a glob can match.
+
+    A file needs its folder too, for a journal or to be replaced.
+    """
     literal, *wild = re.split(r"[*?\[]", glob, maxsplit=1)
     path = os.path.realpath(os.path.dirname(literal) if wild else literal)
     while not os.path.isdir(path):

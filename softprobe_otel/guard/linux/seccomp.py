@@ -11,8 +11,8 @@ import struct
 import sys
 from typing import NamedTuple
 
-from softprobe_otel.guard.linux.allowlist_client import LINE
-from softprobe_otel.guard.linux.kernel import forgo_privileges, system_call
+from softprobe_otel.guard.linux.allowlist_client import MESSAGE_FD
+from softprobe_otel.guard.linux.kernel import set_no_new_privs, system_call
 
 # For each machine: its audit number, the number of `seccomp`, and those of the calls that are asked about.
 _CALLS = ("connect", "sendto", "sendmsg", "sendmmsg", "execve", "execveat", "pwrite")
@@ -29,39 +29,47 @@ _FLAGS = 1 << 2 | 1 << 3 | 1 << 5  # leave speculation alone, give a listener, l
 _LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ASK, _ALLOW = 0x7FC00000, 0x7FFF0000
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
-_QUESTION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
+_NOTIFICATION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _CONTINUE = 1
 
-UNASKED = 0x4084  # flags for the one `sendmsg` that hands the listener over, when nobody could answer yet
+UNFILTERED_FLAGS = 0x4084  # flags for the one `sendmsg` that hands the listener over, when nobody could answer yet
 
 
 class SeccompNotification(NamedTuple):
+    """A system call that the kernel has stopped, with the thread that made it."""
+
     id: int
     thread: int
     call: str
     arguments: tuple[int, ...]
 
 
-def is_offered() -> bool:
-    """The kernel checks the flags before it finds that there is no filter to read."""
+def is_supported() -> bool:
+    """Return whether the kernel has the seccomp features that the filter needs.
+
+    The kernel checks the flags before it finds that there is no filter to read.
+    """
     return bool(_SECCOMP) and system_call(_SECCOMP, _SET_FILTER, _FLAGS, 0) == -errno.EFAULT
 
 
 def install() -> int:
-    """Binds this thread and all that it starts, for good. Returns the listener, or a negative number."""
+    """Filter this thread and its descendants, for good. Returns the listener's descriptor, or a negative number."""
     import ctypes
 
     steps = _assembled()
     code = ctypes.create_string_buffer(b"".join(steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     if (listener := system_call(_SECCOMP, _SET_FILTER, _FLAGS, program)) == -errno.EACCES:
-        forgo_privileges()
+        set_no_new_privs()
         listener = system_call(_SECCOMP, _SET_FILTER, _FLAGS, program)
     return listener
 
 
 def _assembled() -> list[bytes]:
-    """A step has its operation, its constant, and the labels to go to if it holds and if not."""
+    """Return the filter's BPF instructions.
+
+    In the source, a step has its operation, its constant, and the labels to jump to if it holds and if not.
+    """
     number = dict(zip(_CALLS, _NUMBERS, strict=True))
 
     def argument(place: int) -> tuple[int, int]:
@@ -77,11 +85,11 @@ def _assembled() -> list[bytes]:
             (_IF_EQUAL, number["sendmsg"], "sendmsg", ""),
             (_IF_EQUAL, number["pwrite"], "", "allow"),
             argument(0),
-            (_IF_EQUAL, LINE, "ask", "allow"),
+            (_IF_EQUAL, MESSAGE_FD, "ask", "allow"),
         ],
         # One byte with no address is how an event loop is woken.
         "sendto": [argument(5), (_IF_EQUAL, 0, "", "ask"), argument(2), (_IF_EQUAL, 1, "allow", "ask")],
-        "sendmsg": [argument(2), (_IF_EQUAL, UNASKED, "allow", "ask")],
+        "sendmsg": [argument(2), (_IF_EQUAL, UNFILTERED_FLAGS, "allow", "ask")],
         "ask": [(_RETURN, _ASK)],
         "allow": [(_RETURN, _ALLOW)],
     }
@@ -97,15 +105,20 @@ def _assembled() -> list[bytes]:
 
 
 def receive(listener: int) -> SeccompNotification:
-    """Raises OSError if the thread that asked has been interrupted or killed."""
+    """Return the next stopped call. Raises OSError if its thread has been interrupted or killed."""
     import fcntl
 
-    identity, thread, number, *arguments = _QUESTION.unpack(fcntl.ioctl(listener, _RECEIVE, bytes(_QUESTION.size)))
+    identity, thread, number, *arguments = _NOTIFICATION.unpack(
+        fcntl.ioctl(listener, _RECEIVE, bytes(_NOTIFICATION.size))
+    )
     return SeccompNotification(identity, thread, _NAMES[number], tuple(arguments))
 
 
-def answer(listener: int, question: SeccompNotification, error: int | None) -> None:
-    """None lets the call go ahead. With a number it is not made, and fails with that error unless it is 0."""
+def answer(listener: int, notification: SeccompNotification, error: int | None) -> None:
+    """Resume a stopped call.
+
+    With None it goes ahead; otherwise it is skipped, and fails with `error` unless that is 0.
+    """
     import fcntl
 
-    fcntl.ioctl(listener, _SEND, _ANSWER.pack(question.id, 0, -(error or 0), _CONTINUE if error is None else 0))
+    fcntl.ioctl(listener, _SEND, _ANSWER.pack(notification.id, 0, -(error or 0), _CONTINUE if error is None else 0))

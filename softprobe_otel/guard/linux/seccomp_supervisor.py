@@ -1,6 +1,6 @@
-"""The launcher's side of the kernel's guard: it has a replay's program filtered, and answers the kernel's questions.
+"""The launcher's side of the seccomp filter: it installs it in a replayed program, and answers its notifications.
 
-docs/guard.md says when there is none.
+docs/guard.md says when there is no filter.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from softprobe_otel._util.threads import start_thread_with_signals_blocked
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.guard.linux import seccomp
 from softprobe_otel.guard.linux.kernel import image_of, needs_privileges
 from softprobe_otel.shared_state.run_state import Failed, Noted
@@ -31,54 +32,60 @@ UNGUARDED = "native code could have reached the network"
 
 
 class SeccompSupervisor:
-    """The launcher either has it `start` a command, or forks, and calls `enclose` in the child and `begin` itself."""
+    """Filters a replayed program's system calls, and has a `SyscallPolicy` decide each.
+
+    The launcher either calls `start`, or forks and calls `install_filter` in the child and `begin` in the parent.
+    """
 
     def __init__(self, run: GuardedRun, command: Sequence[str] = ()) -> None:
         self._run = run
         self._listener = -1
         self._own_image = b""
-        self._guard: SyscallPolicy | None = None
+        self._policy: SyscallPolicy | None = None
         self._working = _thread.allocate_lock()
-        self._is_posted = sys.platform == "linux" and run.plan.is_isolated
-        if self._is_posted and (obstacle := _obstacle([*command[:1], *_programs_let_run(run)])):
-            self._is_posted = False
+        self._is_active = sys.platform == "linux" and run.plan.is_isolated
+        if self._is_active and (obstacle := _obstacle([*command[:1], *_programs_in_rules(run)])):
+            self._is_active = False
             run.run_state.post(Noted(f"{UNGUARDED}: {obstacle}"))
-        if self._is_posted:
+        if self._is_active:
             self._near, self._far = _socket.socketpair()
 
     def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        """Start a command under the filter."""
         import subprocess  # which a launcher that forks needs only later
 
-        if not self._is_posted:
+        if not self._is_active:
             return subprocess.Popen(command, env=env, close_fds=False)
         self._own_image = image_of(os.getpid())
         self.begin()
-        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=self.enclose)  # noqa: PLW1509
+        program = subprocess.Popen(command, env=env, close_fds=False, preexec_fn=self.install_filter)  # noqa: PLW1509
         import softprobe_otel.guard.linux.syscall_policy  # noqa: F401  (now, while the program is busy starting)
 
         return program
 
-    def enclose(self) -> None:
-        if self._is_posted:
+    def install_filter(self) -> None:
+        """Filter the calling child process, and send the listener to its parent."""
+        if self._is_active:
             self._near.close()
             if (listener := seccomp.install()) >= 0:
-                enclosed = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
-                self._far.sendmsg([b"."], [enclosed], seccomp.UNASKED)
+                ancillary = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
+                self._far.sendmsg([b"."], [ancillary], seccomp.UNFILTERED_FLAGS)
                 os.close(listener)
             else:
                 os.write(self._far.fileno(), b".")
             self._far.close()
 
     def begin(self) -> None:
-        if self._is_posted:
+        """Start the thread that answers the kernel's notifications."""
+        if self._is_active:
             self._working.acquire()
             start_thread_with_signals_blocked(self._work)
 
     def _work(self) -> None:
         try:
-            word, enclosed, *_ = self._near.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
-            if enclosed:
-                self._listener = int.from_bytes(enclosed[0][2], sys.byteorder)
+            word, ancillary, *_ = self._near.recvmsg(1, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC)
+            if ancillary:
+                self._listener = int.from_bytes(ancillary[0][2], sys.byteorder)
                 self._answer(self._near.fileno())
             elif word:
                 self._run.run_state.post(Noted(f"{UNGUARDED}: something around the launcher has a seccomp listener"))
@@ -91,37 +98,41 @@ class SeccompSupervisor:
             self._working.release()
 
     def _answer(self, *alarms: int) -> None:
-        """Until one of `alarms` is readable, or the last filtered process has gone."""
+        """Answer notifications until one of `alarms` is readable, or the last filtered process has gone."""
         waiting = _watching(self._listener, *alarms)
         while waiting.poll() == [(self._listener, select.POLLIN)]:
             with contextlib.suppress(OSError):  # the thread that asked is no longer waiting
-                question = seccomp.receive(self._listener)
-                seccomp.answer(self._listener, question, self._decide(question))
+                notification = seccomp.receive(self._listener)
+                seccomp.answer(self._listener, notification, self._decide(notification))
 
-    def _decide(self, question: seccomp.SeccompNotification) -> int | None:
-        if self._guard is None:
+    def _decide(self, notification: seccomp.SeccompNotification) -> int | None:
+        if self._policy is None:
             with contextlib.suppress(OSError):
-                if image_of(question.thread) == self._own_image:  # the launcher's fork, about to become the command
+                if image_of(notification.thread) == self._own_image:  # the launcher's fork, about to become the command
                     return None
             from softprobe_otel.guard.linux.syscall_policy import SyscallPolicy
 
-            self._guard = SyscallPolicy(self._run)
-        return self._guard.decide(question)
+            self._policy = SyscallPolicy(self._run)
+        return self._policy.decide(notification)
 
     def end(self) -> None:
-        if not self._is_posted:
+        """Report what is outstanding and stop answering, once the program has ended."""
+        if not self._is_active:
             return
         self._near.shutdown(_socket.SHUT_RDWR)
         with self._working, contextlib.closing(self._near), contextlib.closing(self._far):
-            if self._guard:
-                self._guard.conclude()
+            if self._policy:
+                self._policy.finish()
             if self._listener >= 0:
                 if not any(events & select.POLLHUP for _, events in _watching(self._listener).poll(0)):
                     self._stay_behind()
                 os.close(self._listener)
 
     def _stay_behind(self) -> None:
-        """With nobody to ask, the kernel would refuse everything to a server that a live command has left running."""
+        """Fork a daemon that answers for the processes that outlive the program.
+
+        With nobody to ask, the kernel would refuse everything to a server that a live command has left running.
+        """
         with contextlib.suppress(OSError):
             if not os.fork():
                 try:
@@ -142,14 +153,14 @@ def _watching(*descriptors: int) -> select.poll:
     return waiting
 
 
-def _programs_let_run(run: GuardedRun) -> list[str]:
-    rules = [*run.plan.options.get("live", ()), *run.plan.options.get("fallback", ())]
+def _programs_in_rules(run: GuardedRun) -> list[str]:
+    rules = Policy.of(run.plan.options).live_and_fallback
     return [rule.removeprefix("process:").split()[0] for rule in rules if rule.startswith("process:")]
 
 
 def _obstacle(programs: Sequence[str]) -> str | None:
-    """What would keep the warden from its work, or the program from its own."""
-    if not seccomp.is_offered():
+    """Return why the filter cannot be used, or None."""
+    if not seccomp.is_supported():
         return "this kernel cannot ask the launcher, which needs Linux 5.19 on x86-64 or AArch64"
     if not os.path.exists(f"/proc/self/task/{os.getpid()}"):
         return "/proc does not show the launcher"

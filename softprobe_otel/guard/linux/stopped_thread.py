@@ -20,35 +20,42 @@ _STACK_SEARCHED = 16 * _PAGE
 _INSTALLED_CODE = re.compile(r"^(\w+)-(\w+) ..x.* /.*/(?:site|dist)-packages/([^/.\n]+)", re.MULTILINE)
 
 
-def _about(process: int, name: str) -> bytes:
+def _read_proc(process: int, name: str) -> bytes:
     with open(f"/proc/{process}/{name}", "rb", buffering=0) as file:
         return file.read()
 
 
 def parent_of(process: int) -> int:
-    return int(_about(process, "stat").rpartition(b")")[2].split()[1])
+    """Return the id of a process's parent."""
+    return int(_read_proc(process, "stat").rpartition(b")")[2].split()[1])
 
 
 def words_of(process: int, name: str) -> list[str]:
-    """`name` is `cmdline` or `environ`."""
-    return os.fsdecode(_about(process, name)).split("\0")[:-1]
+    """Return the items of a process's `cmdline` or `environ`, whichever `name` says."""
+    return os.fsdecode(_read_proc(process, name)).split("\0")[:-1]
 
 
 def executable_of(process: int) -> str:
+    """Return the path of the program that a process runs."""
     return os.readlink(f"/proc/{process}/exe")
 
 
 class StoppedThread:
-    """Every method raises OSError if the thread has gone, or may not be looked into."""
+    """A thread that waits in a system call, with access to that call's arguments.
 
-    def __init__(self, question: SeccompNotification) -> None:
-        _, self.thread, self.call, self.arguments = question
+    Every method raises OSError if the thread has gone, or may not be looked into.
+    """
+
+    def __init__(self, notification: SeccompNotification) -> None:
+        _, self.thread, self.call, self.arguments = notification
 
     @functools.cached_property
     def process(self) -> int:
-        return int(_about(self.thread, "status").partition(b"\nTgid:")[2].split(None, 1)[0])
+        """The id of the thread's process."""
+        return int(_read_proc(self.thread, "status").partition(b"\nTgid:")[2].split(None, 1)[0])
 
     def read(self, address: int, size: int) -> bytes:
+        """Return bytes from the thread's memory."""
         memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
             return os.pread(memory, size, address)
@@ -62,27 +69,27 @@ class StoppedThread:
         return os.fsdecode(data[:-1])
 
     def program(self) -> str:
-        """Of an exec, as a path that holds here too."""
+        """Return the file that an exec would run, as a path that is valid in this process too."""
         folder, path = (-1, self.arguments[0]) if self.call == "execve" else self.arguments[:2]
         start = f"fd/{folder}" if 0 <= folder < 1 << 31 else "cwd"
         return os.path.normpath(os.path.join(f"/proc/{self.thread}/{start}", self._text(path)))
 
     def command(self) -> list[str]:
-        """Of an exec."""
+        """Return the arguments of an exec."""
         at, words = self.arguments[1 if self.call == "execve" else 2], list[str]()
         while at and (word := int.from_bytes(self.read(at + 8 * len(words), 8), "little")):
             words.append(self._text(word))
         return words
 
     def socket(self, descriptor: int | None = None) -> str:
-        """A name for the call's socket, or for another, that is the same in every process."""
+        """Return a name for the call's socket, or for `descriptor`, that is the same in every process."""
         return os.readlink(self._descriptor(descriptor))
 
     def _descriptor(self, descriptor: int | None = None) -> str:
         return f"/proc/{self.thread}/fd/{self.arguments[0] & 0xFFFFFFFF if descriptor is None else descriptor}"
 
     def messages(self) -> Iterator[tuple[Address | None, int]]:
-        """Of a connect or a send: the address that each message names, and where its content begins."""
+        """Yield, for each message of a connect or a send, the address that it names and a pointer to its content."""
         _, first, second, _, third, fourth = self.arguments
         if self.call == "connect":
             yield self._address(first, second), 0
@@ -94,7 +101,7 @@ class StoppedThread:
                 yield self._address(address, size), buffers and int.from_bytes(self.read(buffers, 8), "little")
 
     def _address(self, at: int, size: int) -> Address | None:
-        """None stands for no address, for the kernel's own, and for one that the kernel will reject."""
+        """Read a sockaddr. Returns None for no address, the kernel's own, or one that the kernel will reject."""
         data = self.read(at, min(size & 0xFFFFFFFF, 128)) if at else b""
         family, port = int.from_bytes(data[:2], "little"), int.from_bytes(data[2:4], "big")
         if family == _socket.AF_UNIX and len(data) > 2:
@@ -109,14 +116,14 @@ class StoppedThread:
         return Address(host, port, os.getxattr(self._descriptor(), "system.sockprotoname").startswith(b"UDP"))
 
     def library(self) -> str:
-        """A good guess, for a message: the first installed package that the thread's stack points into."""
+        """Guess which library made the call: the first installed package that the thread's stack points into."""
         with contextlib.suppress(OSError, ValueError, IndexError):
             code = [
                 (range(int(start, 16), int(end, 16)), package)
-                for start, end, package in _INSTALLED_CODE.findall(os.fsdecode(_about(self.thread, "maps")))
+                for start, end, package in _INSTALLED_CODE.findall(os.fsdecode(_read_proc(self.thread, "maps")))
                 if package not in ("wrapt", "msgspec")
             ]
-            stack = self.read(int(_about(self.thread, "syscall").split()[-2], 16), _STACK_SEARCHED)
+            stack = self.read(int(_read_proc(self.thread, "syscall").split()[-2], 16), _STACK_SEARCHED)
             for (word,) in struct.iter_unpack("Q", stack[: len(stack) // 8 * 8]):
                 for addresses, package in code:
                     if word in addresses:

@@ -1,12 +1,13 @@
 """Decides, in the launcher, about each connection, send and new program that the kernel has stopped.
 
-What Python does was judged by the guard in its own process, and is vouched for. What is left is native code's.
+What Python does was judged by the guard in its own process, and is allowlisted. What is left is native code's.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -14,8 +15,9 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel.bootstrap.environment import BUILD_TOOL
 from softprobe_otel.bootstrap.roles import invocation, is_python, role_of
+from softprobe_otel.config.policy import Policy
 from softprobe_otel.config.rules import Rules
-from softprobe_otel.guard.addresses import Address, covers, names_in, numbers_of
+from softprobe_otel.guard.addresses import Address, covers, names_in, resolve_host
 from softprobe_otel.guard.linux import dns
 from softprobe_otel.guard.linux.allowlist import Allowlist
 from softprobe_otel.guard.linux.kernel import needs_privileges
@@ -44,36 +46,38 @@ _PROCESS = Category.CHILD_PROCESS
 
 
 class SyscallPolicy:
+    """Applies a run's rules to the system calls of native code, and reports those that it refuses."""
+
     def __init__(self, run: GuardedRun) -> None:
-        self._run, options = run, run.plan.options
+        self._run, self._policy = run, Policy.of(run.plan.options)
         self._launcher = os.getpid()
-        self._permits = Allowlist()
-        self._live = Rules([*options.get("live", ()), *options.get("fallback", ())])
-        self._mute = Rules(options.get("mute", ()))
-        self._let_go: set[int] = set()  # the processes that a member has rightly turned into other programs
+        self._allowlist = Allowlist()
+        self._released: set[int] = set()  # the processes that a joined Python has rightly turned into other programs
         self._peers: dict[str, Address] = {}  # of the datagram sockets that are connected
         self._looked_up: dict[str, set[str]] = {}  # the names that native code was let ask for, and their numbers
-        self._settled: dict[tuple[str, Address], bool] = {}  # what became of a socket's first datagram to a place
+        self._datagram_verdicts: dict[
+            tuple[str, Address], bool
+        ] = {}  # what became of a socket's first datagram to a place
         self._name_servers: set[str] = set()
         self._posted: list[Event] = []
         self._announced: set[str] = set()
-        self._charges: dict[Address, list[Event]] = {}  # for refused places where the program may yet listen
+        self._deferred_misses: dict[Address, list[Event]] = {}  # for refused places where the program may yet listen
         self._is_over = False
 
-    def decide(self, question: SeccompNotification) -> int | None:
-        """The error to fail the call with, or None to let it go ahead."""
-        caller = StoppedThread(question)
+    def decide(self, notification: SeccompNotification) -> int | None:
+        """Return the error to fail a call with, or None to let it go ahead."""
+        caller = StoppedThread(notification)
         try:
             if caller.call == "pwrite":
                 with contextlib.suppress(OSError):
-                    self._permits.hear(caller)
+                    self._allowlist.read_message(caller)
                 return 0
             if caller.call.startswith("exec"):
                 return None if self._may_start(caller) else errno.EACCES
             return None if self._may_send(caller) else errno.ECONNREFUSED
         except OSError as error:  # it has gone, has named nonsense, or may not be looked into
             with contextlib.suppress(OSError):
-                if isinstance(error, PermissionError) and self._permits.is_member(caller.thread):
+                if isinstance(error, PermissionError) and self._allowlist.has_joined(caller.thread):
                     self._post(Noted(f"{UNGUARDED}: the launcher was not let look into a process of the program"))
             return None
         except Exception as error:
@@ -81,18 +85,18 @@ class SyscallPolicy:
             return errno.EACCES
 
     def _may_start(self, caller: StoppedThread) -> bool:
-        is_member = self._permits.is_member(caller.thread)
+        has_joined = self._allowlist.has_joined(caller.thread)
         if not os.path.isfile(program := caller.program()):
             return True  # execvp tries each folder of PATH
-        if is_member or (not is_python(program) and self._is_stranger(caller)):
+        if has_joined or (not is_python(program) and self._is_unjoined_python(caller)):
             line = command_line(caller.command())
-            is_vouched = hash(line) in self._permits.commands or self._permits.rules.cover(_PROCESS, line)
-            if not (is_vouched or self._permits.is_live(caller) or re.fullmatch(_PROBE, line)):
+            is_allowlisted = hash(line) in self._allowlist.commands or self._allowlist.rules.cover(_PROCESS, line)
+            if not (is_allowlisted or self._allowlist.is_live(caller) or re.fullmatch(_PROBE, line)):
                 # Its arguments may hold secrets that only the program knows of.
                 name = os.path.basename(next((word for word in line.split() if "=" not in word), program).lstrip("("))
                 if not self._judge(caller, _PROCESS.value, name, lambda rules: rules.cover(_PROCESS, line)):
                     return False
-            self._let_go.add(caller.process)
+            self._released.add(caller.process)
         if needs_privileges(program):
             path = os.path.join(os.path.realpath(os.path.dirname(program)), os.path.basename(program))
             self._post(Noted(f"{path} ran without its privileges; to give it those, add --live process:{path}"))
@@ -101,34 +105,38 @@ class SyscallPolicy:
     def _may_send(self, caller: StoppedThread) -> bool:
         if caller.call == "sendto" and not (caller.arguments[4] or self._peers):
             return True
-        if (socket := caller.socket()) in self._permits.sockets:
+        if (socket := caller.socket()) in self._allowlist.sockets:
             return True
         for named, content in caller.messages():
             if caller.call == "connect" and named and named.is_datagram:
                 self._peers[socket] = named  # this sends nothing, and the C library does it to sort addresses
             elif address := named or self._peers.get(socket):
                 is_allowed: bool | None
-                if not self._permits.is_member(caller.thread) and not self._is_stranger(caller):
+                if not self._allowlist.has_joined(caller.thread) and not self._is_unjoined_python(caller):
                     return True
                 if address.is_datagram and address.port == dns.PORT:
                     self._name_servers.add(address.host)
                     is_allowed = self._may_look_up(caller, dns.name_in(caller.read(content, dns.LONGEST)))
-                elif (is_allowed := self._permits.is_live(caller) or self._settled.get((socket, address))) is None:
+                elif (
+                    is_allowed := self._allowlist.is_live(caller) or self._datagram_verdicts.get((socket, address))
+                ) is None:
                     is_allowed = self._may_reach(caller, address)
                     if address.is_datagram:
-                        self._settled[socket, address] = is_allowed
+                        self._datagram_verdicts[socket, address] = is_allowed
                 if not is_allowed:
                     return False
         return True
 
     def _may_look_up(self, caller: StoppedThread, asked: str) -> bool:
-        permits, names = self._permits, [Address(name) for name in dns.spellings(asked)]
-        if asked.endswith(".arpa") and caller.thread in permits.resolving:
+        allowlist, names = self._allowlist, [Address(name) for name in dns.without_search_domains(asked)]
+        if asked.endswith(".arpa") and caller.thread in allowlist.resolving:
             return True
-        if permits.is_live(caller) or any(name.is_this_machine for name in names):
+        if allowlist.is_live(caller) or any(name.is_this_machine for name in names):
             return True
-        vouched = [name for name in names if name.host in permits.names or covers(permits.rules, name)]
-        wanted = vouched or [name for name in names if covers(self._live, name) and not covers(self._mute, name)]
+        allowlisted = [name for name in names if name.host in allowlist.names or covers(allowlist.rules, name)]
+        wanted = allowlisted or [
+            name for name in names if self._verdict(functools.partial(covers, address=name)) == "live"
+        ]
         for name in wanted:
             self._looked_up.setdefault(name.host, set())
         shortest = min(names, key=lambda name: len(name.host))
@@ -137,17 +145,19 @@ class SyscallPolicy:
         )
 
     def _may_reach(self, caller: StoppedThread, address: Address) -> bool:
-        permits = self._permits
+        allowlist = self._allowlist
         if re.match(_SYSTEM, address.host):
             return True
         if re.match(_RESOLVERS, address.host):
-            return caller.thread in permits.resolving
+            return caller.thread in allowlist.resolving
         if address.port == dns.PORT and address.host in self._name_servers:  # for an answer that was too long
             return True
-        if self._cover(permits.rules, address):
+        if self._cover(allowlist.rules, address):
             return True
-        if permits.is_served(address, caller):
-            self._charges.pop(address, None)  # ZeroMQ and others may connect first, and try again until it listens
+        if allowlist.is_served(address, caller):
+            self._deferred_misses.pop(
+                address, None
+            )  # ZeroMQ and others may connect first, and try again until it listens
             return True
         return self._judge(caller, "SOCKET", str(address), lambda rules: self._cover(rules, address), address)
 
@@ -156,11 +166,14 @@ class SyscallPolicy:
             return covers(rules, address) or covers(rules, Address("localhost", int(local[1])))
         if covers(rules, address):
             return True
-        names = [] if rules is self._mute or not address.port else [*self._looked_up, *names_in(rules)]
+        names = [] if rules is self._policy.mute or not address.port else [*self._looked_up, *names_in(rules)]
         return any(covers(rules, address._replace(host=name)) and self._leads_to(name, address) for name in names)
 
     def _leads_to(self, name: str, address: Address) -> bool:
-        """The program's answer is not seen. A large service gives each who asks other numbers, all of them public."""
+        """Return whether a name may have resolved to the address.
+
+        The answer that the program got is not seen, and a large service gives each client other public addresses.
+        """
         import ipaddress
 
         if Address(name).is_number:
@@ -169,19 +182,22 @@ class SyscallPolicy:
             return True
         numbers = self._looked_up.get(name, set())
         if address.host not in numbers:
-            numbers |= numbers_of(name)
+            numbers |= resolve_host(name)
         return address.host in numbers
 
-    def _is_stranger(self, caller: StoppedThread) -> bool:
-        """Whether it is a Python of the program that has not joined. It is known not to be a member."""
+    def _is_unjoined_python(self, caller: StoppedThread) -> bool:
+        """Return whether a caller that has not joined the run is a Python of the program, and so should have."""
         process = caller.process
         if self._is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
             return False
         while process != self._launcher:
-            if process <= 1 or process in self._let_go or _is_chore(process):
+            if process <= 1 or process in self._released or _is_build_tool(process):
                 return False
             process = parent_of(process)
         return True
+
+    def _verdict(self, cover: Callable[[Rules], bool]) -> Provider:
+        return self._policy.for_untaped(cover, replaying=True)
 
     def _judge(
         self,
@@ -191,30 +207,32 @@ class SyscallPolicy:
         cover: Callable[[Rules], bool],
         address: Address | None = None,
     ) -> bool:
-        provider: Provider = "simulated" if cover(self._mute) else "live" if cover(self._live) else "unsupported"
-        target, is_member = self._scrubbed(target), self._permits.is_member(caller.thread)
-        library = caller.library() if is_member else executable_of(caller.process)
+        provider = self._verdict(cover)
+        target, has_joined = self._scrubbed(target), self._allowlist.has_joined(caller.thread)
+        library = caller.library() if has_joined else executable_of(caller.process)
         operation = f"{target} via {library}"
         events: list[Event] = [UntapedDependency(Dependency(category, operation, provider, _SITE, ""))]
         if provider == "live" and self._run.plan.out:
             events.append(Noted(f"{operation} cannot be taped, so a replay of the new tape needs the same rule"))
         elif provider == "unsupported":
             rule = f"{'socket' if category == 'SOCKET' else 'process'}:{target}"
-            stranger = f"{library} did not join the run, and was refused {target}; install softprobe-otel in it"
-            events.append(Missed(refusal(category, operation, _SITE, library, rule)) if is_member else Failed(stranger))
+            unjoined = f"{library} did not join the run, and was refused {target}; install softprobe-otel in it"
+            events.append(
+                Missed(refusal(category, operation, _SITE, library, rule)) if has_joined else Failed(unjoined)
+            )
             if operation not in self._announced and not self._is_over:
                 self._announced.add(operation)  # a client may try again for ever, and the summary would never come
                 with contextlib.suppress(OSError):
                     os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
             if address and (address.port is None or address.is_this_machine):
-                self._charges.setdefault(address, events)
+                self._deferred_misses.setdefault(address, events)
                 return False
         self._post(*events)
         return provider == "live"
 
-    def conclude(self) -> None:
-        """When the program has ended. What it has left running is still judged, and no longer reported."""
-        for events in self._charges.values():
+    def finish(self) -> None:
+        """Report the deferred misses. What the program has left running is still judged, but no longer reported."""
+        for events in self._deferred_misses.values():
             self._post(*events)
         self._is_over = True
 
@@ -239,6 +257,6 @@ def _role_of(process: int) -> str:
     return role_of(*invocation(words_of(process, "cmdline")[1:]))
 
 
-def _is_chore(process: int) -> bool:
+def _is_build_tool(process: int) -> bool:
     is_told = f"{BUILD_TOOL}=1" in words_of(process, "environ")
     return is_told or (is_python(executable_of(process)) and _role_of(process) == "chore")

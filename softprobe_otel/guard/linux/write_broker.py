@@ -20,7 +20,7 @@ from typing import Any
 from softprobe_otel._util.threads import start_thread_with_signals_blocked
 from softprobe_otel._util.unobserved import unobserved
 
-SOCKET_NAME = "deputy"
+SOCKET_NAME = "write-broker"
 # The functions of os, each with its positional parameters.
 BROKERED_CALLS = {
     "open": ("path", "flags", "mode"),
@@ -38,7 +38,7 @@ run_folder: str | None = None  # set in a confined process
 
 @contextlib.contextmanager
 def _address(folder: str) -> Iterator[str]:
-    """A socket's path is limited to 107 bytes, and the folder's is not."""
+    """Yield a short path to the broker's socket, since a socket's path is limited to 107 bytes."""
     descriptor = os.open(folder, os.O_PATH)
     try:
         yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
@@ -47,7 +47,7 @@ def _address(folder: str) -> Iterator[str]:
 
 
 class WriteBroker:
-    """The launcher's side. It listens in the run's folder, which only its owner can enter."""
+    """Makes file calls for confined processes. It listens in the run's folder, which only its owner can enter."""
 
     def __init__(self, folder: str | None) -> None:
         self._listener: _socket.socket | None = None
@@ -58,12 +58,14 @@ class WriteBroker:
                 listener.listen()
                 self._listener = listener
 
-    def let_go(self) -> None:
+    def close(self) -> None:
+        """Close the listening socket in a process that will not serve it."""
         if self._listener is not None:
             self._listener.close()
 
     @contextlib.contextmanager
-    def on_duty(self) -> Iterator[None]:
+    def serving(self) -> Iterator[None]:
+        """Answer requests in background threads until the block ends."""
         if (listener := self._listener) is None:
             yield
             return
@@ -84,18 +86,18 @@ def _answer(line: _socket.socket) -> None:
     with contextlib.suppress(OSError, EOFError), contextlib.ExitStack() as stack:
         stack.callback(line.close)
         name, arguments = marshal.loads(line.recv(_LONGEST))
-        code, enclosed = 0, []
+        code, ancillary = 0, []
         try:
             if name in BROKERED_CALLS and (descriptor := getattr(os, name)(**arguments)) is not None:
                 stack.callback(os.close, descriptor)
-                enclosed = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _NUMBER.pack(descriptor))]
+                ancillary = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _NUMBER.pack(descriptor))]
         except OSError as error:
             code = error.errno or errno.EIO
-        line.sendmsg([_NUMBER.pack(code)], enclosed)
+        line.sendmsg([_NUMBER.pack(code)], ancillary)
 
 
 def with_broker_fallback(function: Callable[..., Any]) -> Callable[..., Any]:
-    """One of CALLS, made again by the launcher if the kernel refuses it here."""
+    """Wrap one of BROKERED_CALLS, so that the launcher makes the call if the kernel refuses it here."""
     name = function.__name__
 
     @functools.wraps(function)
@@ -123,12 +125,12 @@ def _ask(folder: str, name: str, given: dict[str, Any]) -> tuple[int, int | None
         with _address(folder) as address:
             line.connect(address)
         line.send(request)
-        answer, enclosed, *_ = line.recvmsg(_NUMBER.size, _socket.CMSG_SPACE(_NUMBER.size), _socket.MSG_CMSG_CLOEXEC)
-    return _NUMBER.unpack(answer)[0], _NUMBER.unpack(enclosed[0][2])[0] if enclosed else None
+        answer, ancillary, *_ = line.recvmsg(_NUMBER.size, _socket.CMSG_SPACE(_NUMBER.size), _socket.MSG_CMSG_CLOEXEC)
+    return _NUMBER.unpack(answer)[0], _NUMBER.unpack(ancillary[0][2])[0] if ancillary else None
 
 
 def _for_another_process(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    """It has another working folder, other descriptors and perhaps another umask."""
+    """Return a call's arguments made independent of this process's working folder, descriptors and umask."""
     arguments: dict[str, Any] = {key: int(given[key]) for key in ("flags", "length") if key in given}
     if name in ("open", "mkdir"):
         with open("/proc/self/status", "rb") as status:

@@ -59,24 +59,25 @@ class TapeArchive:
         self._file.seek(0, 2)
 
     def pieces(self) -> Iterator[tuple[PendingSpan, int]]:
-        """Each piece's span, and about how much that weighs. They can be had once."""
+        """Yield each piece's span and its approximate size, and then close the archive."""
         offset = 0
         with self._file:
             while offset < self.size:
                 self._file.seek(offset)
-                key, spelled, length = _spelled(self._file.read(self._piece_bytes))
+                key, encoded, length = _encoded(self._file.read(self._piece_bytes))
                 piece = self._episode.child(names.PIECE_SPAN)
                 piece.attributes = {
                     names.EPISODE_ID: self._episode.attributes[names.EPISODE_ID],
                     names.PIECE_OFFSET: offset,
                     names.PIECE_LENGTH: length,
                     names.PIECE_TOTAL: self.size,
-                    key: spelled,
+                    key: encoded,
                 }
                 yield piece, length * 4 // 3
                 offset += length
 
     def close(self) -> None:
+        """Discard the copy."""
         self._file.close()
 
 
@@ -84,8 +85,11 @@ def _heading(name: str, size: int) -> bytes:
     return b"%b %015d\n" % (name.encode(), size)
 
 
-def _spelled(data: bytes) -> tuple[str, str, int]:
-    """A string in either case, since some backends lose a bytes attribute. Text ends at a whole character."""
+def _encoded(data: bytes) -> tuple[str, str, int]:
+    """Return a piece's attribute name, its value and the number of bytes in it.
+
+    The value is always a string, since some backends lose a bytes attribute. Text ends at a whole character.
+    """
     with contextlib.suppress(UnicodeDecodeError):
         text, length = codecs.utf_8_decode(data, "strict", False)
         if length and not _NOT_TEXT.search(text):
@@ -94,25 +98,25 @@ def _spelled(data: bytes) -> tuple[str, str, int]:
 
 
 def piece_content(attributes: dict[str, Any]) -> bytes | None:
-    """What is left of a piece's bytes; None if they were removed."""
+    """Return the bytes in a payload span's attributes, or None if they were removed."""
     if isinstance(text := attributes.get(names.PIECE_TEXT), str):
         return text.encode()
-    if isinstance(spelled := attributes.get(names.PIECE_BASE64), str):
+    if isinstance(encoded := attributes.get(names.PIECE_BASE64), str):
         with contextlib.suppress(ValueError):
-            return base64.b64decode(spelled, validate=True)
+            return base64.b64decode(encoded, validate=True)
         return b""
     return None
 
 
-def unpack(parcel: IO[bytes], folder: Path) -> Tape:
-    """Write the parcel's files into `folder`, and check the tape as any other. No name in it is used as a path."""
+def unpack(archive: IO[bytes], folder: Path) -> Tape:
+    """Write the archive's files into `folder`, and check the tape as any other. No name in it is used as a path."""
     path = folder / "exported.tape"
     store = FolderStore(store_path(path))
-    while line := parcel.readline(100):
+    while line := archive.readline(100):
         heading = _HEADING.fullmatch(line)
         if heading is None:
             raise TapeError("it is not laid out as this release sends one")
-        blocks = _next_bytes(parcel, int(heading[2]))
+        blocks = _next_bytes(archive, int(heading[2]))
         if heading[1] == b"tape":
             path.write_bytes(b"".join(blocks))
         else:

@@ -7,5 +7,5 @@ _SWITCHES = (*OTLP_ENDPOINTS, "OTEL_TRACES_EXPORTER", "SOFTPROBE_BASE_URL", "SOF
 
 
 def export_is_configured() -> bool:
-    """Whether the environment may name a place to send spans to."""
+    """Return whether the environment may name a place to send spans to."""
     return any(os.environ.get(name, "") not in ("", "none") for name in _SWITCHES)

@@ -35,24 +35,27 @@ _CHOSEN = re.compile(r"(?!.*\.[a-z][a-z\d]{1,4}\Z).*?(?<![A-Za-z\d])(?!v\d)(?=[A
 
 
 def may_hold_secret(operation: str) -> bool:
+    """Return whether an operation has a word that could later turn out to be a credential."""
     return any(map(is_distinctive, re.split(r"[/\s]", _ORIGIN.sub("", operation))))
 
 
-def mask_generated_words(draft: PendingSpan, operation: str) -> None:
+def mask_generated_words(pending: PendingSpan, operation: str) -> None:
     """Put * for the words of `operation` that look like a token or a password, wherever the span repeats them."""
     for word in _WORD.findall(PLACEHOLDER.sub(" ", _ORIGIN.sub("", operation))):
         if _GENERATED.search(word) or _CHOSEN.match(word):
-            _edit(draft, lambda text, word=word: text.replace(word, "*"))  # type: ignore[misc]
+            _edit(pending, lambda text, word=word: text.replace(word, "*"))  # type: ignore[misc]
 
 
-def _edit(draft: PendingSpan, edit: Callable[[str], str]) -> None:
-    draft.name = edit(draft.name)
-    for key, value in draft.attributes.items():
+def _edit(pending: PendingSpan, edit: Callable[[str], str]) -> None:
+    pending.name = edit(pending.name)
+    for key, value in pending.attributes.items():
         if type(value) is str and key not in (names.DIGEST, names.EPISODE_ID):
-            draft.attributes[key] = edit(value)
+            pending.attributes[key] = edit(value)
 
 
 class DelayedSpans:
+    """Holds spans back for up to 30 seconds, and scrubs them again before they are sent."""
+
     def __init__(self, episode: Episode, send: Callable[[PendingSpan], None]) -> None:
         self._episode = episode
         self._send = send
@@ -62,10 +65,12 @@ class DelayedSpans:
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
+        """Forget the parent's spans and timer."""
         self._waiting, self._timer, self._forked = deque(), None, True
 
-    def add(self, draft: PendingSpan) -> None:
-        self._waiting.append(draft)
+    def add(self, pending: PendingSpan) -> None:
+        """Hold a finished span back."""
+        self._waiting.append(pending)
         if self._closed or len(self._waiting) >= _MOST_WAITING:
             self._release()
         elif self._timer is None:
@@ -75,7 +80,7 @@ class DelayedSpans:
                 contextvars.Context().run(timer.start)
 
     def close(self) -> None:
-        """All that this process will learn is known. That is everything, if it alone has read every answer."""
+        """Send the waiting spans, since this process will learn no more secrets."""
         self._closed = True
         if self._waiting:
             episode = self._episode
@@ -83,7 +88,7 @@ class DelayedSpans:
             self._release(all_is_known=alone and episode.recorder is not None)
 
     def _scrubber(self) -> Callable[[str], str]:
-        """For what this process knows, and what the others have shared."""
+        """Return a function that removes the secrets known here and those that other processes have shared."""
         known, late = self._episode.redactor.secrets.scrub_text, []
         with contextlib.suppress(OSError), unobserved():  # the run may be over
             late = [event for event in self._episode.run_state.events() if isinstance(event, LateSecret)]
@@ -104,9 +109,9 @@ class DelayedSpans:
         scrub = self._scrubber()
         with contextlib.suppress(IndexError):  # the timer may be releasing too
             while True:
-                draft = self._waiting.popleft()
-                _edit(draft, scrub)
+                pending = self._waiting.popleft()
+                _edit(pending, scrub)
                 if not all_is_known:
                     for key in (names.OPERATION, "file.path"):
-                        mask_generated_words(draft, draft.attributes.get(key, ""))
-                self._send(draft)
+                        mask_generated_words(pending, pending.attributes.get(key, ""))
+                self._send(pending)
