@@ -14,8 +14,8 @@ from softprobe_otel._util.text import counted
 from softprobe_otel.errors import TapeError
 from softprobe_otel.importing.collector_files import ExportedSpan, read_spans
 from softprobe_otel.importing.sources import Candidate
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.tracing import names
 from softprobe_otel.tracing.tape_archive import piece_content, unpack
 
 _LOST = "a sampler, a filter or a full queue dropped spans, or the rest is in another file"
@@ -36,7 +36,9 @@ class _Episode:
 
     def add_piece(self, attributes: dict[str, Any], kept: IO[bytes]) -> None:
         """Keep one piece of the tape. A piece may come twice, and only one copy need be whole."""
-        offset, length, total = map(attributes.get, (names.PIECE_OFFSET, names.PIECE_LENGTH, names.PIECE_TOTAL))
+        offset, length, total = map(
+            attributes.get, (span_names.PIECE_OFFSET, span_names.PIECE_LENGTH, span_names.PIECE_TOTAL)
+        )
         content = piece_content(attributes)
         if content is None or not (isinstance(offset, int) and isinstance(length, int) and isinstance(total, int)):
             self.spoilt = "its payloads were removed on the way; import the file that is written before they are"
@@ -56,8 +58,8 @@ class _Episode:
     def refusal(self, damage: list[str]) -> str:
         if sum(piece.length for piece in self.in_order()) == self.total:
             return ""
-        said = self.span and self.span.attributes.get(names.PAYLOADS)
-        if said and said != names.SENT:
+        said = self.span and self.span.attributes.get(span_names.PAYLOADS)
+        if said and said != span_names.SENT:
             return f"it has no payloads: {said}"
         if self.spoilt:
             return self.spoilt
@@ -70,7 +72,7 @@ class _Episode:
         return f"its payloads were sent but are not here: {cause}"
 
     def caveat(self) -> str:
-        untaped = self.span and self.span.attributes.get(names.UNTAPED)
+        untaped = self.span and self.span.attributes.get(span_names.UNTAPED)
         if not untaped or not isinstance(untaped, int):
             return ""
         dependencies = counted(untaped, "dependency", "dependencies")
@@ -82,9 +84,9 @@ class _Episode:
         span = self.span
         began = datetime.fromtimestamp(min(max(span.start_ns, 0), 2**63) // 10**9, UTC)
         ending = f"failed ({span.attributes.get('error.type', 'error')})" if span.failed else "ok"
-        entries = span.attributes.get(names.ENTRIES)
+        entries = span.attributes.get(span_names.ENTRIES)
         size = f"  {counted(entries, 'entry', 'entries')}" if isinstance(entries, int) else ""
-        return f"{began:%Y-%m-%dT%H:%M:%SZ}  {span.attributes.get(names.EPISODE_MODE)}  {ending}{size}"
+        return f"{began:%Y-%m-%dT%H:%M:%SZ}  {span.attributes.get(span_names.EPISODE_MODE)}  {ending}{size}"
 
     def load(self, scratch: Path) -> Tape:
         with open(scratch / "pieces", "rb") as kept, open(scratch / "archive", "w+b") as archive:
@@ -109,13 +111,13 @@ def episodes_in(source: Path, scratch: Path) -> list[Candidate]:
         for path in sorted(filter(Path.is_file, source.iterdir())) if source.is_dir() else [source]:
             for span in read_spans(path, damage):
                 count += 1
-                name = span.attributes.get(names.EPISODE_ID)
+                name = span.attributes.get(span_names.EPISODE_ID)
                 if not isinstance(name, str):
                     continue
-                if names.PAYLOADS in span.attributes:
+                if span_names.PAYLOADS in span.attributes:
                     episode = episodes[span.trace_id, span.span_id]
                     episode.name, episode.span = name, span
-                elif names.EPISODE_MODE in span.attributes:
+                elif span_names.EPISODE_MODE in span.attributes:
                     called.setdefault(name, span.trace_id)
                 else:
                     episode = episodes[span.trace_id, span.parent_id]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from softprobe_otel._util.lazy import lean_imports
 from softprobe_otel.tape.format import Entry
+from softprobe_otel.tape.span_names import SCOPE, dependency_attributes
 from softprobe_otel.tape.writer import Journal
 
 with lean_imports():
@@ -51,19 +52,13 @@ class DependencySpan(ReadableSpan):
             name=entry.operation,
             context=SpanContext(origin.trace_id, span_id, False, TraceFlags(TraceFlags.SAMPLED)),
             resource=Resource.get_empty(),
-            attributes={
-                "softprobe.dependency.category": entry.category.value,
-                "softprobe.dependency.operation": entry.operation,
-                "softprobe.dependency.call_site": entry.call_site,
-                "softprobe.dependency.digest": entry.request.canonical_digest,
-                "softprobe.dependency.provider": self.provider,
-                "softprobe.episode.id": origin.episode_id,
-                "softprobe.episode.mode": origin.mode,
-            },
+            attributes=dependency_attributes(
+                entry, entry.request.canonical_digest, self.provider, origin.episode_id, origin.mode
+            ),
             status=Status(StatusCode.ERROR if entry.response.error else StatusCode.UNSET),
             start_time=start,
             end_time=start + entry.duration_us * 1000,
-            instrumentation_scope=InstrumentationScope("softprobe_otel"),
+            instrumentation_scope=InstrumentationScope(SCOPE),
         )
         return getattr(self, name)
 

@@ -10,8 +10,8 @@ import wrapt
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace import NonRecordingSpan, Span, Status, StatusCode, Tracer, set_span_in_context
 
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.tracing import names
 from softprobe_otel.tracing.sender import BATCH_BYTES, Sender, flush_all
 from softprobe_otel.tracing.settings import ExportSettings
 from softprobe_otel.tracing.spans import PendingSpan, ids
@@ -25,7 +25,7 @@ class ApplicationProvider:
 
     def __init__(self, provider: Any, settings: ExportSettings) -> None:
         self.provider = provider
-        self.tracer = _with_our_ids(provider.get_tracer(names.SCOPE))
+        self.tracer = _with_our_ids(provider.get_tracer(span_names.SCOPE))
         self.before_shutdown: list[Callable[[], None]] = []
         self._unflushed = 0
         self._sender = Sender("the application's tracer provider", self._hand_over_and_flush, settings)

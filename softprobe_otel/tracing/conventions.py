@@ -13,8 +13,8 @@ from opentelemetry.trace import SpanKind
 
 from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Answer, Call
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.format import Category
-from softprobe_otel.tracing import names
 from softprobe_otel.tracing.delayed_spans import may_hold_secret
 from softprobe_otel.tracing.spans import PendingSpan
 
@@ -49,7 +49,7 @@ def convention_for(category: str, operation: str) -> Convention:
     elif category == Category.CHILD_PROCESS:
         program = os.path.basename(_PROGRAM.findall(operation)[0]).strip("<>")  # <python> stands for a path
         # A command's arguments are payload, as a tool's are.
-        return Convention(program, {"process.executable.name": program, names.OPERATION: program}, SpanKind.CLIENT)
+        return Convention(program, {"process.executable.name": program, span_names.OPERATION: program}, SpanKind.CLIENT)
     elif category == Category.FILESYSTEM:
         return Convention("file", {}, may_hold_secret=True)  # its path is in the request
     else:
@@ -99,7 +99,7 @@ def describe_answer(pending: PendingSpan, category: Category, answer: Answer) ->
     if answer.error is not None:
         pending.fail(answer.runtime_type)
     if answer.end != "complete":
-        pending.attributes[names.END] = answer.end
+        pending.attributes[span_names.END] = answer.end
     if category is Category.HTTP_CLIENT:
         if status := head.get("status"):
             describe_status(pending, status)

@@ -22,7 +22,7 @@ from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.replacements import apply_edits
 from softprobe_otel.redaction.secret_names import is_distinctive
 from softprobe_otel.shared_state.run_state import Joined, LateSecret
-from softprobe_otel.tracing import names
+from softprobe_otel.tape import span_names
 from softprobe_otel.tracing.spans import PendingSpan
 
 _LONGEST_WAIT_S = 30
@@ -49,7 +49,7 @@ def mask_generated_words(pending: PendingSpan, operation: str) -> None:
 def _edit(pending: PendingSpan, edit: Callable[[str], str]) -> None:
     pending.name = edit(pending.name)
     for key, value in pending.attributes.items():
-        if type(value) is str and key not in (names.DIGEST, names.EPISODE_ID):
+        if type(value) is str and key not in (span_names.DIGEST, span_names.EPISODE_ID):
             pending.attributes[key] = edit(value)
 
 
@@ -112,6 +112,6 @@ class DelayedSpans:
                 pending = self._waiting.popleft()
                 _edit(pending, scrub)
                 if not all_is_known:
-                    for key in (names.OPERATION, "file.path"):
+                    for key in (span_names.OPERATION, "file.path"):
                         mask_generated_words(pending, pending.attributes.get(key, ""))
                 self._send(pending)

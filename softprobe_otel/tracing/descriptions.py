@@ -9,8 +9,9 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.redaction.secret_names import Secrecy, secrecy
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.format import Category
-from softprobe_otel.tracing import genai, names
+from softprobe_otel.tracing import genai
 from softprobe_otel.tracing.conventions import convention_for, describe_answer, describe_status, is_wrapper
 from softprobe_otel.tracing.delayed_spans import mask_generated_words
 from softprobe_otel.tracing.spans import PendingSpan
@@ -27,7 +28,7 @@ class SpanDescriber:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self._scrub = episode.redactor.scrub_text
-        self._identity = {names.EPISODE_ID: self._scrub(episode.episode_id), names.EPISODE_MODE: episode.mode}
+        self._identity = {span_names.EPISODE_ID: self._scrub(episode.episode_id), span_names.EPISODE_MODE: episode.mode}
 
     def live(self, pending: PendingSpan, live: Live, answer: Answer | None) -> None:
         """Describe a call that ran for real."""
@@ -51,7 +52,7 @@ class SpanDescriber:
     def miss(self, pending: PendingSpan, diagnostic: MissDiagnostic) -> None:
         """Describe a call that was refused."""
         self._dependency(pending, diagnostic, diagnostic.canonical_request_digest, "unsupported")
-        pending.attributes[names.MISS_REASON] = diagnostic.reason
+        pending.attributes[span_names.MISS_REASON] = diagnostic.reason
         pending.fail("ReplayMissError", f"replay miss: {diagnostic.reason}")
 
     def inner_request(self, pending: PendingSpan, method: str, url: str) -> None:
@@ -81,24 +82,15 @@ class SpanDescriber:
     def _dependency(self, pending: PendingSpan, call: Call | MissDiagnostic, digest: str, provider: str) -> None:
         convention = convention_for(call.category, call.operation)
         pending.name = convention.name
-        pending.attributes = {
-            **self._identity,
-            names.CATEGORY: str(call.category),
-            names.OPERATION: call.operation,
-            names.CALL_SITE: call.call_site or "",
-            names.DIGEST: digest,
-            names.PROVIDER: provider,
-            **convention.attributes,
-        }
+        identity = span_names.dependency_attributes(call, digest, provider, *self._identity.values())
+        pending.attributes = {**identity, **convention.attributes}
 
     def _call(self, pending: PendingSpan, call: Call, digest: str, provider: str) -> None:
         self._dependency(pending, call, digest, provider)
         if is_wrapper(call):
-            pending.attributes[names.OPERATION] = call.operation
+            pending.attributes[span_names.OPERATION] = call.operation
         if call.category is Category.FILESYSTEM and isinstance(path := call.request.get("path"), str):
             pending.attributes["file.path"] = self._episode.keys.name(path)
-        if call.causal_parent:
-            pending.attributes[names.CAUSAL_PARENT] = call.causal_parent
         if call.model_call:
             name, attributes = genai.request_attributes(call)
             pending.name = self._scrub(name)

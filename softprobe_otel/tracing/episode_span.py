@@ -14,8 +14,8 @@ from softprobe_otel._util.clock import wall_ns
 from softprobe_otel.errors import TapeError
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.fields import Fields
-from softprobe_otel.tracing import names
 from softprobe_otel.tracing.pipeline import Pipeline, current_pipeline
 from softprobe_otel.tracing.sender import flush_all
 from softprobe_otel.tracing.settings import logger, never_raising
@@ -81,9 +81,9 @@ class EpisodeSpan:
         secrets = Secrets(Fields(plan.options.get("redact", ())))
         secrets.refresh()
         pending.attributes = {
-            names.EPISODE_ID: Scrubber(secrets).scrub_text(plan.episode_id),
-            names.EPISODE_MODE: plan.mode,
-            names.PAYLOADS: self._send(outcome, tape),
+            span_names.EPISODE_ID: Scrubber(secrets).scrub_text(plan.episode_id),
+            span_names.EPISODE_MODE: plan.mode,
+            span_names.PAYLOADS: self._send(outcome, tape),
         }
         if error:
             pending.fail(error)
@@ -97,13 +97,13 @@ class EpisodeSpan:
 
     def _describe(self, outcome: Outcome) -> None:
         pending = self.pending
-        pending.attributes |= {names.RUN_LEVEL: outcome.closure.run_level, names.MISSES: len(outcome.misses)}
+        pending.attributes |= {span_names.RUN_LEVEL: outcome.closure.run_level, span_names.MISSES: len(outcome.misses)}
         if self._plan.tape or outcome.mode == "replay":
-            pending.attributes[names.ENTRIES] = outcome.entries
+            pending.attributes[span_names.ENTRIES] = outcome.entries
             taped = Counter(d.category for d in outcome.closure.dependencies if d.provider == "recorded")
-            pending.attributes |= {names.CALLS + category.lower(): count for category, count in taped.items()}
+            pending.attributes |= {span_names.CALLS + category.lower(): count for category, count in taped.items()}
             providers = [dependency.provider for dependency in outcome.closure.dependencies]
-            pending.attributes[names.UNTAPED] = providers.count("unsupported")
+            pending.attributes[span_names.UNTAPED] = providers.count("unsupported")
         if outcome.misses_fail or outcome.unused:
             pending.fail("ReplayMissError" if outcome.misses_fail else "UnusedEntriesError")
         elif outcome.failures and outcome.mode != "trace" and pending.error is None:
@@ -125,4 +125,4 @@ class EpisodeSpan:
         except (OSError, TapeError) as error:
             logger.warning("softprobe-otel: %s has no payloads: %s", self._plan.episode_id, error)
             return "they could not be copied for sending; the program's log says why"
-        return names.SENT
+        return span_names.SENT

@@ -19,7 +19,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Status, StatusCode
 
 from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel.tracing import names
+from softprobe_otel.tape import span_names
 from softprobe_otel.tracing.settings import Destination, ExportSettings
 from softprobe_otel.tracing.spans import PendingSpan
 
@@ -33,7 +33,7 @@ _IMPORTED_LATE = {
 }
 _RETRYING_MODULES = ("opentelemetry.exporter.otlp.common.http", "opentelemetry.exporter.otlp.proto.grpc.exporter")
 _LOGGERS = (*_MODULES.values(), *_RETRYING_MODULES, "opentelemetry.util.re")
-_SCOPE = InstrumentationScope(names.SCOPE)
+_SCOPE = InstrumentationScope(span_names.SCOPE)
 _UNSET = Status(StatusCode.UNSET)
 _LONGEST_VALUE = 2048
 
@@ -113,7 +113,7 @@ class Exporter:
         return request
 
     def _shortened(self, pending: PendingSpan) -> dict[str, Any]:
-        longest = None if pending.name == names.PIECE_SPAN else self._longest
+        longest = None if pending.name == span_names.PIECE_SPAN else self._longest
         return {key: _encodable(value, longest) for key, value in pending.attributes.items()}
 
     def _readable(self, pending: PendingSpan) -> ReadableSpan:

@@ -20,8 +20,8 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.observer import Observer
 from softprobe_otel.episodes.turns import Live, Served
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.format import READINGS, Category
-from softprobe_otel.tracing import names
 from softprobe_otel.tracing.client_spans import Hop, current_hop
 from softprobe_otel.tracing.conventions import HTTP_MARKS, convention_for, is_wrapper
 from softprobe_otel.tracing.delayed_spans import DelayedSpans
@@ -185,7 +185,10 @@ class SpanObserver(Observer):
         attributes = pending.attributes
         if hop is not None:
             self._describe.hop(pending, hop)
-        if not from_tape and convention_for(attributes[names.CATEGORY], attributes[names.OPERATION]).may_hold_secret:
+        if (
+            not from_tape
+            and convention_for(attributes[span_names.CATEGORY], attributes[span_names.OPERATION]).may_hold_secret
+        ):
             self._delayed.add(pending)
         else:
             self._pipeline.end(pending)

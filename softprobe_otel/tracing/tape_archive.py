@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from softprobe_otel.errors import TapeError
+from softprobe_otel.tape import span_names
 from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import digest_of, sealed_content, sealed_trailer
 from softprobe_otel.tape.reader import load_tape
 from softprobe_otel.tape.spool import BLOCK
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.tracing import names
 
 if TYPE_CHECKING:
     from softprobe_otel.tracing.spans import PendingSpan
@@ -65,12 +65,12 @@ class TapeArchive:
             while offset < self.size:
                 self._file.seek(offset)
                 key, encoded, length = _encoded(self._file.read(self._piece_bytes))
-                piece = self._episode.child(names.PIECE_SPAN)
+                piece = self._episode.child(span_names.PIECE_SPAN)
                 piece.attributes = {
-                    names.EPISODE_ID: self._episode.attributes[names.EPISODE_ID],
-                    names.PIECE_OFFSET: offset,
-                    names.PIECE_LENGTH: length,
-                    names.PIECE_TOTAL: self.size,
+                    span_names.EPISODE_ID: self._episode.attributes[span_names.EPISODE_ID],
+                    span_names.PIECE_OFFSET: offset,
+                    span_names.PIECE_LENGTH: length,
+                    span_names.PIECE_TOTAL: self.size,
                     key: encoded,
                 }
                 yield piece, length * 4 // 3
@@ -93,15 +93,15 @@ def _encoded(data: bytes) -> tuple[str, str, int]:
     with contextlib.suppress(UnicodeDecodeError):
         text, length = codecs.utf_8_decode(data, "strict", False)
         if length and not _NOT_TEXT.search(text):
-            return names.PIECE_TEXT, text, length
-    return names.PIECE_BASE64, base64.b64encode(data).decode(), len(data)
+            return span_names.PIECE_TEXT, text, length
+    return span_names.PIECE_BASE64, base64.b64encode(data).decode(), len(data)
 
 
 def piece_content(attributes: dict[str, Any]) -> bytes | None:
     """Return the bytes in a payload span's attributes, or None if they were removed."""
-    if isinstance(text := attributes.get(names.PIECE_TEXT), str):
+    if isinstance(text := attributes.get(span_names.PIECE_TEXT), str):
         return text.encode()
-    if isinstance(encoded := attributes.get(names.PIECE_BASE64), str):
+    if isinstance(encoded := attributes.get(span_names.PIECE_BASE64), str):
         with contextlib.suppress(ValueError):
             return base64.b64decode(encoded, validate=True)
         return b""
