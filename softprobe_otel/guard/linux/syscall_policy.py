@@ -259,4 +259,4 @@ def _role_of(process: int) -> str:
 
 def _is_build_tool(process: int) -> bool:
     is_told = f"{BUILD_TOOL}=1" in words_of(process, "environ")
-    return is_told or (is_python(executable_of(process)) and _role_of(process) == "chore")
+    return is_told or (is_python(executable_of(process)) and _role_of(process) == "build_tool")
