@@ -7,11 +7,12 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
-from softprobe_otel._util.lazy import lean_imports
+import wrapt
+
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
@@ -25,10 +26,6 @@ from softprobe_otel.errors import RecordingError
 from softprobe_otel.serialization.exceptions import dump_exception, load_exception
 from softprobe_otel.tape.format import Category, Entry
 from softprobe_otel.tape.spool import Spool
-
-with lean_imports():
-    import wrapt
-    from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
 __all__ = [
     "Answer",
@@ -102,19 +99,16 @@ class _Method(_Function):
         return self.__get__(instance, type(instance))(*args[1:], **kwargs)
 
 
-class Instrumentor(BaseInstrumentor):
+class Instrumentor:
     """Patches a library once the program has imported it, and removes exactly its own patches."""
 
     _lock = ForkSafeLock(LockRank.PATCHES)
-    _prepared = False
 
     def __init__(self) -> None:
-        if not self._prepared:  # BaseInstrumentor gives out one instance for each class
-            self._prepared = True
-            self._active = False
-            self._awaited: set[str] = set()
-            self._patched: set[str] = set()
-            self._undo = contextlib.ExitStack()
+        self._active = False
+        self._awaited: set[str] = set()
+        self._patched: set[str] = set()
+        self._undo = contextlib.ExitStack()
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         """For each module's name, the function that is given the module and calls `wrap` on it."""
@@ -154,16 +148,10 @@ class Instrumentor(BaseInstrumentor):
     def on_removal(self, undo: Callable[[], object]) -> None:
         self._undo.callback(undo)
 
-    def instrumentation_dependencies(self) -> Collection[str]:
-        return ()  # a library that is never imported needs no patch
-
-    def instrument(self, **kwargs: Any) -> None:
-        """The base's would read OTEL_SEMCONV_STABILITY_OPT_IN, once and for all, before the program could set it."""
-        if not self._is_instrumented_by_opentelemetry:
-            self._instrument(**kwargs)
-            self._is_instrumented_by_opentelemetry = True
-
-    def _instrument(self, **_: Any) -> None:
+    def instrument(self) -> None:
+        """Patch the modules that are imported, and await the others. Episodes call this."""
+        if self._active:
+            return
         self._active = True
         try:
             for name in self.patchers():
@@ -172,7 +160,7 @@ class Instrumentor(BaseInstrumentor):
                         importlib.import_module(name)  # waits for the thread that is in the middle of importing it
                     self._await_import(name)
         except BaseException:
-            self._uninstrument()
+            self.uninstrument()
             raise
 
     def _await_import(self, name: str) -> None:
@@ -200,7 +188,8 @@ class Instrumentor(BaseInstrumentor):
                 raise RecordingError(problem) from error
             self._patched.add(module.__name__)
 
-    def _uninstrument(self, **_: Any) -> None:
+    def uninstrument(self) -> None:
+        """Remove this instrumentor's patches. Episodes call this."""
         with self._lock:
             self._active = False
             self._patched.clear()

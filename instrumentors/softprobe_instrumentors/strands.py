@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_otel._util import set_special_method
+from softprobe_otel._util import calling_frame, first_caller_outside, frames_from, module_of, set_special_method
 from softprobe_otel.episodes import running
 from softprobe_otel.instrumentor import Instrumentor
 from softprobe_otel.readings import (
@@ -114,10 +114,12 @@ def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> An
 
 def _is_for_wait_for() -> bool:
     """From Python 3.12 it makes no task, so on 3.11 its task goes on with the waiting one's strand."""
-    frame: Any = sys._getframe(1).f_back if sys.version_info < (3, 12) else None
-    while frame and frame.f_code.co_name.endswith("ensure_future"):
-        frame = frame.f_back
-    return bool(frame) and frame.f_code.co_qualname == "wait_for" and frame.f_globals["__name__"] == "asyncio.tasks"
+    if sys.version_info >= (3, 12):
+        return False
+    frame = next(
+        (one for one in frames_from(calling_frame(1)) if not one.f_code.co_name.endswith("ensure_future")), None
+    )
+    return frame is not None and (module_of(frame), frame.f_code.co_qualname) == ("asyncio.tasks", "wait_for")
 
 
 def _naming(initialise: Callable[..., None]) -> Callable[..., None]:
@@ -183,9 +185,7 @@ def _fork(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
 
 def _take_item(wrapped: Any, queue: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     """Which worker gets an item varies, so the work on an item is named for the item's place in the queue."""
-    frame: Any = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in ("queue", "asyncio.queues"):
-        frame = frame.f_back
-    if reading_function(frame, CallerKind.APPLICATION) and (episode := owning_episode()):
+    frame = first_caller_outside(("queue", "asyncio.queues"))
+    if frame and reading_function(frame, CallerKind.APPLICATION) and (episode := owning_episode()):
         continue_in_strand(root_strand(episode).branch(f"item {frame.f_code.co_qualname}"))
     return wrapped(*args, **kwargs)

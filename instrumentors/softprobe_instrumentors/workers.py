@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_otel import runs  # its names load at their first use
-from softprobe_otel._util import wait_for_our_imports
+from softprobe_otel._util import PROCESS_POOLS, QUEUE_PLUMBING, first_caller_outside, module_of, wait_for_our_imports
 from softprobe_otel.episodes import PropagatedContext, open_scope, running
 from softprobe_otel.instrumentor import Episode, Instrumentor, unobserved
 from softprobe_otel.runs import Joined
@@ -20,7 +20,6 @@ from softprobe_otel.runs import Joined
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
 _POOL_METHODS = {"apply_async": 3, "map_async": 3, "starmap_async": 3}
 _POOL_METHODS |= dict.fromkeys(["map", "starmap", "imap", "imap_unordered"], sys.maxsize)
-_QUEUES = "multiprocessing.queues"  # whose `put_nowait` passes its caller's wish on
 _LOKY = ("loky", "joblib.externals.loky")
 
 
@@ -164,10 +163,7 @@ def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[st
 
 
 def _is_by_hand() -> bool:
-    frame: Any = sys._getframe()
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("softprobe_", "wrapt", _QUEUES)):
-        frame = frame.f_back
-    return not str(frame.f_globals.get("__name__")).startswith(("multiprocessing.", "concurrent.", "joblib.", "loky."))
+    return module_of(first_caller_outside(QUEUE_PLUMBING)) not in PROCESS_POOLS
 
 
 def _is_private(channel: Any) -> bool:

@@ -15,16 +15,33 @@ if TYPE_CHECKING:
         steady_ns as steady_ns,
         wall_ns as wall_ns,
     )
-    from softprobe_otel._util.environ import variables as variables
     from softprobe_otel._util.forks import (
         renew_in_forked_children as renew_in_forked_children,
         wait_for_our_imports as wait_for_our_imports,
     )
     from softprobe_otel._util.in_place_patches import InPlacePatch as InPlacePatch, patch_in_place as patch_in_place
-    from softprobe_otel._util.lazy import lazy_pattern as lazy_pattern
     from softprobe_otel._util.locks import ForkSafeLock as ForkSafeLock, LockRank as LockRank
     from softprobe_otel._util.native_types import Unlocked as Unlocked, set_special_method as set_special_method
-    from softprobe_otel._util.stack import is_library as is_library
+    from softprobe_otel._util.packages import (
+        CONSOLES as CONSOLES,
+        DEBUGGERS as DEBUGGERS,
+        LOGGERS as LOGGERS,
+        MACHINE_PROBES as MACHINE_PROBES,
+        PATCH_LAYER as PATCH_LAYER,
+        POPEN_PLUMBING as POPEN_PLUMBING,
+        PROCESS_POOLS as PROCESS_POOLS,
+        QUEUE_PLUMBING as QUEUE_PLUMBING,
+        USERS_OF_REAL_FILES as USERS_OF_REAL_FILES,
+    )
+    from softprobe_otel._util.stack import (
+        callers as callers,
+        calling_frame as calling_frame,
+        first_caller_outside as first_caller_outside,
+        frames_from as frames_from,
+        library_callers as library_callers,
+        module_of as module_of,
+        thread_stacks as thread_stacks,
+    )
     from softprobe_otel._util.unobserved import is_unobserved as is_unobserved
 else:
     __all__, __getattr__ = lazy_exports(
@@ -32,13 +49,13 @@ else:
         {
             ".audit": "listen_to_audit_events",
             ".clock": "is_travelling real_time steady_ns wall_ns",
-            ".environ": "variables",
             ".forks": "renew_in_forked_children wait_for_our_imports",
-            ".lazy": "lazy_pattern",
+            ".in_place_patches": "InPlacePatch patch_in_place",
             ".locks": "ForkSafeLock LockRank",
             ".native_types": "Unlocked set_special_method",
-            ".in_place_patches": "InPlacePatch patch_in_place",
-            ".stack": "is_library",
+            ".packages": "CONSOLES DEBUGGERS LOGGERS MACHINE_PROBES PATCH_LAYER POPEN_PLUMBING "
+            "PROCESS_POOLS QUEUE_PLUMBING USERS_OF_REAL_FILES",
+            ".stack": "callers calling_frame first_caller_outside frames_from library_callers module_of thread_stacks",
             ".unobserved": "is_unobserved",
         },
     )

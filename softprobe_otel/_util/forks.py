@@ -1,12 +1,16 @@
 """Renews locks and descriptors in a forked child, where the thread that held a lock no longer exists."""
 
+import itertools
 import os
-import sys
+import threading
 import weakref
+from collections.abc import Iterator
 from types import FrameType
 from typing import Protocol
 
 from softprobe_otel._util.clock import real_time
+from softprobe_otel._util.packages import OURS
+from softprobe_otel._util.stack import module_of, thread_stacks
 
 _PAUSE, _MOST_PAUSES = 0.005, 2000  # an import may be waiting for the thread that forks
 
@@ -23,24 +27,21 @@ def wait_for_our_imports() -> None:
     """Before a fork. A module that another thread has half imported would stay locked in the child for ever."""
     for _ in range(_MOST_PAUSES):
         if not any(
-            _is_in_our_import(frame) for frame in sys._current_frames().values() if frame.f_globals is not globals()
+            _is_in_our_import(stack) for thread, stack in thread_stacks().items() if thread != threading.get_ident()
         ):
             return
         real_time.sleep(_PAUSE)
 
 
-def _is_in_our_import(frame: FrameType) -> bool:
+def _is_in_our_import(stack: Iterator[FrameType]) -> bool:
     is_importing = False
-    while caller := frame.f_back:
-        is_importing = frame.f_code.co_name == "_find_and_load" or (is_importing and _module(frame) == "importlib")
-        if is_importing and _module(caller).startswith("softprobe_"):
+    for frame, caller in itertools.pairwise(stack):
+        is_importing = frame.f_code.co_name == "_find_and_load" or (
+            is_importing and module_of(frame).startswith("importlib")
+        )
+        if is_importing and module_of(caller) in OURS:
             return True
-        frame = caller
     return False
-
-
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _renew_all() -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from softprobe_otel._util.lazy import collector_paused
 from softprobe_otel._util.text import inert
 from softprobe_otel.errors import SoftprobeError
 
@@ -33,8 +32,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        with collector_paused():
-            module = importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name][0]}")
+        module = importlib.import_module(f"{__package__}.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

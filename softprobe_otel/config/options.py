@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args, get
 
 import msgspec
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.config.rules import RULE_FORMS, Rules
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
@@ -21,7 +20,7 @@ TAPE_VARIABLE = VARIABLE_PREFIX + "TAPE"
 RUN_VARIABLE = VARIABLE_PREFIX + "RUN"  # ours: tells a child process which run it is part of
 
 PathLike = str | os.PathLike[str]
-_NEXT_ITEM = lazy_pattern(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
+_NEXT_ITEM = re.compile(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
 
 
 class OptionInfo(NamedTuple):

@@ -1,10 +1,9 @@
 """Where in the user's own code a call was made."""
 
 import os
-import sys
 from types import FrameType
 
-from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.stack import calling_frame, frames_from, is_library
 
 _GENERATED = ("<string>", "__init__")
 _library_modules: set[str] = set()
@@ -13,15 +12,10 @@ _sites: dict[tuple[str, str, int], str] = {}
 
 def call_site() -> str:
     """Such as `agent.py:42 in main`. A call that no application code is waiting on has the site `library`."""
-    try:
-        frame: FrameType | None = sys._getframe(2)
-    except ValueError:  # Python itself has called a tool, as it does an exit handler
-        frame = None
-    while frame is not None:
+    for frame in frames_from(calling_frame(1)):
         # Reading a frame's code raises an audit event, so libraries are passed over by their module's file.
         if frame.f_globals.get("__file__") not in _library_modules and (site := _site_of(frame)):
             return site
-        frame = frame.f_back
     return "library"
 
 

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel._util.lazy import lean_imports
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.errors import UsageError
 
@@ -27,15 +26,20 @@ _users: Counter[Any] = Counter()
 
 @functools.cache
 def _available() -> dict[str, EntryPoint]:
-    with lean_imports():  # not at the top, since a supervisor switches nothing on
-        from importlib.metadata import entry_points
+    from importlib.metadata import entry_points  # not at the top, since a supervisor switches nothing on
 
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 @functools.cache
 def _load(name: str) -> Any:
-    return _available()[name].load()()
+    return _instance(_available()[name].load())
+
+
+@functools.cache
+def _instance(kind: type) -> Any:
+    """One class may be registered under several names."""
+    return kind()
 
 
 def instrumentor_names(instrument: bool | Sequence[str]) -> list[str] | None:

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel.redaction.exporter_variables import is_exporter_variable
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -15,7 +14,7 @@ from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Setup
 
 # A tape may come from a stranger. It can set nothing that steers an interpreter, a loader or a shell.
-_STEERING = lazy_pattern(
+_STEERING = re.compile(
     r"PYTHON|LD_|DYLD_|OTEL_|SSL|GIT_|NODE_|PERL|RUBY|BASH|XDG_|(SHELL|ENV|IFS|TMP|TEMP|VISUAL)$"
     r"|.*(_PROXY|PATH|HOME|DIR|ASKPASS|_BUNDLE|PAGER|EDITOR|_OPTIONS)$"
 )

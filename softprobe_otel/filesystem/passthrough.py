@@ -4,39 +4,20 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import os
 import sys
 from collections.abc import Iterable
 from types import FrameType
 
-from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.packages import CODE_FINDERS, DEVELOPER_TOOLS, DISPATCHERS, OUR_FILE_USERS, OURS
+from softprobe_otel._util.stack import frames_from, is_library, module_of
 
 _SYSTEM = ("/etc", "/usr", "/proc", "/sys", "/dev", "/bin", "/sbin", "/lib", "/lib64", "/private/etc", "/System")
 _IN_PREFIX = ("lib", "lib64", "Lib", "DLLs", "bin", "Scripts", "include", "share", "ssl", "etc", "pyvenv.cfg")
 _SITES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
-# Modules that read the program's code, or look for its parts, on behalf of whoever calls them.
-_MACHINERY = frozenset(
-    "linecache inspect traceback pkgutil zipimport py_compile compileall site sysconfig runpy doctest pdb bdb "  # noqa: SIM905
-    "platform mimetypes zoneinfo._tzpath ctypes.util importlib.metadata importlib._bootstrap_external "
-    "_frozen_importlib_external unittest.loader multiprocessing.util multiprocessing.connection multiprocessing.spawn "
-    "multiprocessing.forkserver multiprocessing.heap".split()
-)
-# These call what the program has handed them, which may be a bare os.remove. Whatever lies behind them has no say.
-_DISPATCHERS = (
-    *("threading.", "weakref.", "concurrent.futures.", "asyncio.events.", "multiprocessing.pool."),
-    *("multiprocessing.process.", "unittest.case.", "_pytest.fixtures."),
-)
 _PROBING = frozenset({("tempfile", "_get_default_tempdir"), ("shutil", "which")})
-_TOOLS = (
-    *("_pytest.", "pytest_cov.", "xdist.", "coverage.", "hypothesis.", "debugpy.", "_pydev", "pydevd"),
-    *("importlib_metadata.", "pkg_resources.", "executing.", "stack_data.", "rich.traceback.", "griffe."),
-)
-_OUR_OUTPUT = (
-    *("softprobe_otel.tape.", "softprobe_otel.report.", "softprobe_otel.evaluation.", "softprobe_otel.tracing."),
-    *("softprobe_otel.filesystem.", "softprobe_otel.redaction.", "softprobe_otel.matching."),
-    *("softprobe_otel.shared_state.closure.", "softprobe_otel._util.fs."),
-)
 # These ask for a file's status only to learn its kind, so its size and times need not be taped.
 _KIND_TESTS = frozenset(
     "exists lexists isfile isdir islink is_file is_dir is_symlink inode realpath resolve copyfile rmtree".split()  # noqa: SIM905
@@ -96,35 +77,31 @@ def is_installed(path: str) -> bool:
 def _role(module: str, filename: str) -> CallerKind | None:
     """None is for code that only passes its caller's wish on."""
     package = module.partition(".")[0]
-    if f"{module}.".startswith(_DISPATCHERS):
+    if module in DISPATCHERS:
         return CallerKind.APPLICATION
-    if module in _MACHINERY:
+    if module in CODE_FINDERS:
         return CallerKind.MACHINERY
-    if f"{module}.".startswith(_TOOLS + _OUR_OUTPUT):
+    if module in DEVELOPER_TOOLS or module in OUR_FILE_USERS:
         return CallerKind.TOOLING
     if not is_library(filename):
         return CallerKind.APPLICATION
-    return None if package in sys.stdlib_module_names or package.startswith("softprobe_") else CallerKind.LIBRARY
+    return None if package in sys.stdlib_module_names or module in OURS else CallerKind.LIBRARY
 
 
-def who_asks(frame: FrameType | None) -> tuple[CallerKind, bool]:
+def who_asks(first: FrameType | None) -> tuple[CallerKind, bool]:
     """Also whether a status is wanted only for the file's kind."""
     kind_only = False
-    while frame is not None:
-        code, module = frame.f_code, frame.f_globals.get("__name__") or ""
+    for frame in frames_from(first):
+        code, module = frame.f_code, module_of(frame)
         role = _role(module, code.co_filename)
         if role is not None:
             return CallerKind.TOOLING if role is CallerKind.LIBRARY and _works_for_us(frame) else role, kind_only
         if (module, code.co_name) in _PROBING:
             return CallerKind.MACHINERY, kind_only
         kind_only = kind_only or code.co_name in _KIND_TESTS
-        frame = frame.f_back
     return CallerKind.APPLICATION, kind_only
 
 
-def _works_for_us(frame: FrameType | None) -> bool:
-    while frame is not None and is_library(frame.f_code.co_filename):
-        if f"{frame.f_globals.get('__name__')}.".startswith(_OUR_OUTPUT):
-            return True
-        frame = frame.f_back
-    return False
+def _works_for_us(library: FrameType) -> bool:
+    outward = itertools.takewhile(lambda frame: is_library(frame.f_code.co_filename), frames_from(library))
+    return any(module_of(frame) in OUR_FILE_USERS for frame in outward)

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.filesystem.passthrough import below
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, for_variable, placeholder
 from softprobe_otel.redaction.secret_names import hides_variable, is_distinctive, is_opaque, is_secret_variable
@@ -24,30 +23,30 @@ _NAMED_BY = (
     "GOOGLE_APPLICATION_CREDENTIALS AWS_SHARED_CREDENTIALS_FILE AWS_CONFIG_FILE AWS_WEB_IDENTITY_TOKEN_FILE "
     "AZURE_FEDERATED_TOKEN_FILE KUBECONFIG NETRC SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE"
 )
-_DOTENV = lazy_pattern(r"\.env(\..*|rc)?|\.flaskenv|.*\.env")
-_KEY_FILE = lazy_pattern(
+_DOTENV = re.compile(r"\.env(\..*|rc)?|\.flaskenv|.*\.env")
+_KEY_FILE = re.compile(
     r".*\.(key|pem|p8|p12|pfx|ppk|jks|keystore|kdbx|token|secret)|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?"
     r"|[._]netrc|\.(npmrc|pypirc|pgpass|git-credentials|htpasswd)|kubeconfig"
     r"|\.?(credentials|secrets?|token|client_secrets?[\w.-]*|service[_-]?account[\w.-]*)(\.(json|toml|ya?ml|ini|pickle))?"
     r"|\.?(key|token|[\w.-]*(api[_-]?(key|token)|(secret|private|openai|anthropic)[_-]key|access[_-]token))(\.txt)?",
     re.IGNORECASE,
 )
-_STARTS_AS_KEY = lazy_pattern(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
-_KEY_IN_JSON = lazy_pattern(rb'"private_key"\s*:\s*"-----BEGIN')
+_STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
+_KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN')
 
-_ASSIGNMENT = lazy_pattern(
+_ASSIGNMENT = re.compile(
     r"""^[ \t]*(?P<comment>\#+[ \t]*)?(?:export[ \t]+)?['"]?(?P<name>[\w.-]+)['"]?[ \t]*=[ \t]*
     (?: "(?P<double>(?:[^"\\]|\\.)*)" | '(?P<single>[^']*)' | (?P<bare>[^\r\n]*?)(?=[ \t]+\#|[ \t]*\r?$) )""",
     re.MULTILINE | re.VERBOSE | re.DOTALL,
 )
-_SETTING_NAME = lazy_pattern(
+_SETTING_NAME = re.compile(
     r"(^|_)(MODELS?|LLM|ENGINE|DEPLOYMENT|URL|URI|BASE|ENDPOINT|HOST|PATH|DIR|FILE|NAME|REGION|VERSION|PROJECT|BUCKET)(_|$)"
 )
-_GENERATED = lazy_pattern(
+_GENERATED = re.compile(
     r"(?<![A-Za-z0-9])(?:(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}|[A-Za-z0-9]{28,}"
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 )
-_SECRET_PART = lazy_pattern(
+_SECRET_PART = re.compile(
     rf"(?<=:)[^\s/:@$]+(?=@[\w\[])|(?i:(?<=password=)|(?<=pwd=)|(?<=key=))[^\s;&$]+|[\w-]*?{_GENERATED.pattern}[\w-]*"
 )
 _LONG = 20

@@ -46,12 +46,10 @@ def _dropped_run() -> str | None:
 
 def begin_run(own_role: str) -> None:
     """Fork a supervisor for a new run. Returns only in the process that goes on as the program."""
-    from softprobe_otel._util.lazy import collector_paused
 
-    with collector_paused(all_will_last=True):
-        from softprobe_otel.launch.supervisor import supervise_this_process
+    from softprobe_otel.launch.supervisor import supervise_this_process
 
-        supervise_this_process(joins=own_role == "program")
+    supervise_this_process(joins=own_role == "program")
     if own_role != "program":
         take_part(os.environ[RUN], own_role)
 
@@ -60,12 +58,9 @@ def take_part(folder: str, own_role: str) -> None:
     """Join the run in `folder` if this process is the program, and otherwise only pass the run on."""
     sys.path[:] = [entry for entry in sys.path if entry != BOOTSTRAP]
     if own_role == "program":
-        from softprobe_otel._util.lazy import collector_paused
+        from softprobe_otel.runs.joined_process import join
 
-        with collector_paused(all_will_last=True):
-            from softprobe_otel.runs.joined_process import join
-
-            join(folder)
+        join(folder)
     else:
         from softprobe_otel.bootstrap.runners import stand_aside
 

@@ -42,12 +42,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     """Set the placeholder keys now, since a conftest.py may import the program and build its clients."""
     folders = early_config.stash[_FOLDERS] = [] if _launchers_episode() else tape_folders(early_config)
     if folders and early_config.known_args_namespace.softprobe_mode != "record":
-        from softprobe_otel._util.lazy import collector_paused
+        from softprobe_otel.pytest_plugin.keys import PlaceholderKeys
 
-        with collector_paused():
-            from softprobe_otel.pytest_plugin.keys import PlaceholderKeys
-
-            early_config.pluginmanager.register(PlaceholderKeys(early_config, folders), _KEYS)
+        early_config.pluginmanager.register(PlaceholderKeys(early_config, folders), _KEYS)
     return (yield)
 
 
@@ -62,10 +59,7 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
 
         _summary(config).add("orphaned", *orphaned_tapes(session, collected, folders))
     if any(map(is_marked, items)) and not _launchers_episode() and not config.pluginmanager.has_plugin(_RUNNER):
-        from softprobe_otel._util.lazy import collector_paused
-
-        with collector_paused():
-            from softprobe_otel.pytest_plugin.runner import Runner
+        from softprobe_otel.pytest_plugin.runner import Runner
 
         keys = config.pluginmanager.get_plugin(_KEYS)
         config.pluginmanager.register(Runner(config, items, _summary(config), keys.variables if keys else {}), _RUNNER)

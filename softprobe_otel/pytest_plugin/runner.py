@@ -9,7 +9,6 @@ from typing import Any
 
 import pytest
 
-from softprobe_otel._util.lazy import collector_paused
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.context import running
 from softprobe_otel.episodes.episode import Episode
@@ -96,7 +95,7 @@ class Runner:
         """Keep the instrumentors on from one marked test to the next: patching costs more than a short test."""
         if self._holds == [instrument]:
             return
-        with contextlib.ExitStack() as wanted, unobserved(), collector_paused():
+        with contextlib.ExitStack() as wanted, unobserved():
             wanted.enter_context(instrumented(instrument))
             self._held.close()
             self._holds.append(instrument)

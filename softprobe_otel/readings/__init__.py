@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from softprobe_otel.readings.callers import (
         CallerKind as CallerKind,
         bookkeepers as bookkeepers,
-        classify_caller as classify_caller,
         is_library_starting_up as is_library_starting_up,
         reading_function as reading_function,
     )
@@ -45,7 +44,7 @@ else:
     __all__, __getattr__ = lazy_exports(
         __name__,
         {
-            ".callers": "CallerKind bookkeepers classify_caller is_library_starting_up reading_function",
+            ".callers": "CallerKind bookkeepers is_library_starting_up reading_function",
             ".reader": "Reader",
             ".recording": "ReadingsRecorder",
             ".sequence_store": "Read SequenceStore SequenceStores",

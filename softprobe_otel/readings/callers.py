@@ -7,12 +7,12 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable
 from enum import IntEnum
 from types import FrameType
 from typing import Any
 
-from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.packages import AGENT_FRAMEWORKS, OURS, READ_FOR_BOOKKEEPING, READ_FOR_THEIR_CALLER, TRACERS
+from softprobe_otel._util.stack import frames_from, is_library, module_of
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.bootstrap.roles import invocation
 
@@ -28,30 +28,6 @@ class CallerKind(IntEnum):
     APPLICATION = 4
 
 
-def _packages(names: str) -> Callable[[str], bool]:
-    """Whether a module is in one of these. A name that ends in `*` is a prefix."""
-    prefixes = tuple(name[:-1] if name.endswith("*") else f"{name}." for name in names.split())
-    return lambda module: f"{module}.".startswith(prefixes)
-
-
-_is_helper = _packages("""
-    random uuid tempfile _strptime email gzip zipfile tarfile dataclasses functools contextlib copy unittest.mock
-    pydantic pydantic_settings attr attrs msgspec wrapt jinja2 arrow pendulum dateutil pytz humanize shortuuid
-    django.utils.timezone uuid_utils langchain_core.utils.uuid softprobe_instrumentors softprobe_otel.filesystem
-""")
-_is_bookkeeper = _packages("""
-    softprobe_otel opentelemetry logfire sentry_sdk ddtrace posthog langsmith langfuse genai_prices
-    loguru structlog rich tqdm pytest _pytest pytest_* pluggy xdist execnet hypothesis coverage freezegun time_machine
-    httpx* httpcore* h2 urllib3 requests aiohttp websockets anyio trio uvloop grpc uvicorn gunicorn hypercorn
-    tenacity backoff stamina filelock cryptography OpenSSL oauthlib
-    botocore.auth botocore.compat botocore.endpoint botocore.retries botocore.retryhandler botocore.useragent
-    IPython ipykernel jupyter_client debugpy pydevd* _pydev* ray dask distributed mcp fastmcp
-""")
-_is_tracer = _packages("agents.tracing")
-_is_framework = _packages("""
-    langchain* langgraph pydantic_ai pydantic_graph agents llama_index crewai autogen* smolagents google.adk litellm
-    dspy haystack semantic_kernel strands agno
-""")
 _RETRYING = ("._base_client", "openai._retry")  # the generated SDKs: jitter and idempotency keys
 
 _known: dict[str, CallerKind] = {}
@@ -75,17 +51,17 @@ def _judge(name: str, file: str) -> CallerKind:
     if not is_library(file):
         return CallerKind.APPLICATION
     package = name.partition(".")[0]
-    if _is_helper(name):
+    if name in READ_FOR_THEIR_CALLER:
         return CallerKind.HELPER
     if name == "__main__":
         package = name = _installed_program()
-    if package in sys.stdlib_module_names or _is_bookkeeper(name) or name.endswith(_RETRYING):
+    if package in sys.stdlib_module_names or name in READ_FOR_BOOKKEEPING or name.endswith(_RETRYING):
         return CallerKind.BOOKKEEPER
     if package == _installed_program():
         return CallerKind.APPLICATION
-    if _is_tracer(name):
+    if name in TRACERS:
         return CallerKind.TRACER
-    return CallerKind.FRAMEWORK if _is_framework(name) else CallerKind.LIBRARY
+    return CallerKind.FRAMEWORK if name in AGENT_FRAMEWORKS else CallerKind.LIBRARY
 
 
 def _installed_program() -> str:
@@ -105,41 +81,35 @@ def _imported_by(script: str) -> str:
     return ""
 
 
-def classify_caller() -> FrameType | None:
-    """The frame that called the function which calls this. There is none if C code did, as `atexit` does."""
-    return sys._getframe(1).f_back
-
-
-def reading_function(frame: FrameType | None, needed: CallerKind) -> FrameType | None:
-    """The frame that a reading made in `frame` belongs to, or None if it is not to be taped."""
-    first = frame
-    while frame is not None:
+def reading_function(first: FrameType | None, needed: CallerKind) -> FrameType | None:
+    """The frame that a reading made in `first` belongs to, or None if it is not to be taped."""
+    for frame in frames_from(first):
         trust = _known.get(frame.f_globals.get("__file__", ""))
         if trust is None:
             trust = _trust_in(frame.f_globals)
         if trust >= needed:
             return frame
         # Our wrappers stand between others' frames; what they read themselves is their own.
-        if trust >= 0 or (frame is first and frame.f_globals["__name__"].startswith("softprobe_")):
+        if trust >= 0 or (frame is first and module_of(frame) in OURS):
             return None
         # Such as a model's default, which is data whichever library builds the model.
-        frame, needed = frame.f_back, min(needed, CallerKind.LIBRARY)
+        needed = min(needed, CallerKind.LIBRARY)
     return None
 
 
 def is_library_starting_up(frame: FrameType) -> bool:
     """Whether a library reads this while it is being imported. A replay may import it at another time, or never."""
-    outer: FrameType | None = frame
-    while outer is not None and _trust_in(outer.f_globals) is not CallerKind.APPLICATION:
+    for outer in frames_from(frame):
+        if _trust_in(outer.f_globals) is CallerKind.APPLICATION:
+            break
         if outer.f_code.co_name == "_call_with_frames_removed":  # importlib's, around the module's body
             return True
-        outer = outer.f_back
     return False
 
 
 def name_of(frame: FrameType) -> tuple[str, str]:
     """The reader's module and function, as every checkout and Python version spells them."""
-    module = str(frame.f_globals.get("__name__", "")).replace("__mp_main__", "__main__")
+    module = module_of(frame).replace("__mp_main__", "__main__")
     return module, _function_name(frame.f_code.co_qualname)
 
 

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from softprobe_otel._util.stack import callers, module_of
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode
 
@@ -70,9 +71,7 @@ def _task() -> Any:
 
 def _task_called_back_about(kind: type) -> Any:
     """Done callbacks run in the order in which tasks end, so each counts as part of its task."""
-    frame = sys._getframe()
-    while (outer := frame.f_back) is not None and outer.f_globals.get("__name__") not in _LOOPS:
-        frame = outer
+    *_, frame = itertools.takewhile(lambda frame: module_of(frame) not in _LOOPS, callers())
     code = frame.f_code
     arguments = map(frame.f_locals.get, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
     return next((task for task in arguments if issubclass(type(task), kind) and task in strand_of_task), None)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction import containers, streams
 from softprobe_otel.redaction.encoded import Fit
 from softprobe_otel.redaction.replacements import (
@@ -24,8 +23,8 @@ from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import INLINE_LIMIT
 from softprobe_otel.tape.spool import Spool
 
-JSON_START = lazy_pattern(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
-_EVENTS = lazy_pattern(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
+JSON_START = re.compile(rb"\s*(?:[{\[]|(?:data|event|id|retry):|:)")
+_EVENTS = re.compile(rb'\s*(?:(?:data|event|id|retry):|:|\{[^\n]*\n\{|\[\{\s*"candidates")')
 _TEXT_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _SNIFFED = 8192
 _DEEPEST = 2

@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction.replacements import Edit, Finder, apply_edits
 from softprobe_otel.redaction.streams import shared_out
 
@@ -19,7 +18,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _MODULES = {b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstandard"}  # each has `open` and `compress`
 ARCHIVE_MAGIC = (_ZIP_MAGIC, *_MODULES)
 _PRELUDE = struct.Struct("!III")  # an AWS frame's length, its headers' length, and the checksum of those two
-_WRAPPED = lazy_pattern(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
+_WRAPPED = re.compile(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
 
 
 def rewrite_archive(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None:

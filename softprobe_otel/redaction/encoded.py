@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Callable, Iterator
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.redaction.replacements import Edit, Searcher, apply_edits, without_overlaps
 
@@ -14,9 +13,9 @@ _SHORTEST_KEY = 26
 _IN_WORD = bytes(b"a"[0] if re.match(rb"[\w+/\\\r\n-]", bytes([byte])) else b" "[0] for byte in range(256))
 _LINE_BREAK = rb"(?:\\r|\r)?(?:\\n|\n)"
 _LETTER = rb"(?:[\w+/-]|\\/)"
-_RUN = lazy_pattern(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
-_LETTERS = lazy_pattern(rb"\\[rn]|([\w+/-]+)")
-_HEX = lazy_pattern(rb"[0-9a-fA-F]{8,}")
+_RUN = re.compile(rb"((?:%b{56,}+%b)*%b++)(?:=|%%3D){0,2}" % (_LETTER, _LINE_BREAK, _LETTER))
+_LETTERS = re.compile(rb"\\[rn]|([\w+/-]+)")
+_HEX = re.compile(rb"[0-9a-fA-F]{8,}")
 _TO_STANDARD, _TO_URL_SAFE = bytes.maketrans(b"-_", b"+/"), bytes.maketrans(b"+/", b"-_")
 _MARK = MARK.encode()
 _BACKSLASH = ord("\\")

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.redaction.secret_names import (
     Secrecy,
@@ -45,21 +44,19 @@ _VALUE = (
     rb"""(?P<value>[^\s\0"'\\`]{6,4096}+)"""
 )
 _UNDONE = rb'(?! ?"(?:\w+ )?__secret_\w+?__")'
-AT_COLON = lazy_pattern(_after_name(b":", b"[\"']", b"", rb'(?:\\"|"\s)') + _UNDONE)
-_NAME = lazy_pattern(rb"""(?:\\[nrt]|\\u00[0-9a-f]{2}|(?<![\w.\\-]))([\w.-]+)\\?["']? ?\Z""")
-_QUERY_START = lazy_pattern(rb"(?:\A|[?&#]|\\u0026|&amp;)\Z")
-_LINE_START = lazy_pattern(rb"""(?:\A|[\n\0"']|\\n|\\u0000)(?:[-+] ?|\s+- |export |declare -x |ENV )?\Z""")
-_CODE = lazy_pattern(
-    r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(\.[A-Za-z_]\w*)+|.*[,;:]|[A-Z_]+|[a-z_]+|.*\$[{(].*|[~.]*/.*"
-)
-_DOTTED = lazy_pattern(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
-_NUMBERED_NAME = lazy_pattern(r"(?i)(\w*(pass|pw)\w*|bytes|str\w*|u?int|utf-?|base|sha-?|argon|pbkdf)\d+")
-_ALSO_CREDENTIALS = lazy_pattern(r"(\w+_)?(secret|account_key)|pwd|pass")
-_NO_VALUE = lazy_pattern(r"[A-Za-z_][\w.]*[(\[]|https?://|[\w.]+(Private|Secret|Signing)Key\Z")
-_COLON_VALUE = lazy_pattern(AT_COLON.pattern + _VALUE)
-_EQUALS_VALUE = lazy_pattern(_after_name(b"=", b"", b" ") + _VALUE)
-_ELEMENT_VALUE = lazy_pattern(_after_name(b">", b"") + rb"(?P<gap>)(?P<quote>)(?P<scheme>)(?P<value>[^\s<]{6,4096}+)</")
-_OPTION_VALUE = lazy_pattern(
+AT_COLON = re.compile(_after_name(b":", b"[\"']", b"", rb'(?:\\"|"\s)') + _UNDONE)
+_NAME = re.compile(rb"""(?:\\[nrt]|\\u00[0-9a-f]{2}|(?<![\w.\\-]))([\w.-]+)\\?["']? ?\Z""")
+_QUERY_START = re.compile(rb"(?:\A|[?&#]|\\u0026|&amp;)\Z")
+_LINE_START = re.compile(rb"""(?:\A|[\n\0"']|\\n|\\u0000)(?:[-+] ?|\s+- |export |declare -x |ENV )?\Z""")
+_CODE = re.compile(r"[A-Za-z_][\w.]*[(\[].*|[A-Za-z_]\w*(\.[A-Za-z_]\w*)+|.*[,;:]|[A-Z_]+|[a-z_]+|.*\$[{(].*|[~.]*/.*")
+_DOTTED = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+")
+_NUMBERED_NAME = re.compile(r"(?i)(\w*(pass|pw)\w*|bytes|str\w*|u?int|utf-?|base|sha-?|argon|pbkdf)\d+")
+_ALSO_CREDENTIALS = re.compile(r"(\w+_)?(secret|account_key)|pwd|pass")
+_NO_VALUE = re.compile(r"[A-Za-z_][\w.]*[(\[]|https?://|[\w.]+(Private|Secret|Signing)Key\Z")
+_COLON_VALUE = re.compile(AT_COLON.pattern + _VALUE)
+_EQUALS_VALUE = re.compile(_after_name(b"=", b"", b" ") + _VALUE)
+_ELEMENT_VALUE = re.compile(_after_name(b">", b"") + rb"(?P<gap>)(?P<quote>)(?P<scheme>)(?P<value>[^\s<]{6,4096}+)</")
+_OPTION_VALUE = re.compile(
     rb'--(?!-)(?P<name>[a-z-]{0,24}(?:password|token|api-key|secret))(?: |", ?"|\\", ?\\")' + _VALUE
 )
 _EQUALS, _ANGLE, _DASH = b"=>-"

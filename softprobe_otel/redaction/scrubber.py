@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 import msgspec
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction import labelled
 from softprobe_otel.redaction.bodies import (
     JSON_START,
@@ -41,15 +40,15 @@ from softprobe_otel.tape.fields import places
 from softprobe_otel.tape.format import encode_sorted
 from softprobe_otel.tape.spool import Spool
 
-_JSON_FIELD = lazy_pattern(
+_JSON_FIELD = re.compile(
     rb'"(?<=[yYnNtTdDeElL]")(?=\s*:\s*")(?i:%b)\s*:\s*"(?!(?:\w+ )?__secret_\w+?__")((?:[^"\\]++|\\.)++)"'
     % b"|".join(b'(?<=%b")' % ending.encode() for ending in labelled.ENDINGS)
 )
-_URL_PASSWORD = lazy_pattern(rb"://[^\s/:@\"'\\]*:([^\s/\"'\\?#]+)@(?=[\w\[])")
-_URL_USER = lazy_pattern(rb"://(?!__secret_)([\w-]{16,}):?@(?=\w)")
-_URL_PATH = lazy_pattern(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
+_URL_PASSWORD = re.compile(rb"://[^\s/:@\"'\\]*:([^\s/\"'\\?#]+)@(?=[\w\[])")
+_URL_USER = re.compile(rb"://(?!__secret_)([\w-]{16,}):?@(?=\w)")
+_URL_PATH = re.compile(rb'"url":"\w+://[^/"]*([^"]*)"}\Z')
 _MARK = MARK.encode()
-_PLACEHOLDER = lazy_pattern(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
+_PLACEHOLDER = re.compile(rb"%b(?:literal_[0-9a-f]{1,10}|env_[A-Z_\d]{1,40})__" % _MARK)
 _LONGEST_NAME = 64
 _BLOB = 64 << 10
 _ENDS_A_KEY = b"-_\\\r\n"

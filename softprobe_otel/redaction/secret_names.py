@@ -4,7 +4,6 @@ import enum
 import functools
 import re
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.tape.fields import Fields
 
 
@@ -14,61 +13,59 @@ class Secrecy(enum.Enum):
     CERTAIN = enum.auto()
 
 
-_WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_PASSWORD = lazy_pattern(r"pass(word|wd|phrase)?(_|$)|pwd$")
-_CERTAIN = lazy_pattern(
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_PASSWORD = re.compile(r"pass(word|wd|phrase)?(_|$)|pwd$")
+_CERTAIN = re.compile(
     r"(password|passwd|passphrase|apikey|authorization"
     r"|(^|_)(client|api|app|consumer|webhook|signing|shared)_?secret"
     r"|(^|_)(api|secret|private|access|subscription|signing|license|master|auth|functions)_?key"
     r"|(^|_)(access|refresh|id|auth|api|session|security|bearer|private|bot|oauth|vault)_?token"
     r"|(^|_)client_assertion|^mcp_session_id|^(set_)?cookie|^x_(amz|goog)_(signature|credential))$"
 )
-_AMBIGUOUS = lazy_pattern(r"(^|_)(token|key|secret|auth|sig|signature|jwt|credentials?)$")
-_ORDINARY = lazy_pattern(
+_AMBIGUOUS = re.compile(r"(^|_)(token|key|secret|auth|sig|signature|jwt|credentials?)$")
+_ORDINARY = re.compile(
     r"(^|_)(page|next|continuation|cursor|sync|idempotency|sort|partition|row|cache|primary|foreign|routing|object"
     r"|project|s3|range|hash|shard|surrogate|websocket|gpg|eos|bos|pad|unk|sep|cls|mask|stop|max|min|per)_(token|key)$"
     r"|^(has|is|use|needs?|requires?|show|hide|enable|disable|allow|forgot)_(a_)?(password|authorization|auth|api_key)$"
 )
 # Such a variable names a thing more often than it unlocks one, so its value decides.
-_NAMES_A_THING = lazy_pattern(
+_NAMES_A_THING = re.compile(
     r"(^|_)(issue|ticket|feature|flag|experiment|storage|blob|file|bucket|redis|queue|lookup|group|config|message|order"
     r"|item|record|entity|field|column|data|dataset|input|output|index|metric|locale|space|board|state|lock|join|merge"
     r"|id|unique|prompt|model|task|job|tag|label|hot|public|host|dedupe?)_key$|(^|_)(first|second|last|render|one)_pass$"
 )
-_VARIABLE_ENDING = lazy_pattern(r"(^|_)(token|key|secret|pass|pat|dsn|auth|credentials?|key_id)$|_pwd$")
-_VARIABLE_WORD = lazy_pattern(r"(^|_)(api_?key|secret|password|token)_")
-_NOT_A_VALUE = lazy_pattern(
+_VARIABLE_ENDING = re.compile(r"(^|_)(token|key|secret|pass|pat|dsn|auth|credentials?|key_id)$|_pwd$")
+_VARIABLE_WORD = re.compile(r"(^|_)(api_?key|secret|password|token)_")
+_NOT_A_VALUE = re.compile(
     r"_(file|path|dir|url|uri|endpoint|name|arn|id|type|header|var|env|sock|helper|encoding|model|mode|policy|limit"
     r"|budget|count|length|ttl|expiry|lifetime|timeout|prefix|scopes?|audience|issuer|algorithm|method|provider|backend"
     r"|store|region|project|version|format|field|source|strategy|command|host|location|pattern|regex|prompt)$"
 )
-_IDENTIFIER = lazy_pattern(
+_IDENTIFIER = re.compile(
     r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}"
 )  # a ticket, or an object's path
-_SETTING = lazy_pattern(
-    r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE
-)
-_PLAIN_WORD = lazy_pattern(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
-_COOKIE_FACT = lazy_pattern(r"[\d.:TZ+ -]{1,25}|[A-Z][a-z]+/[A-Za-z_/]+|[\w.+-]+@[\w.-]+|(https?:/)?/[\w./-]*")
-_STAND_IN = lazy_pattern(
+_SETTING = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE)
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
+_COOKIE_FACT = re.compile(r"[\d.:TZ+ -]{1,25}|[A-Z][a-z]+/[A-Za-z_/]+|[\w.+-]+@[\w.-]+|(https?:/)?/[\w./-]*")
+_STAND_IN = re.compile(
     r"pass(word|wd)?|pwd|secret|x+|\*+|\.+|\$\{?[a-z_]+\}?|\$[{(].*|%\(.*|%\w+%|%s|[{<\[].*[}>\]]|[{<\[][{%a-z_-]*|your[\w-]*|(my|db)?_?password|changeme|redacted"
     r"|string|str|text|required|optional|missing|invalid|incorrect|expired|hidden|none|null|true|false|yes|no|n/a",
     re.IGNORECASE,
 )
-_EXAMPLE = lazy_pattern(
+_EXAMPLE = re.compile(
     r"(?i)(?<![a-z])(your|example|here|placeholder|change.?(me|this)|replace|insert)(?![a-z])|xxxx|\.\.\.|…|\*\*\*"
 )
-_UUID = lazy_pattern(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_ABOUT_A_CREDENTIAL = lazy_pattern(
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_ABOUT_A_CREDENTIAL = re.compile(
     r"(^|_)(check|validate|verify|strength|score|rate|hash|decode|parse|inspect|introspect|revoke|mask|scan|is)_"
     r"(\w+_)?(password|passphrase|token|key|secret|jwt|strength)(_|$)"
     r"|(^|_)(passwords?|tokens?|keys?|jwt|licenses?)_(check|validate|verify|strength|score|hash|decode|introspect|revoke)"
 )
-_GIVEN_AS_DATA = lazy_pattern(r"(^|_)(new|confirm|candidate|proposed)_|^license_key$")
+_GIVEN_AS_DATA = re.compile(r"(^|_)(new|confirm|candidate|proposed)_|^license_key$")
 
 # Keys that announce themselves; a group marks the secret part. Each format comes after two cheaper things to look for.
 KEY_FORMATS = tuple(
-    (trigger[-1], trigger, lazy_pattern(pattern))
+    (trigger[-1], trigger, re.compile(pattern))
     for trigger, pattern in (
         (b"sk-", rb"sk-(?:(?<![\w-]sk-)|(?<=\\[nrt]sk-))(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{32,}"),
         (b"k_live_", rb"[sr]k_live_[A-Za-z0-9]{20,}"),
@@ -86,7 +83,7 @@ KEY_FORMATS = tuple(
         (b"AIza", rb"AIza(?:(?<![\w+/-]AIza)|(?<=\\[nrt]AIza))[\w-]{35}(?![\w+/-])"),
     )
 )
-PRIVATE_KEY = lazy_pattern(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,-]{60,}?-----END [A-Z ]*PRIVATE KEY-----")
+PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,-]{60,}?-----END [A-Z ]*PRIVATE KEY-----")
 
 
 def snake_case(name: str) -> str:

@@ -7,8 +7,6 @@ import os
 import re
 from urllib.parse import quote, unquote
 
-from softprobe_otel._util.environ import variables
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.redaction import fingerprints, placeholders
 from softprobe_otel.redaction.encoded_variants import raw_bytes, same_length_placeholder
 from softprobe_otel.redaction.exporter_variables import exporter_header_values, is_exporter_variable
@@ -27,10 +25,10 @@ from softprobe_otel.redaction.sent import SentCredentials
 from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Setup
 
-_URL_PASSWORD = lazy_pattern(r"://[^\s/:@]*:([^\s/]+)@")
-_WEBHOOK_KEY = lazy_pattern(r"\Ahttps?://[^/]+/(?:\S*[/=])?((?=[\w-]*[\dA-Z])[\w-]{20,})/?\Z")
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
+_WEBHOOK_KEY = re.compile(r"\Ahttps?://[^/]+/(?:\S*[/=])?((?=[\w-]*[\dA-Z])[\w-]{20,})/?\Z")
 _SHORTEST_TYPED = 4  # a shorter one is hidden only in its own place
-_RESTORABLE = lazy_pattern(r"[\w.~+=-][\w.~+/=-]{11,}", re.ASCII)
+_RESTORABLE = re.compile(r"[\w.~+=-][\w.~+/=-]{11,}", re.ASCII)
 
 
 def _secret_parts(name: str, value: str) -> list[str]:
@@ -75,7 +73,7 @@ class Secrets:
             return
         first, snapshot = self._environment is None, dict(current)
         listed = {}
-        news = variables().items() - self._variables.items()
+        news = os.environ.copy().items() - self._variables.items()
         for name, value in sorted(news if self.redact.raw else filter(_holds_secret, news)):
             if placeholder := self._take_variable(name, value, late=not first):
                 listed[name] = placeholder

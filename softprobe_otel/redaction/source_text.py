@@ -4,15 +4,14 @@ import contextlib
 import functools
 import re
 import sys
-import traceback
 
-from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.stack import callers, is_library
 from softprobe_otel._util.unobserved import unobserved
 
 
 def is_hard_coded(value: str) -> bool:
     """Return whether the value is written in the application's own code."""
-    codes = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    codes = (frame.f_code for frame in callers())
     # A notebook's cell and `python -c` have no file.
     texts = [text for code in codes if not is_library(code.co_filename) for text in code.co_consts]
     for module in list(sys.modules.values()):

@@ -12,26 +12,16 @@ A process takes our variables out of os.environ as it joins, so a child that nob
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.packages import PROCESS_PLUMBING, WORKER_STARTERS
+from softprobe_otel._util.stack import callers, module_of
 from softprobe_otel.bootstrap.environment import ASKED_LIVE, as_text, joining_variables, without_run
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
-
-# Libraries that start, through `subprocess`, a Python in which more of the program runs.
-_WORKER_STARTERS = frozenset(
-    {
-        "anyio.to_process",
-        "django.utils.autoreload",
-        "execnet.gateway_io",  # pytest-xdist
-        "werkzeug._reloader",
-    }
-)
-_PLUMBING = ("subprocess", "asyncio", "anyio", "wrapt", "contextlib", "softprobe_otel", "softprobe_instrumentors")
 
 
 def is_part_of_program(episode: Episode, argv: Sequence[str], operation: str) -> bool:
@@ -46,14 +36,11 @@ def is_worker(argv: Sequence[str]) -> bool:
     """Return whether the child that is being started here belongs to a pool, a test runner or a reloader."""
     if list(argv[-2:]) == ["-m", "anyio.to_process"]:  # uvloop starts it from a callback, with no caller on the stack
         return True
-    frame: Any = sys._getframe(1)
-    while frame is not None:
-        module = frame.f_globals.get("__name__") or ""
-        if module in _WORKER_STARTERS:
+    for module in map(module_of, callers()):
+        if module in WORKER_STARTERS:  # execnet is pytest-xdist's
             return module != "execnet.gateway_io" or os.path.basename(argv[0]) not in ("ssh", "vagrant")
-        if module.partition(".")[0] not in _PLUMBING:
+        if module not in PROCESS_PLUMBING:
             return False
-        frame = frame.f_back
     return False
 
 

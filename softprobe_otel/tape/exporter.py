@@ -6,17 +6,15 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from softprobe_otel._util.lazy import lean_imports
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
+
 from softprobe_otel.tape.format import Entry
 from softprobe_otel.tape.span_names import SCOPE, dependency_attributes
 from softprobe_otel.tape.writer import Journal
-
-with lean_imports():
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import ReadableSpan
-    from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
-    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-    from opentelemetry.trace import SpanContext, Status, StatusCode, TraceFlags
 
 _SUCCESS = SpanExportResult.SUCCESS
 

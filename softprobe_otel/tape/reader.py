@@ -13,7 +13,6 @@ from typing import IO
 import msgspec
 from msgspec import Raw
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.files import partial_path, store_path
 from softprobe_otel.tape.format import (
@@ -38,10 +37,10 @@ from softprobe_otel.tape.tape import Tape
 JOURNAL_START = b'{"journal":'
 SETUP_LINE_START = b'{"setup":'
 
-_VERSION = lazy_pattern(rb'"(?:schema|journal)"\s*:\s*"' + re.escape(SCHEMA_FAMILY.encode()) + rb'(\d{1,9})"')
-_CONFLICT = lazy_pattern(rb"^<{7} ", re.MULTILINE)
-_RECORD_START = lazy_pattern(rb'\{"(?:category|setup)":')
-_RECORD_END = lazy_pattern(rb',"check":"[0-9a-f]{8}"(,"sequence":\d+)?}')
+_VERSION = re.compile(rb'"(?:schema|journal)"\s*:\s*"' + re.escape(SCHEMA_FAMILY.encode()) + rb'(\d{1,9})"')
+_CONFLICT = re.compile(rb"^<{7} ", re.MULTILINE)
+_RECORD_START = re.compile(rb'\{"(?:category|setup)":')
+_RECORD_END = re.compile(rb',"check":"[0-9a-f]{8}"(,"sequence":\d+)?}')
 _CHANGED = "it was changed after it was recorded"
 _IF_MEANT = "; if the edit was meant, run `softprobe-otel seal` on it"
 _MOST_TORN = 1000  # places in one line at which a whole record is looked for

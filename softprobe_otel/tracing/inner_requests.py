@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 class AllClientSpans(ClientSpans):
     """Gives CLIENT spans to httpx requests, and to other clients' requests beneath a tool."""
 
-    _instance = None
-
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         """Return the patchers for httpx, urllib3, urllib and aiohttp."""
         return {

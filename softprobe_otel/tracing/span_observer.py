@@ -35,6 +35,7 @@ from softprobe_otel.tracing.spans import PendingSpan
 
 _MOST_FILE_SPANS = 200
 
+_client_spans = AllClientSpans()
 _observers: dict[Episode, SpanObserver] = {}
 _lock = ForkSafeLock(LockRank.TRACING)
 _claimed_client_spans: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -62,9 +63,9 @@ def attach(episode: Episode) -> None:
             episode.gate.observers.append(observer)
             episode.on_stop(observer._detach)
         observer._use(pipeline)
-        if episode.plan.instrument != [] and not AllClientSpans().is_instrumented_by_opentelemetry:
-            AllClientSpans().observer_here = _observer_here
-            AllClientSpans().instrument(skip_dep_check=True)
+        if episode.plan.instrument != []:
+            _client_spans.observer_here = _observer_here
+            _client_spans.instrument()
 
 
 class SpanObserver(Observer):
@@ -100,8 +101,8 @@ class SpanObserver(Observer):
             self._pipeline.application.before_shutdown.remove(self._release_spans)
         with _lock:
             del _observers[self._episode]
-            if not _observers and AllClientSpans().is_instrumented_by_opentelemetry:
-                AllClientSpans().uninstrument()
+            if not _observers:
+                _client_spans.uninstrument()
 
     @never_raising
     def began(self, live: Live) -> None:

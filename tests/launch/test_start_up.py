@@ -1,4 +1,4 @@
-"""What a start does not import, and that the libraries whose imports it puts off still work."""
+"""What a start does not import, and that it leaves other libraries as they are."""
 
 import sys
 
@@ -11,8 +11,8 @@ pytestmark = pytest.mark.interpreter
 
 REGISTER = (sys.executable, "-m", "softprobe_otel.register")
 NEVER = (
-    "aiohttp anyio asyncio brotli email.message google grpc http httpx multiprocessing packaging psutil rich sqlite3 "
-    "ssl tomllib yaml zstandard opentelemetry.instrumentation._semconv opentelemetry.sdk opentelemetry.trace "
+    "aiohttp anyio brotli google grpc http httpx multiprocessing packaging psutil rich sqlite3 "
+    "tomllib yaml zstandard opentelemetry.instrumentation opentelemetry.sdk opentelemetry.trace "
     "softprobe_otel.conversation softprobe_otel.evaluation softprobe_otel.http.exchange "
     "softprobe_otel.tracing.pipeline softprobe_otel.filesystem.view softprobe_instrumentors.subprocess.start"
 )
@@ -51,7 +51,7 @@ def test_a_program_that_does_nothing_imports_nothing_heavy(tmp_path, launcher):
             modules = registered(tmp_path, mode, source)
         else:
             modules = run(CLI, mode, "run.tape", "--", sys.executable, "-c", source, cwd=tmp_path).stdout
-        assert among(modules, f"{unwanted} subprocess wrapt") == ["wrapt"]
+        assert among(modules, f"{unwanted} wrapt") == ["wrapt"]
 
 
 def test_each_command_imports_only_what_it_needs(tmp_path):
@@ -66,10 +66,10 @@ def test_each_command_imports_only_what_it_needs(tmp_path):
         assert (result.returncode, among(result.stderr, f"{unwanted} click")) == (0, ["click"]), arguments
 
 
-def test_the_libraries_get_their_imports_when_they_use_them(tmp_path):
+def test_other_libraries_keep_their_own_names(tmp_path):
     source = """if True:
         import builtins, importlib.metadata, wrapt
-        from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
+        from opentelemetry.instrumentation.instrumentor import BaseInstrumentor, DependencyConflictError
         from opentelemetry.sdk.resources import ProcessResourceDetector
 
         class Picky(BaseInstrumentor):
@@ -81,7 +81,7 @@ def test_the_libraries_get_their_imports_when_they_use_them(tmp_path):
 
         try:
             Picky().instrument(raise_exception_on_conflict=True)
-        except Exception as error:
+        except DependencyConflictError as error:
             print(type(error).__name__)
         print(wrapt.async_to_sync(answer)(), importlib.metadata.metadata("wrapt")["Name"], builtins.__import__)
         print(sorted(ProcessResourceDetector().detect().attributes))

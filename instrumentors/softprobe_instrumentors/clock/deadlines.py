@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-import sys
 from types import FrameType
 from typing import Any
 
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.sequences import DEADLINE
+from softprobe_otel._util import calling_frame
 from softprobe_otel.instrumentor import Function
 
 
 def timeout_at(original: Function) -> Function:
-    return lambda when: original(_on_real_clock(when, sys._getframe(1).f_back))  # past the function's own frame
+    return lambda when: original(_on_real_clock(when, calling_frame(1)))  # past the function's own frame
 
 
 def method(original: Function) -> Function:
     """Timeout.reschedule, and a loop's call_at."""
 
     def at(self: Any, when: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(self, _on_real_clock(when, sys._getframe().f_back), *args, **kwargs)
+        return original(self, _on_real_clock(when, calling_frame()), *args, **kwargs)
 
     return at
 

@@ -10,9 +10,9 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from softprobe_otel._util import real_time
+from softprobe_otel._util import calling_frame, real_time
 from softprobe_otel.instrumentor import Function
-from softprobe_otel.readings import WALL, CallerKind, Clock, SequenceStores, bookkeepers, classify_caller
+from softprobe_otel.readings import WALL, CallerKind, Clock, SequenceStores, bookkeepers
 
 keepers = SequenceStores()
 _read = keepers.read
@@ -32,22 +32,21 @@ _NOW = Clock("datetime.now", CallerKind.LIBRARY, WALL, 10**6)
 
 def _time(original: Function) -> Function:
     def read() -> float:
-        return _read(_TIME, classify_caller(), int(original() * _FLOAT_TICKS)) / _FLOAT_TICKS  # type: ignore[no-any-return]
+        return _read(_TIME, calling_frame(), int(original() * _FLOAT_TICKS)) / _FLOAT_TICKS  # type: ignore[no-any-return]
 
     return read
 
 
 def _nanoseconds(clock: Clock, original: Function) -> Function:
-    return lambda: _read(clock, classify_caller(), original())
+    return lambda: _read(clock, calling_frame(), original())
 
 
 def _seconds(clock: Clock, real_ns: Function, _: Function) -> Function:
     def read() -> float:
-        try:
-            frame = sys._getframe(1)
-        except ValueError:  # C code has called it, as `atexit` does
-            return real_ns() / 1e9  # type: ignore[no-any-return]
-        if frame.f_globals.get("__file__") in bookkeepers:  # every HTTP call and loop turn times itself
+        frame = calling_frame()
+        if (
+            frame is None or frame.f_globals.get("__file__") in bookkeepers
+        ):  # every HTTP call and loop turn times itself
             return real_ns() / 1e9  # type: ignore[no-any-return]
         return _read(clock, frame, real_ns()) / 1e9  # type: ignore[no-any-return]
 
@@ -62,7 +61,7 @@ def _clock_gettime(as_float: bool, original: Function) -> Function:
         if number not in clocks:
             timeline = {time.CLOCK_REALTIME: WALL, time.CLOCK_MONOTONIC: "monotonic"}.get(number, str(number))
             clocks[number] = Clock(f"time.clock_gettime({number})", CallerKind.APPLICATION, timeline)
-        value = _read(clocks[number], classify_caller(), real)
+        value = _read(clocks[number], calling_frame(), real)
         return value // 10**9 + value % 10**9 * 1e-9 if as_float else value
 
     return read
@@ -74,14 +73,12 @@ def _second(frame: FrameType | None) -> int:
 
 def _of_seconds(original: Function) -> Function:
     """localtime, gmtime and ctime."""
-    return lambda seconds=None, /: original(_second(classify_caller()) if seconds is None else seconds)
+    return lambda seconds=None, /: original(_second(calling_frame()) if seconds is None else seconds)
 
 
 def _of_struct(position: int, original: Function) -> Function:
     """asctime and strftime."""
-    return lambda *args: original(
-        *args, *([time.localtime(_second(classify_caller()))] if len(args) == position else ())
-    )
+    return lambda *args: original(*args, *([time.localtime(_second(calling_frame()))] if len(args) == position else ()))
 
 
 def _moment(frame: FrameType | None) -> float:
@@ -90,11 +87,11 @@ def _moment(frame: FrameType | None) -> float:
 
 def _now(original: Any) -> Function:
     from_timestamp = _unbound(original.__self__, "fromtimestamp")
-    return lambda tz=None: from_timestamp(_moment(classify_caller()), tz)
+    return lambda tz=None: from_timestamp(_moment(calling_frame()), tz)
 
 
 def _today(original: Any) -> Function:
-    return lambda: original.__self__.fromtimestamp(_moment(classify_caller()))
+    return lambda: original.__self__.fromtimestamp(_moment(calling_frame()))
 
 
 def _utcnow(original: Any) -> Function:
@@ -103,7 +100,7 @@ def _utcnow(original: Any) -> Function:
     def utcnow() -> Any:
         if sys.version_info >= (3, 12):
             warnings.warn(_UTCNOW_IS_DEPRECATED, DeprecationWarning, stacklevel=2)
-        seconds, microseconds = divmod(round(_moment(classify_caller()) * 1e6), 10**6)
+        seconds, microseconds = divmod(round(_moment(calling_frame()) * 1e6), 10**6)
         return kind(*time.gmtime(seconds)[:6], microseconds)
 
     return utcnow

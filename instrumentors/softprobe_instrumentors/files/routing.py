@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel._util import is_library, is_unobserved
+from softprobe_otel._util import LOGGERS, calling_frame, is_unobserved, library_callers, module_of
 from softprobe_otel.episodes import open_scope, running
 from softprobe_otel.filesystem import (
     AccessKind,
@@ -107,7 +107,7 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
         return None
     if around is None and len(candidates) > 1 and reads and _is_credential(plain):
         return None  # no episode would tape it, so it need not be told whose it is
-    asker, kind_only = who_asks(sys._getframe(1))
+    asker, kind_only = who_asks(calling_frame())
     if asker is CallerKind.TOOLING or (asker is CallerKind.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:
@@ -139,13 +139,11 @@ def was_not_taped() -> bool:
 
 def _is_log_of_tests(path: str, around: EpisodeFiles) -> bool:
     """A test's log is read after the run, so it goes to the real disk. One in tmp_path is for the test to read."""
-    frame: Any = sys._getframe()
-    while frame is not None and is_library(frame.f_code.co_filename):
-        if frame.f_globals.get("__name__") in ("logging", "logging.handlers"):
+    for frame in library_callers():
+        if module_of(frame) in LOGGERS:
             is_temporary = any(is_within(path, folder) for folder in around.episode.plan.more_folders.values())
             with unobserved():
                 return not is_temporary and not around.workspace_at(path) and os.path.isdir(os.path.dirname(path))
-        frame = frame.f_back
     return False
 
 

@@ -8,22 +8,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 from collections.abc import Iterator
 from types import BuiltinFunctionType
 from typing import Any
 
 from softprobe_instrumentors.files.patching import wrappers_of
 from softprobe_instrumentors.files.routing import was_not_taped
-from softprobe_otel._util import ForkSafeLock, InPlacePatch, LockRank, patch_in_place
+from softprobe_otel._util import (
+    USERS_OF_REAL_FILES,
+    ForkSafeLock,
+    InPlacePatch,
+    LockRank,
+    calling_frame,
+    module_of,
+    patch_in_place,
+)
 from softprobe_otel.instrumentor import Function
 
-# These hold the built-ins in order to reach the real disk.
-_PAST_THE_PATCHES = (
-    *("softprobe_instrumentors.files", "softprobe_otel.filesystem", "softprobe_otel.launch"),
-    *("softprobe_otel.guard", "softprobe_otel.bootstrap", "softprobe_otel.runs"),
-    *("importlib._bootstrap", "_frozen_importlib", "zipimport"),
-)
 _CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace", "mkdir", "symlink"})
 _CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
 
@@ -62,8 +63,7 @@ def _switch(on: bool) -> None:
 
 def _through_patch(key: int, original: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
-        caller = sys._getframe().f_back
-        if caller is not None and str(caller.f_globals.get("__name__")).startswith(_PAST_THE_PATCHES):
+        if module_of(calling_frame()) in USERS_OF_REAL_FILES:
             return original(*args, **kwargs)
         wrapped: Any = wrappers_of.get(key)
         if wrapped is None or (original.__name__ not in _CHANGING_THE_TREE and was_not_taped()):

@@ -17,7 +17,7 @@ from softprobe_instrumentors.files.routing import (
     shared,
     starts_process,
 )
-from softprobe_otel._util import listen_to_audit_events
+from softprobe_otel._util import callers, listen_to_audit_events, module_of
 from softprobe_otel.episodes import open_scope
 from softprobe_otel.filesystem import (
     AccessKind,
@@ -171,10 +171,8 @@ def entered(around: EpisodeFiles) -> Iterator[None]:
 
 def _once_started(action: Callable[[], None]) -> None:
     """During start-up Python has yet to find the program, and its folder for sys.path, from where it was started."""
-    frame = sys._getframe()
-    while frame.f_back is not None:
-        frame = frame.f_back
-    if frame.f_globals.get("__name__") in ("__main__", "runpy"):
+    *_, outermost = callers()
+    if module_of(outermost) in ("__main__", "runpy"):
         action()
         return
     waiting = [action]

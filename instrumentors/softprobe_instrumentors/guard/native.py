@@ -19,7 +19,7 @@ from softprobe_instrumentors.guard.addresses import (
 from softprobe_instrumentors.guard.processes import check_process
 from softprobe_instrumentors.guard.sockets import address_on, note_outgoing, note_serving, peer_to_check
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, guarding_episode
-from softprobe_otel._util import Unlocked
+from softprobe_otel._util import Unlocked, calling_frame
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.guard import Address, internet_address, unix_address
 from softprobe_otel.instrumentor import Episode, require
@@ -149,7 +149,7 @@ def _patch_grpc(wrap: Wrap, module: Any) -> None:
 
 def _serialize_for_stream(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A stream may be older than the episode. Its thread ends the call if it is given nothing to send."""
-    if (sender := sys._getframe(1)).f_code.co_name == "consume_request_iterator":
+    if (sender := calling_frame()) and sender.f_code.co_name == "consume_request_iterator":
         try:
             check_connection(_grpc_address(sender.f_locals["state"].target or ""), "grpc")
         except (ReplayMissError, ConnectionRefusedError):

@@ -2,11 +2,10 @@
 
 import errno
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import Any
 
-from softprobe_otel._util import is_library
+from softprobe_otel._util import PATCH_LAYER, library_callers, module_of
 from softprobe_otel.episodes import running
 from softprobe_otel.guard import Rules, refusal
 from softprobe_otel.instrumentor import Episode, Wrapper, call_site, current_episode, unobserved
@@ -16,7 +15,6 @@ Patcher = Callable[[Wrap, Any], None]
 
 guarded: set[Episode] = set()
 
-_OURS = ("softprobe_otel", "softprobe_instrumentors", "wrapt")
 # These watch the program, and are no dependency of it.
 _OBSERVING_TOOLS = ("opentelemetry.exporter.", "debugpy", "pydevd", "_pydevd_")
 _SCHEDULERS = frozenset({"asyncio", "concurrent", "contextlib", "runpy", "threading"})
@@ -40,23 +38,15 @@ def before(check: Callable[..., None]) -> Wrapper:
     return checked
 
 
-def _library_frames() -> Iterator[FrameType]:
-    """From the innermost up to the application's own code."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and is_library(frame.f_code.co_filename):
-        yield frame
-        frame = frame.f_back
-
-
 def is_called_from(*places: str) -> bool:
     """Each place is the start of a module's name, or a module and a function."""
-    return any(f"{f.f_globals.get('__name__')}.{f.f_code.co_name}".startswith(places) for f in _library_frames())
+    return any(f"{module_of(f)}.{f.f_code.co_name}".startswith(places) for f in library_callers())
 
 
 def _library() -> str | None:
     """The package that the application called, or failing that the one that does the work."""
-    packages = [str(frame.f_globals.get("__name__")).partition(".")[0] for frame in _library_frames()]
-    packages = [name for name in dict.fromkeys(packages) if name not in (*_OURS, "__main__")]
+    packages = [module_of(frame).partition(".")[0] for frame in library_callers()]
+    packages = [name for name in dict.fromkeys(packages) if name not in PATCH_LAYER and name != "__main__"]
     installed = [name for name in packages if name not in sys.stdlib_module_names]
     if len(installed) > 1:
         return f"{installed[-1]} (through {installed[0]})"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_instrumentors.input.stream import watched
+from softprobe_otel._util import CONSOLES, callers, module_of
 from softprobe_otel.instrumentor import (
     Answer,
     Call,
@@ -21,8 +21,6 @@ from softprobe_otel.instrumentor import (
     current_episode,
     dump_exception,
 )
-
-_DEBUGGERS = frozenset({"bdb", "pdb", "code"})
 
 
 class InputInstrumentor(Instrumentor):
@@ -65,7 +63,7 @@ def _getpass(original: Function) -> Function:
 
 def _is_debugging() -> bool:
     """Return whether a debugger is prompting. Its input is never recorded or replayed."""
-    return any(frame.f_globals.get("__name__") in _DEBUGGERS for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(module_of(frame) in CONSOLES for frame in callers())
 
 
 def _through_gate(

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from softprobe_instrumentors.subprocess.passwords import PASSWORD_ON_STDIN
-from softprobe_otel._util import lazy_pattern, renew_in_forked_children
+from softprobe_otel._util import renew_in_forked_children
 from softprobe_otel.episodes import OwnEntries
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
 from softprobe_otel.readings import owning_episode
@@ -22,7 +22,7 @@ _MOST_HELD = 4 << 20
 _WITHHELD = "withheld"
 _LONGEST_KEY = 4 << 10
 # One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
-_MAY_BE_SECRET = lazy_pattern(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
+_MAY_BE_SECRET = re.compile(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from softprobe_instrumentors.random.sequences import Draw
+from softprobe_otel._util import calling_frame
 from softprobe_otel.instrumentor import Function, unobserved
 from softprobe_otel.readings import (
     CallerKind,
@@ -16,7 +17,6 @@ from softprobe_otel.readings import (
     SequenceStore,
     SequenceStores,
     Source,
-    classify_caller,
     reading_function,
 )
 
@@ -38,13 +38,13 @@ def entropy(source: Source, frame: Any, real: int) -> int:
 
 
 def numpy_entropy(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return entropy(_NUMPY_SEED, classify_caller(), wrapped(*args, **kwargs))
+    return entropy(_NUMPY_SEED, calling_frame(), wrapped(*args, **kwargs))
 
 
 def temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with unobserved():
         real = wrapped(*args, **kwargs)
-    frame = classify_caller()
+    frame = calling_frame()
     if frame is None or frame.f_code.co_name == "_get_default_tempdir":  # a probe, made once in a process
         return real
     return draw(_TEMPORARY, frame, Draw(real, lambda generator: "".join(generator.choices(_NAME_LETTERS, k=8))))
@@ -63,7 +63,7 @@ def uuid_maker(name: str, original: Function) -> Function:
     source, invent = _uuids(name), _invent_uuid4 if name == "uuid4" else None
 
     def make(*args: Any, **kwargs: Any) -> Any:
-        frame = reading_function(sys._getframe(1).f_back, source.needs)  # past the function's own frame
+        frame = reading_function(calling_frame(1), source.needs)  # past the function's own frame
         if frame is None:
             return original(*args, **kwargs)
         with unobserved():

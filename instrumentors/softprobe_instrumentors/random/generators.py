@@ -18,13 +18,13 @@ from typing import Any
 from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_out
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
 from softprobe_instrumentors.random.sequences import Draw, Invent, RandomSequences
+from softprobe_otel._util import calling_frame
 from softprobe_otel.instrumentor import Function, unobserved
 from softprobe_otel.readings import (
     CallerKind,
     Numbers,
     Source,
     TaskIdentity,
-    classify_caller,
     current_strand,
     is_library_starting_up,
     reading_function,
@@ -119,7 +119,7 @@ def _invent_fraction(generator: random.Random) -> int:
 
 def fraction(original: Function) -> Function:
     def method(self: random.Random) -> float:
-        value: int = _pick(self, classify_caller(), _FRACTION, int(original(self) * _FRACTIONS), _invent_fraction)
+        value: int = _pick(self, calling_frame(), _FRACTION, int(original(self) * _FRACTIONS), _invent_fraction)
         return value % _FRACTIONS / _FRACTIONS
 
     return method
@@ -127,9 +127,7 @@ def fraction(original: Function) -> Function:
 
 def bits(original: Function) -> Function:
     def method(self: random.Random, count: int, /) -> int:
-        value: int = _pick(
-            self, classify_caller(), _BITS, original(self, count), lambda other: other.getrandbits(count)
-        )
+        value: int = _pick(self, calling_frame(), _BITS, original(self, count), lambda other: other.getrandbits(count))
         return value & ((1 << count.__index__()) - 1)  # the recording may have asked for more
 
     return method
@@ -151,7 +149,7 @@ def gauss(original: Function) -> Function:
             real = _as_number(original(self, 0.0, 1.0))
         if history:
             history.is_disturbed = was_disturbed
-        value = _pick(self, classify_caller(), _GAUSS, real, lambda other: _as_number(other.gauss()))
+        value = _pick(self, calling_frame(), _GAUSS, real, lambda other: _as_number(other.gauss()))
         return mu + struct.unpack(">d", (value % 2**64).to_bytes(8))[0] * sigma
 
     return method
@@ -161,7 +159,7 @@ def seed(original: Function) -> Function:
     """Draws are taped under their seed, so a program that now gives another does not get the old ones."""
 
     def method(self: random.Random, a: Any = None, version: int = 2) -> None:
-        frame, keeper = reading_function(classify_caller(), CallerKind.LIBRARY), keepers.here()
+        frame, keeper = reading_function(calling_frame(), CallerKind.LIBRARY), keepers.here()
         if frame is None or not isinstance(keeper, RandomSequences):
             original(self, a, version)
             _disturb(self)

@@ -10,7 +10,8 @@ from typing import Any
 
 from softprobe_instrumentors.random.functions import entropy, keepers
 from softprobe_instrumentors.random.sequences import RandomSequences
-from softprobe_otel.readings import CallerKind, Numbers, Reader, classify_caller, current_strand
+from softprobe_otel._util import calling_frame
+from softprobe_otel.readings import CallerKind, Numbers, Reader, current_strand
 
 _STATE = Numbers("numpy.random.get_state", CallerKind.APPLICATION)
 _SEED = Numbers("numpy.random.seed", CallerKind.APPLICATION)
@@ -45,7 +46,7 @@ def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         tape_if_drawn_from()
     if [*args, *kwargs.values(), None][0] is not None or keepers.here() is None:
         return wrapped(*args, **kwargs)
-    number = entropy(_SEED, classify_caller(), int.from_bytes(os.urandom(16))) % 2**128
+    number = entropy(_SEED, calling_frame(), int.from_bytes(os.urandom(16))) % 2**128
     return wrapped(struct.unpack(">4I", number.to_bytes(16)))
 
 

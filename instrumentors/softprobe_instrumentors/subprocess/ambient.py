@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from softprobe_otel._util import variables
 from softprobe_otel.episodes import running
 from softprobe_otel.instrumentor import Episode
 
 
 def ambient_variables(_: Episode) -> dict[str, str]:
     """Return a copy of the environment, to be kept as the episode's state."""
-    return variables()
+    return os.environ.copy()
 
 
 def load_dotenv(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

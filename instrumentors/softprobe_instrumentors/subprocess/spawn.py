@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Literal
 
 from softprobe_instrumentors.subprocess.descriptors import Descriptor, Outlet
 from softprobe_instrumentors.subprocess.script import Output
+from softprobe_otel._util import MACHINE_PROBES, POPEN_PLUMBING, callers, module_of
 
 Source = Literal["inherited", "null", "given", "file", "stream", "terminal", "device"]
 OUTPUTS: tuple[Output, Output] = ("stdout", "stderr")
@@ -21,9 +21,6 @@ _ENDS = {
     "stdout": ("c2pwrite", "c2pread", 1),
     "stderr": ("errwrite", "errread", 2),
 }
-_PLUMBING = ("subprocess", "os", "wrapt", "softprobe_instrumentors")
-# What these start asks about the machine, or is a debugger's adapter.
-_PROBES = {"platform", "ctypes.util", "uuid", "sysconfig", "_osx_support", "_aix_support", "debugpy.server.api"}
 _SHELL = "/bin/sh"
 
 
@@ -41,8 +38,8 @@ class Spawn:
         self.is_probe = self.is_awaited = False
         self.given_input: bytes | None = None
         for frame in _callers():
-            module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
-            self.is_probe = module in _PROBES
+            module, function = module_of(frame), frame.f_code.co_name
+            self.is_probe = module in MACHINE_PROBES
             if module == "subprocess" and function in ("run", "call"):
                 self.is_awaited = True
                 self.given_input = self._encoded(frame.f_locals.get("input")) if self.is_pipe("stdin") else None
@@ -168,8 +165,7 @@ def _is_open(number: int) -> bool:
 
 def _callers() -> Iterator[FrameType]:
     """Yield the frames from here to the code that asked for the command."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    for frame in callers():
         yield frame
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        frame = frame.f_back if package in _PLUMBING or frame.f_code.co_name == "__init__" else None
+        if module_of(frame) not in POPEN_PLUMBING and frame.f_code.co_name != "__init__":
+            return

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import select
 import signal
-import sys
 import threading
 
 from softprobe_instrumentors.subprocess.descriptors import ready
 from softprobe_instrumentors.subprocess.registry import Wait, by_pid
 from softprobe_instrumentors.subprocess.running import now
 from softprobe_instrumentors.subprocess.script import CommandStep
+from softprobe_otel._util import DEBUGGERS, module_of, thread_stacks
 from softprobe_otel.instrumentor import Answer, Category, Episode, Live, Observer
 
 GRACE_S = 5.0
 STUCK_S = 1.0
 QUIET_S = 0.3
-_DEBUGGERS = ("bdb", "pydevd", "_pydevd_bundle", "debugpy")
 _AWAITED = {
     "input": "sent more input",
     "end_input": "closed its input",
@@ -77,10 +76,4 @@ class Delays(Observer):
 
 
 def _is_debugged() -> bool:
-    for innermost in sys._current_frames().values():
-        frame = innermost
-        while frame.f_back is not None:
-            if str(frame.f_globals.get("__name__")).partition(".")[0] in _DEBUGGERS:
-                return True
-            frame = frame.f_back
-    return False
+    return any(module_of(frame) in DEBUGGERS for stack in thread_stacks().values() for frame in stack)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from softprobe_otel._util.lazy import lazy_pattern
 from softprobe_otel.tape.format import Category, Entry
 
 if TYPE_CHECKING:
@@ -18,10 +17,10 @@ if TYPE_CHECKING:
     from softprobe_otel.tape.tape import Tape
 
 _WORLD = {Category.TOOL_CALL, Category.MCP_CALL, Category.HTTP_CLIENT, Category.FILESYSTEM, Category.CHILD_PROCESS}
-_INCIDENTAL = lazy_pattern(
+_INCIDENTAL = re.compile(
     r"[/\\](__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|\.cache|\.git[/\\]index$|\.git$|\.coverage)|\.(log|jsonl)$"
 )
-_INSPECTS = lazy_pattern(
+_INSPECTS = re.compile(
     r"(?:(?:uv|poetry|pdm|hatch) run )?(?:"
     r"cat|cd|cmp|cut|diff|du|echo|file|[ef]?grep|head|jq|ls|nl|pwd|rg|sort|stat|tail|test|tree|uname|uniq|wc|which"
     r"|find(?!.* -(?:delete|exec|ok))|sed -n"
@@ -31,7 +30,7 @@ _INSPECTS = lazy_pattern(
     r")(?: .*)?",
     re.DOTALL,
 )
-_HANDLES_FILES = lazy_pattern(
+_HANDLES_FILES = re.compile(
     r"(?:b?unzip2?|bzip2|cat|cd|chmod|cp|echo|gunzip|gzip|ln|ls|mkdir|mktemp|mv|printf|pwd|rm|rmdir|touch|true|uname"
     r"|which|xz|zip|tar(?!.*(?::|--to-command|--checkpoint))|ssh-keygen|openssl (?:req|x509|gen\w+)|\S+ --version\Z"
     r"|cut|date|dd|[ef]?grep|head|sed|seq|sleep|sort|tail|tee|tr|truncate|wc|find(?!.* -(?:exec|ok))"
@@ -43,11 +42,11 @@ _HANDLES_FILES = lazy_pattern(
     r")(?: .*)?",
     re.DOTALL,
 )
-_WRITES = lazy_pattern(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
-_SENDS = lazy_pattern(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
+_WRITES = re.compile(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
+_SENDS = re.compile(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
 # The group is what a shell still looks into, or a comment, whose apostrophe opens nothing.
-_QUOTED = lazy_pattern(r"""("(?:\\.|[^"\\])*"|\\.|#[^\n]*)|'[^']*'""", re.DOTALL)
-_QUIET_REDIRECTION = lazy_pattern(r"\d?>(?:&\d| ?/dev/null)")
+_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|\\.|#[^\n]*)|'[^']*'""", re.DOTALL)
+_QUIET_REDIRECTION = re.compile(r"\d?>(?:&\d| ?/dev/null)")
 
 
 def may_write(call: Call | Entry) -> bool:
