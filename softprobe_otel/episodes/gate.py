@@ -53,10 +53,19 @@ class Gate:
     out_tape: OutTapeWriter | None
     needs_sites: bool  # whether every call's site is wanted; a plain replay looks for one only on demand
 
-    def open(self, call: Call, placeholders: Placeholders | None = None) -> Served | Live:
+    def open(
+        self,
+        call: Call,
+        placeholders: Placeholders | None = None,
+        *,
+        follows_live: bool = False,
+        before_live: Callable[[], None] | None = None,
+    ) -> Served | Live:
         """Decide a call: return its recorded answer, or leave to make it. A miss is reported and raised.
 
         `placeholders` finds those that the call would send if it ran. By default, they are those among its `args`.
+        A call that `follows_live` continues one that ran for real, and so does too. `before_live` may raise a miss
+        for any other call that a replay is about to make.
         """
         is_muted = self.mutes(call)
         if is_muted and not call.needs_answer:
@@ -66,12 +75,15 @@ class Gate:
         if not self.replaying:
             return self.live_calls.begin(call, canonical)
         is_live = self.policy.live.cover(call.category, call.operation, call.model_call)
-        if served := self._before_the_fork(call, canonical) if is_live else self._from_tape(call, canonical):
+        look_up = self._before_the_fork if is_live else self._from_tape
+        if not follows_live and (served := look_up(call, canonical)):
             return served
         if is_muted:
             return self._muted(call)
-        if not (is_live or self.policy.fallback.cover(call.category, call.operation, call.model_call)):
+        if not (is_live or follows_live or self.policy.fallback.cover(call.category, call.operation, call.model_call)):
             raise self._miss(call, canonical)
+        if before_live and not follows_live:
+            before_live()
         self.check_credentials(
             call, placeholders() if placeholders else outgoing.placeholders_in_value(call.request.get("args"))
         )

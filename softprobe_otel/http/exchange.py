@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
 from softprobe_otel.http.request import Headers, HttpRequest, describe_request
+from softprobe_otel.http.server_state import ServerState
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.redaction import outgoing
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -52,7 +54,16 @@ def open_exchange(episode: Episode, request: HttpRequest, body: bytes | Spool) -
     """Decide a request whose whole body is at hand, and return its replay or recording. Raises ReplayMissError."""
     gate = episode.gate
     call = _muted_call(episode, request) or describe_request(episode, request, body)
-    return _exchange(gate.open(call, lambda: _placeholders(request, body, call)), request)
+    placeholders = functools.partial(_placeholders, request, body, call)
+    if not (gate.replaying and episode.policy.live_and_fallback):
+        return _exchange(gate.open(call, placeholders), request)
+    state = episode.state(ServerState)
+    follows_live = state.follows_live_call(call)
+    turn = gate.open(call, placeholders, follows_live=follows_live, before_live=lambda: state.refuse_taped_ids(call))
+    exchange = _exchange(turn, request)
+    if isinstance(exchange, HttpRecording):
+        state.watch(exchange, follows_live=follows_live)
+    return exchange
 
 
 def open_upload(episode: Episode, request: HttpRequest) -> Exchange | None:

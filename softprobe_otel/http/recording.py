@@ -17,7 +17,7 @@ from softprobe_otel.http.response_headers import declared_length, is_chunked, la
 from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import End
-from softprobe_otel.tape.spool import Spool, pack_sizes
+from softprobe_otel.tape.spool import BLOCK, Spool, pack_sizes
 
 _NO_MORE: Any = object()
 
@@ -167,6 +167,11 @@ class HttpRecording:
     def ends_with_connection(self) -> bool:
         """Whether only the end of the connection marks the end of the body."""
         return self._body is not None and not self._chunked and self._expected_size is None
+
+    def received_so_far(self) -> tuple[list[bytes], str]:
+        """Return the part of an unfinished body that has arrived, unless it is large, and its content coding."""
+        body = self._body
+        return [body.read()] if body is not None and body.size <= BLOCK else [], self._coding
 
     def mark_read(self) -> None:
         """Note that the program can see all that has arrived. A client that buffers calls this from `begin` on."""

@@ -31,6 +31,7 @@ from softprobe_instrumentors.mcp.link import Link, Transport
 from softprobe_instrumentors.mcp.recording import McpRecorder, next_mark
 from softprobe_instrumentors.mcp.repeats import Repeats
 from softprobe_instrumentors.mcp.replaying import McpPlayer
+from softprobe_instrumentors.mcp.rounds import Rounds
 from softprobe_instrumentors.mcp.servers import Server
 from softprobe_instrumentors.mcp.session import SessionState
 from softprobe_otel.instrumentor import Call, Episode, Live, Served, current_episode
@@ -204,7 +205,13 @@ class Connection:
             reached = None if method in HANDSHAKES else self.player.reached
             if gate.uses_tape(call) and (served := episode.state(Repeats).serve(call, reached)):
                 return served
-        return gate.open(call, lambda: [*self._session.server.placeholders(), *placeholders_in_value(message.content)])
+        self._session.name, rounds = call.scope, episode.state(Rounds)
+        return gate.open(
+            call,
+            lambda: [*self._session.server.placeholders(), *placeholders_in_value(message.content)],
+            follows_live=rounds.follows_live_call(call.scope, message),
+            before_live=lambda: rounds.refuse_taped_state(call, message),
+        )
 
     async def _send_aside(self, message: Message, item: Any) -> None:
         """Handle a reply, cancellation or other message that belongs to another, and so never starts a server."""

@@ -124,7 +124,7 @@ class McpRecorder:
                 event = Event(kind, content=answer.content, subscription=subscription)
                 self._add(exchange, self._with_failure(exchange, event, item))
             return
-        self._session.learn(exchange.message, answer)
+        self._session.learn(exchange.live.episode if exchange.live else None, exchange.message, answer, is_live=True)
         if answer.failed and sdk.failure_of(item):
             exchange.events.append(self._with_failure(exchange, Event(kind, content=answer.content), item))
         wanted = exchange.origin.mark or answer.failed or answer.content.get("isError")  # a span tells of an error

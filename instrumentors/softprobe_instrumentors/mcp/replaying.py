@@ -128,7 +128,7 @@ class McpPlayer:
         if kind in ("result", "error"):
             with as_tape_error(served.episode, served.entry):
                 answer = Message(request.id, "", from_json(served.read(served.response.body)), kind == "error")
-                self._session.learn(request, answer)
+                self._session.learn(served.episode, request, answer, is_live=False)
                 built = sdk.build(answer)
             self._inbox.put(built, context)
 

@@ -74,6 +74,12 @@ def handle(request):
         size = 6 if "--paged" in sys.argv else 99
         page = {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in tools[start : start + size]]}
         send(id=request["id"], result=page | ({"nextCursor": str(start + size)} if tools[start + size :] else {}))
+    elif method == "tools/call" and "task" in params:
+        send(id=request["id"], result={"task": {"taskId": os.urandom(4).hex(), "status": "working"}})
+    elif method == "tasks/result":
+        answer(request, params["taskId"])
+    elif method == "tools/call" and params["name"] == "rounds" and "inputResponses" not in params:
+        send(id=request["id"], result={"resultType": "input_required", "requestState": "asked"})
     elif method == "tools/call":
         call(request, params["name"], params.get("arguments", {}))
     elif method == "notifications/roots/list_changed":
