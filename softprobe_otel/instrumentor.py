@@ -8,7 +8,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
 import wrapt
@@ -91,6 +91,13 @@ class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __copy__ = __deepcopy__
 
 
+class _Builtin(_Function):
+    """A built-in function or a class, which does not become a method where it is a class attribute."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+
 class _Method(_Function):
     """`mock.patch` takes a method from its class's dictionary, unbound, and a mock then calls it with the instance."""
 
@@ -121,7 +128,8 @@ class Instrumentor:
     def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
         def wrapping(original: Any, *_: Any) -> Any:
             is_method = isinstance(target, type) and inspect.isfunction(original)
-            wrapped = (_Method if is_method else _Function)(original, wrapper)
+            is_builtin = isinstance(target, ModuleType) and isinstance(original, BuiltinFunctionType | type)
+            wrapped = (_Method if is_method else _Builtin if is_builtin else _Function)(original, wrapper)
             wrapped._self_place = target, name
             return wrapped
 

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     )
     from softprobe_otel.filesystem.passthrough import (
         CallerKind as CallerKind,
+        classify_caller as classify_caller,
         passing_folders as passing_folders,
-        who_asks as who_asks,
     )
     from softprobe_otel.filesystem.paths import real_path as real_path, visible_path as visible_path
     from softprobe_otel.filesystem.places import ancestors as ancestors, is_within as is_within, normal as normal
@@ -35,7 +35,7 @@ else:
         {
             ".episode_files": "EpisodeFiles all_workspaces files_of_episode",
             ".facts": "AccessKind Kind kind_of list_kinds status_or_none",
-            ".passthrough": "CallerKind passing_folders who_asks",
+            ".passthrough": "CallerKind passing_folders classify_caller",
             ".paths": "real_path visible_path",
             ".places": "ancestors is_within normal",
             ".secret_files": "is_credential",

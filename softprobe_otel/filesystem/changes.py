@@ -1,4 +1,4 @@
-"""What a command or a wrapped call does to files. It is attached to the call's entry, since a replay runs neither.
+"""Records what a command or a wrapped call does to files, on the call's entry, since a replay runs neither.
 
 A wrapped call's own writes are seen one by one, so only a call that starts a process costs a survey. Whatever is not
 caught here is still taped when the program looks at it.
@@ -30,7 +30,7 @@ from softprobe_otel.filesystem.facts import (
     status_or_none,
 )
 from softprobe_otel.filesystem.observing import Observation, with_content
-from softprobe_otel.filesystem.places import spell
+from softprobe_otel.filesystem.places import encode_name
 from softprobe_otel.filesystem.survey import Listings, Survey
 from softprobe_otel.tape.spool import BLOCK, Spool
 
@@ -52,24 +52,27 @@ class _Watch(Struct):
     survey: Survey | None = None
 
 
-class Changes:
+class CallChanges:
+    """Watches the calls that run during a recording, and attaches their file changes to their answers."""
+
     def __init__(self, view: RecordingView) -> None:
         self._view = view
-        self._around = view.around
+        self._files = view.files
         self._captured: dict[str, tuple[int, Signature | None]] = {}  # when that call began, and what it left
         self._listings: Listings = {}
 
     def _watch(self, live: Live) -> _Watch:
-        watch: _Watch = self._around.watched.setdefault(live, _Watch())
+        watch: _Watch = self._files.watched.setdefault(live, _Watch())
         return watch
 
     def about_to_write(self, live: Live, path: str, need: AccessKind) -> None:
+        """Note a path's status before a wrapped call writes to it."""
         if live.call.read_only or live.muted:
             return
         touched = self._watch(live).touched
         if path not in touched:
             if path in self._view.writers:
-                self._view.seal_closed_files()
+                self._view.note_closed_files()
             touched[path] = _Touched(_status(path), appended=True)
         one = touched[path]
         one.appended &= need is AccessKind.SIZE
@@ -79,15 +82,16 @@ class Changes:
         )
 
     def began(self, live: Live) -> None:
-        """The call may use a connection that the program has opened."""
+        """Watch the program's open databases, since the call may use their connections."""
         for database in self._view.databases:
             for path in (database, f"{database}-wal"):
                 self._watch(live).touched[path] = _Touched(_status(path))
 
     def starts_process(self, live: Live, folder: str | None) -> None:
+        """Start a survey of the folders in which the call's process is likely to write."""
         view, watch = self._view, self._watch(live)
-        roots = self._around.roots_for(live, folder)
-        nodes = view.model.nodes
+        roots = self._files.roots_for(live, folder)
+        nodes = view.state.nodes
         roots |= {
             name: False
             for name, node in nodes.items()
@@ -96,34 +100,35 @@ class Changes:
         if watch.survey is not None:
             watch.survey.include(roots)
             return
-        view.seal_closed_files()
-        watch.survey = Survey(roots, self._around.is_unwatched, view.episode.plan.folder, self._listings)
-        self._around.too_large.update(watch.survey.too_large)
+        view.note_closed_files()
+        watch.survey = Survey(roots, self._files.is_unwatched, view.episode.plan.folder, self._listings)
+        self._files.too_large.update(watch.survey.too_large)
 
     def finishing(self, live: Live, watch: _Watch, answer: Answer) -> None:
-        facts: list[FileRecord] = []
+        """Attach the changed files and their contents to `answer`."""
+        records: list[FileRecord] = []
         attachments: dict[str, bytes | Spool] = {}
-        files, size = 0, 0
+        count, size = 0, 0
         for path, is_new_folder in self._changed(watch).items():
-            workspace = self._around.workspace_at(path)
-            if workspace is None and (files >= _MOST_FILES or size >= _MOST_BYTES):
+            workspace = self._files.workspace_at(path)
+            if workspace is None and (count >= _MOST_FILES or size >= _MOST_BYTES):
                 continue
             with contextlib.suppress(OSError):  # it cannot be read, or is gone again
                 if described := self._describe(live, path, watch.touched.get(path), whole=workspace is not None):
-                    fact, data = described
-                    if is_new_folder and fact.kind == "dir":
-                        fact.content = "listed"
+                    record, data = described
+                    if is_new_folder and record.kind == "dir":
+                        record.content = "listed"
                     signature = self._captured[path][1]
-                    self._view.model.learn(path, fact, signature=signature, written=True)
-                    fact.at, fact.target = self._around.portable(path), spell(fact.target)
-                    fact.digest = workspace.seed_digest if workspace else ""
-                    facts.append(fact)
+                    self._view.state.learn(path, record, signature=signature, written=True)
+                    record.at, record.target = self._files.portable(path), encode_name(record.target)
+                    record.digest = workspace.seed_digest if workspace else ""
+                    records.append(record)
                     if data is not None:
-                        attachments[f"file:{fact.at}"] = data
-                    files, size = files + (workspace is None), size + (len(data) if isinstance(data, bytes) else 0)
-        if facts:
+                        attachments[f"file:{record.at}"] = data
+                    count, size = count + (workspace is None), size + (len(data) if isinstance(data, bytes) else 0)
+        if records:
             self._view.remember()
-            answer.attachments = {**(answer.attachments or {}), CHANGES: msgspec.json.encode(facts), **attachments}
+            answer.attachments = {**(answer.attachments or {}), CHANGES: msgspec.json.encode(records), **attachments}
 
     def _changed(self, watch: _Watch) -> dict[str, bool]:
         changed: dict[str, bool] = {}
@@ -142,7 +147,7 @@ class Changes:
             # The program's own files may lie anywhere, as a temporary one does that a command is to fill.
             own = [
                 name
-                for name, node in self._view.model.nodes.items()
+                for name, node in self._view.state.nodes.items()
                 if node.kind == "file" and (node.open or node.made)
             ]
             for name in own[-_MOST_FILES:]:
@@ -154,52 +159,52 @@ class Changes:
     def _describe(
         self, live: Live, path: str, touched: _Touched | None, *, whole: bool
     ) -> tuple[FileRecord, bytes | Spool | None] | None:
-        model, found = self._view.model, status_or_none(path)
-        node, signature = model.nodes.get(path), found and signature_of(found)
-        if touched is None and self._is_anothers(live, path, found):
+        state, found = self._view.state, status_or_none(path)
+        node, signature = state.nodes.get(path), found and signature_of(found)
+        if touched is None and self._is_changed_by_other(live, path, found):
             return None
         if kind_of(_status(os.path.dirname(path))) != "dir":  # it went with its folder
             return None
         self._captured[path] = live.started_ns, signature
-        fact = FileRecord(path, kind_of(found))
-        if found is None or fact.kind in ("other", "link"):
-            fact.target = os.readlink(path) if fact.kind == "link" else ""
-            return fact, None
-        fact.status = Status.of(found)
-        if fact.kind == "dir":
-            return fact, None
+        record = FileRecord(path, kind_of(found))
+        if found is None or record.kind in ("other", "link"):
+            record.target = os.readlink(path) if record.kind == "link" else ""
+            return record, None
+        record.status = Status.of(found)
+        if record.kind == "dir":
+            return record, None
         start = 0
         if touched is not None and touched.appended and touched.before is not None:
-            fact.content, start = "end", touched.before.st_size
-            fact.afresh = not whole and (
+            record.content, start = "end", touched.before.st_size
+            record.afresh = not whole and (
                 node is None or not (node.open or node.signature == signature_of(touched.before))
             )
-            fact.status = Status.of(touched.before) if fact.afresh else None
+            record.status = Status.of(touched.before) if record.afresh else None
         else:
-            fact.content = "whole"
+            record.content = "whole"
         if path in self._view.databases:
             image = databases.image_of(path) if whole or found.st_size <= SIZE_LIMIT else None
-            return None if image is None else (fact, image)
+            return None if image is None else (record, image)
         if found.st_size - start > SIZE_LIMIT and whole:
             with open(path, "rb") as file:
                 file.seek(start)
-                return fact, Spool(iter(lambda: file.read(BLOCK), b""))
+                return record, Spool(iter(lambda: file.read(BLOCK), b""))
         if found.st_size - start <= SIZE_LIMIT:
-            content = fact.content
+            content = record.content
             data = with_content(
-                Observation(fact), path, live.episode.redactor.secrets, found.st_size - start, start=start
+                Observation(record), path, live.episode.redactor.secrets, found.st_size - start, start=start
             ).data
             if data and _is_git_object_with_secret(path, data, live):
                 return None
-            if whole or fact.content == content:
-                fact.content = content
-                return fact, data
+            if whole or record.content == content:
+                record.content = content
+                return record, data
         return FileRecord(path, "file", Status.of(found), afresh=True), None
 
-    def _is_anothers(self, live: Live, path: str, found: os.stat_result | None) -> bool:
-        """Whether a change during a command is better not made at once, when a replay starts that command."""
-        model = self._view.model
-        node = model.nodes.get(path)
+    def _is_changed_by_other(self, live: Live, path: str, found: os.stat_result | None) -> bool:
+        """Return whether a change during the command may be the program's own or another command's."""
+        state = self._view.state
+        node = state.nodes.get(path)
         if node is not None and node.open and node.appending:  # the program's log, or the command's own output
             return True
         began, left = self._captured.get(path, (0, None))
@@ -207,12 +212,15 @@ class Changes:
             return True
         if path.endswith(("-wal", "-shm", "-journal")) and path.rpartition("-")[0] in self._view.databases:
             return True
-        seen = max(model.seen_at.get(path, 0), model.seen_at.get(os.path.dirname(path) + os.sep, 0))
+        seen = max(state.seen_at.get(path, 0), state.seen_at.get(os.path.dirname(path) + os.sep, 0))
         return seen > live.started_ns
 
 
 def _is_git_object_with_secret(path: str, data: bytes, live: Live) -> bool:
-    """It is compressed, and named by its content, so it can be neither searched as it is nor edited."""
+    """Return whether the file is a git object that holds a secret.
+
+    It is compressed, and named by its content, so it can be neither searched as it is nor edited.
+    """
     if os.path.basename(os.path.dirname(os.path.dirname(path))) == "objects":
         with contextlib.suppress(zlib.error):
             return bool(live.episode.redactor.scrubber.find(zlib.decompressobj().decompress(data, SIZE_LIMIT)))

@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 _MAGIC = b"SQLite format 3\0"
-_PATIENCE = 8
+_MOST_ATTEMPTS = 8
 
 
 def image_of(path: str) -> bytes | None:
-    """What is committed."""
+    """Return the committed content of a database, or None if SQLite cannot read it."""
     import sqlite3
 
     with contextlib.suppress(sqlite3.Error):
@@ -23,12 +23,12 @@ def image_of(path: str) -> bytes | None:
 
 
 def put_image(path: str, image: bytes, scratch_folder: str) -> bool:
-    """Returns whether connections to `path` now see it."""
+    """Replace a database's content through SQLite, and return whether open connections now see it."""
     if not image.startswith(_MAGIC):
         return False
     import sqlite3
 
-    attempts = iter(range(_PATIENCE))
+    attempts = iter(range(_MOST_ATTEMPTS))
 
     def count_attempt(*_: int) -> None:
         if next(attempts, None) is None:

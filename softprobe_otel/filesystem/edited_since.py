@@ -25,7 +25,7 @@ _ANY_SECRET = rb"(?:-----BEGIN[^-]+-----[^-]+-----END[^-]+-----|\S+?)"
 
 
 def read_small(path: str) -> bytes | None:
-    """A plain file's content. Of one that is too large for a tape, enough to tell that."""
+    """Return a regular file's content, up to one byte over the size limit, or None if it cannot be read."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -34,16 +34,16 @@ def read_small(path: str) -> bytes | None:
 
 
 def fingerprint(path: str, data: bytes, episode: Episode) -> str:
-    """A file's secrets do not count: they could be guessed from the digest."""
+    """Return a digest of a file without its secrets, which could otherwise be guessed from it."""
     data = secret_files.hide_dotenv(data, episode.redactor.secrets) if secret_files.is_dotenv(path) else data
     return digest_of(_PLACEHOLDER.sub(b"", episode.redactor.scrubber.scrub(data)))
 
 
-def what_was_left(model: FileStateIndex, places: Places, episode: Episode) -> dict[str, str]:
-    """Of the files that the recording read or found missing, those that are otherwise at its end."""
+def what_was_left(state: FileStateIndex, places: Places, episode: Episode) -> dict[str, str]:
+    """Return a fingerprint for each file that the recording read or found missing, and then changed or made."""
     left = {}
-    for name, kind in model.originals.items():
-        node = model.nodes.get(name)
+    for name, kind in state.originals.items():
+        node = state.nodes.get(name)
         if kind == "missing":
             if places.is_own(name) and os.path.lexists(name):
                 left[places.portable(name)] = MADE
@@ -63,7 +63,7 @@ def _is_changed(path: str, signature: Signature | None) -> bool:
 
 
 def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:
-    """Whether the two differ in secrets at most."""
+    """Return whether the real content differs from the taped one in secrets at most."""
     if taped == real:
         return True
     if secret_files.is_dotenv(path):
@@ -84,9 +84,11 @@ def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:
 
 
 def tests_todays_agent(plan: Plan) -> bool:
+    """Return whether the replay tests the current program, so that an edited file must fail it."""
     return plan.under_pytest or any(plan.given.get(option) for option in ("live", "fallback", "strict"))
 
 
 def remedies_for(shown: str) -> list[str]:
+    """Return the two remedies for an edited file: `--live` and `--pin`."""
     rule = shlex.quote(f"file:{shown}")
     return [f"read the file as it is now with --live {rule}", f"keep to the recorded one with --pin {rule}"]

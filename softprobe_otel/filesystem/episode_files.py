@@ -1,4 +1,4 @@
-"""One episode's dealings with files. It does next to nothing until the program or a call touches one."""
+"""One episode's state for files. It does next to nothing until the program or a call touches one."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.observer import Observer, observers_postponed
 from softprobe_otel.filesystem.layout import LOG_NAME, TAPE_SUFFIXES, output_of, places_of_run, shadow_root
 from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
-from softprobe_otel.filesystem.places import Places, ancestors, is_within, mirrored, normal, spell
+from softprobe_otel.filesystem.places import Places, ancestors, encode_name, is_within, mirrored, normal
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 from softprobe_otel.tape.format import Category
 
@@ -38,6 +38,8 @@ files_of_episode: dict[Episode, EpisodeFiles] = {}
 
 
 class EpisodeFiles(Observer):
+    """Decides which paths an episode handles, tracks its workspaces, and tells its `View` about calls."""
+
     def __init__(self, episode: Episode) -> None:
         self.episode = episode
         self.watched: dict[Live, Any] = {}
@@ -63,26 +65,29 @@ class EpisodeFiles(Observer):
             self._given = all_workspaces.get(episode.plan.workspace["root"]) or Workspace.joined(episode.plan.workspace)
             self.use(self._given)
         for workspace in list(all_workspaces.values()):
-            self.learn_of(workspace)
+            self.add_workspace(workspace)
         for root in episode.tape.setup.workspaces if episode.mode == "replay" and not self._given else ():
             episode.keys.add_folder(WORKSPACE, root)
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
+        """Forget the parent's running calls in a forked child."""
         self.watched = {}
 
     @functools.cached_property
     def places(self) -> Places:
+        """The mapping between this run's folders and the recording's."""
         return Places(self.here, self.episode.tape.setup.places if self.episode.mode == "replay" else {})
 
     @functools.cached_property
     def ancestry(self) -> set[str]:
         """The folders that this run's own lie in. They exist, and the recording may have had others."""
-        starts = [self.here[stand_in] for stand_in in ("<cwd>", "<project>", "<tmp>")]
+        starts = [self.here[token] for token in ("<cwd>", "<project>", "<tmp>")]
         return {self.here["<tmp>"], *(folder for start in starts for folder in ancestors(start))}
 
     @property
     def view(self) -> View:
+        """The recording, replaying or plain view of the disk, made on first use."""
         if self._view is None:
             with unobserved(), observers_postponed(), self._lock:
                 self._view = self._view or _view_class(self.episode)(self)
@@ -90,17 +95,21 @@ class EpisodeFiles(Observer):
 
     @contextlib.contextmanager
     def viewing(self) -> Iterator[View]:
+        """Yield the view, with its state locked and our own patches switched off."""
         view = self.view
-        with unobserved(), observers_postponed(), view.model:
+        with unobserved(), observers_postponed(), view.state:
             yield view
 
     def is_own(self, path: str) -> bool:
+        """Return whether the path is in the program's working or project folder."""
         return (path + os.sep).startswith(self._own)
 
     def is_ours(self, path: str) -> bool:
+        """Return whether the path is the recorder's output, such as the tape or the run's folder."""
         return (path + os.sep).startswith(self._output)
 
     def passes(self, path: str) -> bool:
+        """Return whether calls on the path go to the real disk, untaped."""
         inside = path + os.sep
         if inside.startswith(self._output):
             return True
@@ -112,31 +121,34 @@ class EpisodeFiles(Observer):
         return any(len(folder) > nearest and inside.startswith(folder) for folder in self._passing)
 
     def hidden_in(self, folder: str) -> set[str]:
-        """What a recording puts there while it runs, and the program would not see without one."""
+        """Return the names that the recording has put in `folder`, which a listing must leave out."""
         if self.episode.mode != "record" or os.path.dirname(journal := self.episode.plan.tape or "") != folder:
             return set()
         name = os.path.basename(journal).removesuffix(PARTIAL_SUFFIX)
         return {name + suffix for suffix in TAPE_SUFFIXES if suffix}
 
     def shown(self, path: str) -> str:
+        """Return the path as messages show it: relative, if it is in the working folder."""
         return os.path.relpath(path, cwd) if is_within(path, cwd := self.here["<cwd>"]) else path
 
     def portable(self, path: str) -> str:
+        """Return the path as a tape holds it, starting with a token such as `<cwd>` or `<workspace>`."""
         workspace = self.workspace_at(path)
-        return WORKSPACE + spell(path[len(str(workspace.root)) :]) if workspace else self.places.portable(path)
+        return WORKSPACE + encode_name(path[len(str(workspace.root)) :]) if workspace else self.places.portable(path)
 
     def is_watchable(self, folder: str) -> bool:
-        """Other programs write to the home and temporary folders all the time."""
-        shared = any(is_within(self.here[stand_in], folder) for stand_in in ("<home>", "<tmp>"))
+        """Return whether a survey may cover the folder. Other programs write to home and tmp all the time."""
+        shared = any(is_within(self.here[token], folder) for token in ("<home>", "<tmp>"))
         return not shared and folder not in self.too_large and not self.passes(folder)
 
     def is_unwatched(self, path: str) -> bool:
+        """Return whether a survey skips the path."""
         if self.workspace_at(path):
             return self.is_ours(path)
         return self.passes(path) or _is_our_own_output(path)
 
     def roots_for(self, live: Live, folder: str | None) -> dict[str, bool]:
-        """The folders in which a command is likely to write, each with whether it is a workspace."""
+        """Return the folders in which a command is likely to write, each with whether it is a workspace."""
         folders = {self.here["<cwd>"], *([os.path.realpath(folder)] if folder else ())}
         with contextlib.suppress(OSError):
             folders.add(self.visible_path(os.getcwd()))
@@ -148,27 +160,32 @@ class EpisodeFiles(Observer):
         return roots | dict.fromkeys(self._used, True)
 
     def workspaces(self) -> list[Workspace]:
+        """Return every workspace of this process, oldest first."""
         return list(all_workspaces.values()) if all_workspaces else []
 
     def used_workspaces(self) -> list[Workspace]:
+        """Return the workspaces that this episode has used, the most recent last."""
         return list(self._used.values())
 
-    def learn_of(self, workspace: Workspace) -> None:
+    def add_workspace(self, workspace: Workspace) -> None:
+        """Make requests match whatever the workspace's root is."""
         if self._given is None or workspace is not self._given:
             self.episode.keys.add_folder(WORKSPACE, str(workspace.root))
 
     def use(self, workspace: Workspace) -> None:
+        """Mark the workspace as the most recently used, and register it with the episode the first time."""
         root = str(workspace.root)
         is_new = self._used.pop(root, None) is None
         self._used[root] = workspace
         if is_new:
-            workspace.take_part_in(self.episode)
+            workspace.register_with(self.episode)
 
     def workspace_at(self, path: str) -> Workspace | None:
+        """Return the workspace that holds the path, or None."""
         return next((one for one in self.workspaces() if is_within(path, str(one.root))), None)
 
     def workspace_for(self, call: Call, seed_digest: str) -> Workspace | None:
-        """The one that a served call is about: that it names, or else that was last used or made."""
+        """Return the workspace from this seed that a served call names, or else the last one used or made."""
         request = repr(call.request)
         alike = [one for one in [*self.workspaces(), *self._used.values()] if one.seed_digest == seed_digest]
         workspace = next((one for one in alike if str(one.root) in request), alike[-1] if alike else None)
@@ -176,8 +193,8 @@ class EpisodeFiles(Observer):
             self.use(workspace)
         return workspace
 
-    def settled(self, path: str, *, follow: bool, writes: bool) -> str:
-        """Where a path really leads, given the workspaces. Nothing may lead a write to a seed."""
+    def resolve_in_workspaces(self, path: str, *, follow: bool, writes: bool) -> str:
+        """Return where a path really leads, given the workspaces. Raises for a write to a seed."""
         for root in self.episode.tape.setup.workspaces if self.episode.mode == "replay" and self._used else ():
             if is_within(path, root) and not self.workspace_at(path):  # an answer from the tape has named it
                 path = str(self.used_workspaces()[-1].root) + path[len(root) :]
@@ -195,13 +212,17 @@ class EpisodeFiles(Observer):
         return path
 
     def protect_seeds(self, path: str, *, from_inside: bool) -> None:
-        """If the program's own folder is the seed, its log may still go there: only the way from the copy is barred."""
+        """Raise PermissionError if the path is in a seed.
+
+        If the program's own folder is the seed, its log may still go there: only the way from the copy is barred.
+        """
         for seed in (str(workspace.seed_root) for workspace in self.workspaces()):
-            is_home = any(is_within(self.here[stand_in], seed) for stand_in in ("<cwd>", "<project>"))
+            is_home = any(is_within(self.here[token], seed) for token in ("<cwd>", "<project>"))
             if is_within(path, seed) and (from_inside or not is_home):
                 raise PermissionError(errno.EACCES, "A workspace's seed is never written to")
 
     def real_path(self, path: str) -> str:
+        """Return the absolute path at which a live command finds what the program calls `path`."""
         path = normal(os.path.join(self.visible_path(os.getcwd()), path))
         if self.episode.mode != "replay":
             return path
@@ -209,22 +230,25 @@ class EpisodeFiles(Observer):
             return view.real_path(path)
 
     def authored(self, path: str, kind: Kind) -> str | None:
-        """Where a replay keeps this file or folder, if the program made it. Only such a file may be run as code."""
+        """Return where a replay keeps the file or folder if the program made it. Only such a file may run as code."""
         if not self.has_authored:
             return None
         with self.viewing() as view:
             return cast("ReplayingView", view).authored(path, kind)
 
     def visible_path(self, real: str) -> str:
+        """Return the program's name for a path in the shadow tree. Any other path is returned as it is."""
         if self.episode.mode != "replay" or not is_within(real, self._shadow):
             return real
         name = real[len(self._shadow) :] or os.sep
         return self._view.path_of(name) if self._view else self.places.path_here(name)
 
     def shadow_of_start(self) -> str:
+        """Return the shadow tree's folder for the run's first working folder."""
         return mirrored(self._shadow, self.places.recorded["<cwd>"])
 
     def began(self, live: Live) -> None:
+        """Start to watch the files that a live call may change."""
         if not live.is_open:  # it was taped under a lock, and nothing can be attached to it now
             return
         if (self.has_writers or live.call.category is Category.CHILD_PROCESS) and not live.call.read_only:
@@ -235,11 +259,13 @@ class EpisodeFiles(Observer):
                 self.starts_process(live, live.call.request["params"].get("cwd"))
 
     def starts_process(self, live: Live, folder: str | None) -> None:
+        """Start a survey, because the live call is about to start a process in `folder`."""
         if not live.call.read_only and not live.muted and self.episode.has_tape:
             with self._failing_the_run(live), self.viewing() as view:
                 view.starts_process(live, folder)
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
+        """Attach the call's file changes, and any change of working folder, to its answer."""
         if live in self.watched:
             with self._failing_the_run(live), self.viewing() as view:
                 view.finishing(live, self.watched.pop(live), answer)
@@ -256,28 +282,31 @@ class EpisodeFiles(Observer):
             self.episode.fail(f"what {live.call.operation} did to files could not be followed: {error!r}")
 
     def served(self, call: Call, served: Served) -> None:
+        """Apply the file changes and the change of working folder that a served entry holds."""
         if (attachments := served.response.attachments) and CHANGES in attachments:
             with self.viewing() as view:
                 view.served(call, served)
         if attachments and MOVED_TO in attachments:
-            from softprobe_otel.filesystem.redoing import redo_move
+            from softprobe_otel.filesystem.recorded_changes import apply_chdir
 
             with self.viewing() as view:
-                redo_move(cast("ReplayingView", view), served)
+                apply_chdir(cast("ReplayingView", view), served)
 
     def wound_up(self) -> None:
+        """Record the final state of the files that the recording read and then changed."""
         if _records(self.episode) and os.path.exists(os.path.join(self.episode.plan.folder, LOG_NAME)):
             # A fork server ends after the program, while the owner is removing the run's folder.
             with contextlib.suppress(FileNotFoundError), self.viewing() as view:
                 view.wind_up()
 
     def close(self) -> None:
+        """Close the view's descriptors."""
         if self._view is not None:
             self._view.close()
 
 
 def _records(episode: Episode) -> bool:
-    """Also in mode `trace`, when payloads are exported."""
+    """Return whether the episode writes a tape, as mode `trace` also does when payloads are exported."""
     return episode.has_tape and episode.mode != "replay"
 
 
@@ -296,7 +325,7 @@ def _view_class(episode: Episode) -> type[View]:
 
 
 def _is_our_own_output(path: str) -> bool:
-    """As after `> run.log`."""
+    """Return whether the path is where stdout or stderr goes, as after `> run.log`."""
     with contextlib.suppress(OSError):
         found = os.lstat(path)
         return any(os.path.samestat(found, os.fstat(descriptor)) for descriptor in (1, 2))

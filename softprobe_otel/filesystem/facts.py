@@ -18,7 +18,7 @@ SIZE_LIMIT = 16 << 20  # a larger file is pinned by its digest
 if TYPE_CHECKING:
     unpatched = os
 else:
-    unpatched = sys.modules[os.name]  # for our own looks at absolute paths, of which there are many
+    unpatched = sys.modules[os.name]  # for our own many calls on absolute paths
 
 
 class AccessKind(enum.StrEnum):
@@ -33,6 +33,8 @@ class AccessKind(enum.StrEnum):
 
 
 class Status(NamedTuple):
+    """The fields of a `stat` result that a tape holds."""
+
     mode: int
     size: int
     mtime_ns: int
@@ -43,11 +45,12 @@ class Status(NamedTuple):
 
     @classmethod
     def of(cls, found: os.stat_result) -> Status:
+        """Return the recorded fields of a real status."""
         times = found.st_mtime_ns, found.st_ctime_ns
         return cls(found.st_mode, found.st_size, *times, found.st_uid, found.st_gid, found.st_nlink)
 
     def in_place_of(self, found: os.stat_result) -> os.stat_result:
-        """The inode and device stay as they are: shutil compares them with those of a descriptor."""
+        """Return `found` with the recorded fields. Inode and device stay: shutil compares them with a descriptor's."""
         named = {name: getattr(found, name) for name in ("st_blksize", "st_blocks", "st_rdev") if hasattr(found, name)}
         seconds = []
         for name, time in (("st_atime", self.mtime_ns), ("st_mtime", self.mtime_ns), ("st_ctime", self.ctime_ns)):
@@ -59,13 +62,18 @@ class Status(NamedTuple):
 
 
 class Listing(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A folder's names in the disk's order, and how they differ from what was known."""
+
     order: list[str]
     appeared: list[tuple[str, Kind]] = []  # not by the program's doing, and not known before
     gone: list[str] = []
 
 
 class FileRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """It is taped only where a replay could not work it out from earlier facts and from the program's own writes."""
+    """What a tape says about one path at one moment.
+
+    It is taped only where a replay could not work it out from earlier records and from the program's own writes.
+    """
 
     at: str
     kind: Kind
@@ -78,10 +86,10 @@ class FileRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
     after_write: bool = False  # the run itself had changed this path
     errno: int = 0  # the call was refused; nothing else is said
     asked: str = ""  # the path that the program gave, if that is not `at`
-    visit: int = 0  # the how-manieth call on that path this was
+    visit: int = 0  # which call on that path this was, counted from 1
 
     def __post_init__(self) -> None:
-        """For one from a hand-made tape. A file that passed for listed would be served as zeros, of any size."""
+        """Reject a hand-made record. A file that passed for listed would be served as zeros, of any size."""
         if self.content == "listed" and self.kind != "dir":
             raise ValueError("only a folder has a listing")
         if not 0 <= self.errno < 1 << 16:
@@ -89,6 +97,7 @@ class FileRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 def kind_of(found: os.stat_result | None) -> Kind:
+    """Return the kind of file that a status describes, or "missing" for None."""
     if found is None:
         return "missing"
     return _KINDS.get(stat.S_IFMT(found.st_mode), "other")
@@ -98,11 +107,12 @@ _KINDS: dict[int, Kind] = {stat.S_IFREG: "file", stat.S_IFDIR: "dir", stat.S_IFL
 
 
 def signature_of(found: os.stat_result) -> Signature:
-    """It survives a rename and a chmod."""
+    """Return the inode, size and modification time, which survive a rename and a chmod."""
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def status_or_none(path: str) -> os.stat_result | None:
+    """Return the real `lstat` of a path, or None if it is missing."""
     try:
         return unpatched.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -110,6 +120,7 @@ def status_or_none(path: str) -> os.stat_result | None:
 
 
 def list_kinds(path: str) -> dict[str, Kind]:
+    """Return a folder's names with their kinds, without following links."""
     with os.scandir(path) as entries:
         return {entry.name: _kind_of_entry(entry) for entry in entries}
 

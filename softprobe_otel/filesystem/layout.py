@@ -23,6 +23,7 @@ TAPE_SUFFIXES = ("", *COMPANION_SUFFIXES)
 
 
 def shadow_root(run_folder: str) -> str:
+    """Return the real path of a run's shadow tree."""
     return os.path.join(_real_folder(run_folder), "shadow")
 
 
@@ -35,7 +36,7 @@ _real_temporary_folder = functools.lru_cache(maxsize=1)(os.path.realpath)
 
 
 def places_of_run(episode: Episode) -> dict[str, str]:
-    """Those of its first process."""
+    """Return the run's cwd, project, tmp and home folders. The first process to ask fixes them for all."""
 
     def here() -> bytes:
         folders = episode.folders
@@ -43,22 +44,23 @@ def places_of_run(episode: Episode) -> dict[str, str]:
         places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
         places |= episode.plan.more_folders
         places["<home>"] = os.path.abspath(os.path.expanduser("~"))
-        return msgspec.json.encode({stand_in: normal(path) for stand_in, path in places.items()})
+        return msgspec.json.encode({token: normal(path) for token, path in places.items()})
 
     return msgspec.json.decode(first_proposal(episode.plan.folder, PLACES_NAME, here), type=dict[str, str])
 
 
 def own_files(plan: Plan, tape: str | os.PathLike[str] | None) -> set[str]:
-    """The run's tapes with all that lies beside each, and its closure report."""
-    tapes = [*([os.fspath(tape)] if tape else []), *_spellings(plan.given.get("out"))]
-    return {*_spellings(plan.given.get("closure")), *(path + suffix for path in tapes for suffix in TAPE_SUFFIXES)}
+    """Return the paths of the run's tapes, their companion files and its closure report."""
+    tapes = [*([os.fspath(tape)] if tape else []), *_given_and_real(plan.given.get("out"))]
+    return {*_given_and_real(plan.given.get("closure")), *(path + suffix for path in tapes for suffix in TAPE_SUFFIXES)}
 
 
-def _spellings(path: str | None) -> list[str]:
+def _given_and_real(path: str | None) -> list[str]:
     return [path, os.path.realpath(path)] if path else []
 
 
 def output_of(episode: Episode) -> tuple[str, ...]:
+    """Return prefixes for every path that the recorder itself writes in this run."""
     plan = episode.plan
     tape = plan.tape and plan.tape.removesuffix(PARTIAL_SUFFIX)
     return below([_real_folder(plan.folder), plan.folder, *own_files(plan, tape)])

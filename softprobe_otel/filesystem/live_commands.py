@@ -21,72 +21,77 @@ if TYPE_CHECKING:
 
 
 class LiveCommands:
+    """Keeps the shadow tree and the commands that run for real in step."""
+
     def __init__(self, view: ReplayingView) -> None:
         self._view = view
         self._completed: set[str] = set()
 
     def real_path(self, path: str) -> str:
+        """Return where a live command must look for `path`, completing the shadow tree first if it is there."""
         view = self._view
-        if view.around.passes(path) or view.around.workspace_at(path) or view.is_live(path):
+        if view.files.passes(path) or view.files.workspace_at(path) or view.is_live(path):
             return path
         top = cwd if is_within(path, cwd := view.places.here["<cwd>"]) and os.path.isdir(path) else path
         name = view.name_of(top)
-        if name not in view.model.nodes or (os.path.lexists(path) and not self._was_changed(name)):
+        if name not in view.state.nodes or (os.path.lexists(path) and not self._was_changed(name)):
             return path
-        if name not in self._completed and view.around.is_watchable(top):
+        if name not in self._completed and view.files.is_watchable(top):
             self._complete(top, name)
             self._completed.add(name)
         return view.shadow.real(view.name_of(path))
 
     def _was_changed(self, name: str) -> bool:
-        model = self._view.model
-        return any(model.nodes[inner].written or model.nodes[inner].open for inner in model.beneath(name))
+        state = self._view.state
+        return any(state.nodes[inner].written or state.nodes[inner].open for inner in state.beneath(name))
 
     def _complete(self, path: str, name: str) -> None:
         view = self._view
-        if view.around.passes(path):  # such as .venv, which the program's own calls never reach through the tree
+        if view.files.passes(path):  # such as .venv, which the program's own calls never reach through the tree
             view.shadow.tree.place(view.shadow.real(name), "link", path)
             return
-        node = view.model.nodes.get(name)
+        node = view.state.nodes.get(name)
         with contextlib.suppress(OSError, ReplayMissError):
             if node is None and os.path.lexists(path):
-                view.borrow(name, path, AccessKind.KIND)
-                node = view.model.nodes[name]
+                view.copy_from_disk(name, path, AccessKind.KIND)
+                node = view.state.nodes[name]
             if node is not None and node.kind == "file" and not node.known and os.path.isfile(path):
-                view.borrow(name, path, AccessKind.CONTENT)
+                view.copy_from_disk(name, path, AccessKind.CONTENT)
             elif node is not None and node.kind == "dir" and os.path.isdir(path):
                 for child in list_kinds(path):
-                    if child != "__pycache__" and not view.around.is_ours(inner := os.path.join(path, child)):
+                    if child != "__pycache__" and not view.files.is_ours(inner := os.path.join(path, child)):
                         self._complete(inner, os.path.join(name, child))
 
     def starts_process(self, live: Live, folder: str | None) -> None:
+        """Start a survey of the folders in which the live command is likely to write."""
         view = self._view
-        if view.around.watched.get(live) is None:
+        if view.files.watched.get(live) is None:
             roots = {
-                self.real_path(root): False for root, whole in view.around.roots_for(live, folder).items() if not whole
+                self.real_path(root): False for root, whole in view.files.roots_for(live, folder).items() if not whole
             }
-            skips = view.around.is_unwatched
-            survey = Survey(roots, lambda path: skips(view.around.visible_path(path)), view.episode.plan.folder)
-            view.around.watched[live] = survey
+            skips = view.files.is_unwatched
+            survey = Survey(roots, lambda path: skips(view.files.visible_path(path)), view.episode.plan.folder)
+            view.files.watched[live] = survey
 
-    def take_in(self, survey: Survey) -> None:
+    def apply_changes(self, survey: Survey) -> None:
+        """Bring what the live command changed into the shadow tree and its state."""
         view = self._view
         for path in survey.changes():
-            name, found = view.name_of(view.around.visible_path(path)), status_or_none(path)
-            node, kind = view.model.nodes.get(name), kind_of(found)
+            name, found = view.name_of(view.files.visible_path(path)), status_or_none(path)
+            node, kind = view.state.nodes.get(name), kind_of(found)
             if not is_within(path, view.shadow.root):
                 view.shadow.apply(FileRecord(name, "missing" if kind == "link" else kind, afresh=True))
                 with contextlib.suppress(OSError, ReplayMissError):
-                    view.borrow(name, path, AccessKind.CONTENT)
+                    view.copy_from_disk(name, path, AccessKind.CONTENT)
             elif (
                 node is None
                 or node.kind != kind
                 or (found and kind == "file" and node.signature != signature_of(found))
             ):
                 target = os.readlink(path) if kind == "link" else ""
-                view.model.set(
+                view.state.set(
                     name, kind, known=node is None or kind == "file", written=True, status=None, target=target
                 )
-            if view.retaping:
-                view.retaping.is_untaped(name, changed=True)
-            view.taped.outdate(name, len(view.episode.tape.entries) + 1)
+            if view.out_tape:
+                view.out_tape.mark_untaped(name, changed=True)
+            view.recorded.outdate(name, len(view.episode.tape.entries) + 1)

@@ -32,14 +32,19 @@ Written = tuple[str, str | None, int | None]
 
 
 def may_go_unused(entry: Entry) -> bool:
-    """Under `strict`. Libraries look for files once in a process; only a file's content counts."""
+    """Return whether `strict` lets the entry go unused. Only a file's content must be read.
+
+    Libraries look for files once in a process, so perhaps only in the recording.
+    """
     kind = entry.response.runtime_type
     return kind.startswith(FILE_FACT) and kind.removeprefix(FILE_FACT) not in ("content", "pinned")
 
 
 class RunFiles:
+    """Prepares a run's workspace, and reports and keeps the files that the run wrote."""
+
     def __init__(self, plan: Plan, tape: Tape, tape_path: Path | None, cleanup: contextlib.ExitStack) -> None:
-        """Raises UsageError."""
+        """Copy the seed, if one was given. Raises UsageError for options that do not fit the tape."""
         self._plan, self._tape = plan, tape
         self._workspace: Workspace | None = None
         keep = plan.given.get("keep_files")
@@ -61,7 +66,7 @@ class RunFiles:
             raise UsageError("the tape was recorded in a workspace; give the same seed with --workspace")
 
     def finish(self) -> tuple[list[str], list[str]]:
-        """Keeps the files if that was asked for. Returns notes and failures."""
+        """Keep the written files if that was asked for, and return the summary's notes and failures."""
         if self._plan.under_pytest and "keep_files" not in self._plan.given:
             return [], []  # most tests write some
         written = sorted([*self._in_shadow(), *self._in_workspace()], key=lambda one: one[0])
@@ -92,9 +97,9 @@ class RunFiles:
         from softprobe_otel.filesystem.state_index import FileStateIndex
 
         places = Places(msgspec.json.decode(Path(folder, PLACES_NAME).read_bytes()), self._tape.setup.places)
-        with contextlib.closing(FileStateIndex(folder)) as model, model:
-            shadow = Shadow(folder, model)
-            for name, node in model.nodes.items():
+        with contextlib.closing(FileStateIndex(folder)) as state, state:
+            shadow = Shadow(folder, state)
+            for name, node in state.nodes.items():
                 path = shadow.real(name)
                 if node.kind == "missing" and node.written and not node.made:
                     yield places.shown(name), None, None
@@ -119,7 +124,7 @@ def _place_in(keep: str, shown: str) -> str:
 
 
 def _keep(path: str, start: int | None, target: str) -> None:
-    """A log is appended to: the one that is there may be the user's own."""
+    """Copy a written file to `target`. A log is appended, since the one that is there may be the user's own."""
     os.makedirs(os.path.dirname(target), exist_ok=True)
     if os.path.islink(target) or (start is None and os.path.lexists(target)):
         os.unlink(target)  # it may be a link to elsewhere

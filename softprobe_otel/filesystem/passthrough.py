@@ -25,6 +25,8 @@ _KIND_TESTS = frozenset(
 
 
 class CallerKind(enum.Enum):
+    """Whose code made a file call. That decides whether the call is taped."""
+
     TOOLING = enum.auto()
     MACHINERY = enum.auto()  # as TOOLING, but it looks for code, which the program may have written
     LIBRARY = enum.auto()
@@ -32,7 +34,7 @@ class CallerKind(enum.Enum):
 
 
 def below(folders: Iterable[str]) -> tuple[str, ...]:
-    """Prefixes for `(path + os.sep).startswith`, which then holds for each folder and for all in it."""
+    """Return prefixes for `(path + os.sep).startswith`, which then holds for each folder and all in it."""
     return tuple(dict.fromkeys(folder.rstrip(os.sep) + os.sep for folder in folders if folder.strip(os.sep)))
 
 
@@ -46,10 +48,12 @@ def _installation() -> tuple[str, ...]:
 
 
 def cache_folder() -> str:
+    """Return the user's cache folder."""
     return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 
 
 def passing_folders() -> tuple[str, ...]:
+    """Return prefixes for the folders that pass through: Python's installation, the system and caches."""
     return _passing_folders(os.path.expanduser("~"), os.environ.get("XDG_CACHE_HOME", ""))
 
 
@@ -60,7 +64,7 @@ def _passing_folders(home: str, named_cache: str) -> tuple[str, ...]:
 
 
 def is_installed(path: str) -> bool:
-    """Whether a path is in a site folder, or in an imported package that lies elsewhere, as an editable one does."""
+    """Return whether a path is in a site folder, or in an imported package elsewhere, such as an editable one."""
     if any(site in path + os.sep for site in _SITES):
         return True
     folder, name = path, "-"
@@ -75,7 +79,7 @@ def is_installed(path: str) -> bool:
 
 @functools.cache
 def _role(module: str, filename: str) -> CallerKind | None:
-    """None is for code that only passes its caller's wish on."""
+    """Return what kind of caller a module is, or None if it only acts for its own caller."""
     package = module.partition(".")[0]
     if module in DISPATCHERS:
         return CallerKind.APPLICATION
@@ -88,8 +92,8 @@ def _role(module: str, filename: str) -> CallerKind | None:
     return None if package in sys.stdlib_module_names or module in OURS else CallerKind.LIBRARY
 
 
-def who_asks(first: FrameType | None) -> tuple[CallerKind, bool]:
-    """Also whether a status is wanted only for the file's kind."""
+def classify_caller(first: FrameType | None) -> tuple[CallerKind, bool]:
+    """Return whose code is behind the frame `first`, and whether it wants a status only for the file's kind."""
     kind_only = False
     for frame in frames_from(first):
         code, module = frame.f_code, module_of(frame)

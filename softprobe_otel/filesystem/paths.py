@@ -12,14 +12,14 @@ if TYPE_CHECKING:
 
 
 def real_path(episode: Episode, path: str | os.PathLike[str] = ".") -> str:
-    """The absolute path at which a command that runs for real finds what the program calls `path`."""
-    around = files_of_episode.get(episode)
-    return around.real_path(os.fspath(path)) if around else os.path.abspath(path)
+    """Return the absolute path at which a live command finds what the program calls `path`."""
+    files = files_of_episode.get(episode)
+    return files.real_path(os.fspath(path)) if files else os.path.abspath(path)
 
 
 def visible_path(real: str) -> str:
-    """What the program calls an absolute path that the system gave, such as the target of /proc/self/fd/N."""
-    for around in list(files_of_episode.values()):
-        if (visible := around.visible_path(real)) != real:
+    """Return the program's name for an absolute path from the system, such as the target of /proc/self/fd/N."""
+    for files in list(files_of_episode.values()):
+        if (visible := files.visible_path(real)) != real:
             return visible
     return real

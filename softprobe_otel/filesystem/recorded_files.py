@@ -1,7 +1,7 @@
-"""The facts of a tape, and when a replay applies each.
+"""The file records of a tape, and when a replay applies each.
 
-A fact is due at the same call on its path as in the recording, so a file that changed meanwhile changes again. A
-program that takes another route gets the next fact on a path as soon as it needs more than is known.
+A record is due at the same call on its path as in the recording, so a file that changed meanwhile changes again. A
+program that takes another route gets the next record of a path as soon as it needs more than is known.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from softprobe_otel.episodes.misses import RECORD_AGAIN
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.filesystem import edited_since, secret_files
-from softprobe_otel.filesystem.entries import call_for, fact_of, holds_fact, listing_of
+from softprobe_otel.filesystem.entries import call_for, holds_record, listing_of, record_of
 from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Signature, signature_of
 from softprobe_otel.filesystem.observing import digest_of_file
 from softprobe_otel.filesystem.places import ancestors, normal
@@ -32,27 +32,29 @@ if TYPE_CHECKING:
 
 
 class RecordedFiles:
+    """Applies a tape's file records to the shadow tree, and checks the real files for edits."""
+
     def __init__(self, view: ReplayingView) -> None:
         self._view = view
         self._episode = episode = view.episode
         self._pinned = Rules(episode.plan.options.get("pin", ()))
         self._entries = episode.tape.entries
         with as_tape_error(episode, None):
-            self._facts = {i: fact_of(view.places, e) for i, e in enumerate(self._entries) if holds_fact(e)}
+            self._records = {i: record_of(view.places, e) for i, e in enumerate(self._entries) if holds_record(e)}
         self._at: dict[str, list[int]] = {}
         self._refusals: dict[str, dict[int, int]] = {}
         self._verified: dict[str, Signature] = {}
         self.folders: set[str] = set()
-        for index, fact in self._facts.items():
-            if fact.errno:
-                self._refusals.setdefault(fact.asked, {})[fact.visit] = index
+        for index, record in self._records.items():
+            if record.errno:
+                self._refusals.setdefault(record.asked, {})[record.visit] = index
             else:
-                self._at.setdefault(fact.at, []).append(index)
-            self._add_folders(fact.at)
+                self._at.setdefault(record.at, []).append(index)
+            self._add_folders(record.at)
         for name in view.places.recorded.values():
             self._add_folders(os.path.join(name, "-"))
-        self.names = {*self.folders, *self._at, *(fact.asked for fact in self._facts.values())}
-        self.line_up()
+        self.names = {*self.folders, *self._at, *(record.asked for record in self._records.values())}
+        self.queue_records()
 
     def _add_folders(self, name: str) -> None:
         for folder in ancestors(name):
@@ -60,83 +62,88 @@ class RecordedFiles:
                 return
             self.folders.add(folder)
 
-    def line_up(self) -> None:
+    def queue_records(self) -> None:
+        """Queue every record under the path that the program gave, from the start of the tape."""
         self._due: dict[str, deque[int]] = {}
-        for index, fact in self._facts.items():
-            if not fact.errno:
-                self._due.setdefault(fact.asked, deque()).append(index)
+        for index, record in self._records.items():
+            if not record.errno:
+                self._due.setdefault(record.asked, deque()).append(index)
 
-    def apply_due(self, ask: PathRequest, asked: str, visit: int) -> None:
+    def apply_due(self, request: PathRequest, asked: str, visit: int) -> None:
+        """Apply the records that are due at this call on the path, and raise the error that was recorded for it."""
         queue = self._due.get(asked)
-        while queue and self._facts[queue[0]].visit <= visit:
-            if (index := queue.popleft()) not in self._view.model.spent:
-                self._apply(index, ask, asked)
+        while queue and self._records[queue[0]].visit <= visit:
+            if (index := queue.popleft()) not in self._view.state.spent:
+                self._apply(index, request, asked)
         if (refusal := self._refusals.get(asked, {}).get(visit)) is not None:
-            raise self._refusal(refusal, ask)
+            raise self._refusal(refusal, request)
 
-    def apply_next(self, ask: PathRequest, asked: str, name: str) -> bool:
-        index = next((index for index in self._at.get(name, ()) if index not in self._view.model.spent), None)
+    def apply_next(self, request: PathRequest, asked: str, name: str) -> bool:
+        """Apply the next unused record of `name`, and return whether there was one."""
+        index = next((index for index in self._at.get(name, ()) if index not in self._view.state.spent), None)
         if index is not None:
-            self._apply(index, ask, asked)
+            self._apply(index, request, asked)
         return index is not None
 
     def is_before_the_fork(self, name: str) -> bool:
-        """Whether `fork_at` has the tape answer for a path once more, though a `live` rule covers it."""
+        """Return whether `fork_at` has the tape answer for a path once more, though a `live` rule covers it."""
         last = self._episode.plan.options.get("fork_at", 0)
-        return any(index < last and index not in self._view.model.spent for index in self._at.get(name, ()))
+        return any(index < last and index not in self._view.state.spent for index in self._at.get(name, ()))
 
     def outdate(self, name: str, sequence: int) -> None:
-        """An entry has changed this path, so what was found there before it no longer holds."""
+        """Discard a path's records from before entry `sequence`, which has changed the path."""
         for index in self._at.get(name, ()):
-            if self._entries[index].sequence < sequence and index not in self._view.model.spent:
-                self._view.model.spend(index)
+            if self._entries[index].sequence < sequence and index not in self._view.state.spent:
+                self._view.state.spend(index)
 
-    def _serve(self, index: int, ask: PathRequest) -> Served:
-        call = call_for(self._view.places, self._facts[index].at, ask.need)
+    def _serve(self, index: int, request: PathRequest) -> Served:
+        call = call_for(self._view.places, self._records[index].at, request.need)
         call.call_site = call_site()
         return self._episode.gate.serve_shared(self._entries[index], call)
 
-    def _refusal(self, index: int, ask: PathRequest) -> OSError:
-        self._serve(index, ask)
-        return OSError(self._facts[index].errno, os.strerror(self._facts[index].errno))
+    def _refusal(self, index: int, request: PathRequest) -> OSError:
+        self._serve(index, request)
+        return OSError(self._records[index].errno, os.strerror(self._records[index].errno))
 
-    def _apply(self, index: int, ask: PathRequest, asked: str) -> None:
-        view, fact = self._view, msgspec.structs.replace(self._facts[index])
-        node = view.model.nodes.get(fact.at)
+    def _apply(self, index: int, request: PathRequest, asked: str) -> None:
+        view, record = self._view, msgspec.structs.replace(self._records[index])
+        node = view.state.nodes.get(record.at)
         path = (
-            normal(ask.path)
-            if asked in (fact.at, fact.asked) and fact.kind == "file"
-            else view.places.path_here(fact.at)
+            normal(request.path)
+            if asked in (record.at, record.asked) and record.kind == "file"
+            else view.places.path_here(record.at)
         )
-        overtaken = node is not None and node.written and not fact.after_write and fact.content != "listed"
-        if overtaken and node is not None and fact.content == "whole" and node.kind == "file" and not node.known:
-            overtaken, fact.content, fact.afresh = False, "start" if node.appending else "whole", False
+        overtaken = node is not None and node.written and not record.after_write and record.content != "listed"
+        if overtaken and node is not None and record.content == "whole" and node.kind == "file" and not node.known:
+            overtaken, record.content, record.afresh = False, "start" if node.appending else "whole", False
         if overtaken:  # this run has written where the recording had not yet
-            view.model.spend(index)
+            view.state.spend(index)
             return
-        served = self._serve(index, ask)
-        body = served.read(served.response.body) if fact.content != "withheld" else b""
-        if not fact.after_write and fact.content == "whole":
-            body = self._checked(fact.at, path, body, ask)
-        elif not fact.after_write and fact.kind == "missing" and not ask.writes and fact.at == asked:
-            self._check_still_missing(fact.at, normal(ask.path), ask)
+        served = self._serve(index, request)
+        body = served.read(served.response.body) if record.content != "withheld" else b""
+        if not record.after_write and record.content == "whole":
+            body = self._checked(record.at, path, body, request)
+        elif not record.after_write and record.kind == "missing" and not request.writes and record.at == asked:
+            self._check_still_missing(record.at, normal(request.path), request)
         with as_tape_error(self._episode, served.entry):
-            listing = listing_of(body) if fact.content == "listed" else None
-        if listing is not None and not fact.after_write:
+            listing = listing_of(body) if record.content == "listed" else None
+        if listing is not None and not record.after_write:
             written = {
-                c for c, _ in listing.appeared if getattr(view.model.nodes.get(os.path.join(fact.at, c)), "written", 0)
+                c
+                for c, _ in listing.appeared
+                if getattr(view.state.nodes.get(os.path.join(record.at, c)), "written", 0)
             }
             listing.appeared = [
                 (child, kind) for child, kind in listing.appeared if child not in written or (node and node.known)
             ]
         with as_tape_error(self._episode, served.entry):
-            view.shadow.apply(fact, (body,), listing)
-        if fact.content == "withheld":
-            view.model.set(fact.at, "file", held=f"withheld {index}")
-        view.model.spend(index)
+            view.shadow.apply(record, (body,), listing)
+        if record.content == "withheld":
+            view.state.set(record.at, "file", held=f"withheld {index}")
+        view.state.spend(index)
 
-    def _checked(self, name: str, path: str, taped: bytes, ask: PathRequest) -> bytes:
-        """What to serve. A file that differs only in its secrets is served with the real ones."""
+    def _checked(self, name: str, path: str, taped: bytes, request: PathRequest) -> bytes:
+        """Return the content to serve, and report an edit. A file that differs only in secrets keeps the real ones."""
         episode, real = self._episode, edited_since.read_small(path)
         if real is None or real == taped:
             return taped
@@ -144,7 +151,7 @@ class RecordedFiles:
             if not secret_files.is_dotenv(path):
                 return real if episode.policy.live_and_fallback else taped
         elif not self._was_recorded(name, path, real):
-            self._edited(name, path, ask, "was edited since the recording")
+            self._edited(name, path, request, "was edited since the recording")
         return (
             secret_files.with_real_secrets(taped, real, episode.redactor.secrets)
             if secret_files.is_dotenv(path)
@@ -156,12 +163,12 @@ class RecordedFiles:
         left = tape.setup.files_left.get(self._view.places.portable(name))
         if left is not None and left in (edited_since.MADE, edited_since.fingerprint(path, real, episode)):
             return True
-        bodies = (self._entries[i].response.body for i in self._at[name] if self._facts[i].content == "whole")
+        bodies = (self._entries[i].response.body for i in self._at[name] if self._records[i].content == "whole")
         return any(body and edited_since.is_as_taped(path, tape.store.read(body), real, episode) for body in bodies)
 
-    def _check_still_missing(self, name: str, path: str, ask: PathRequest) -> None:
+    def _check_still_missing(self, name: str, path: str, request: PathRequest) -> None:
         places = self._view.places
-        only_missing = all(self._facts[index].kind == "missing" for index in self._at[name])
+        only_missing = all(self._records[index].kind == "missing" for index in self._at[name])
         if only_missing and places.is_own(name) and places.portable(name) not in self._episode.tape.setup.files_left:
             real = edited_since.read_small(path)
             if real is None or secret_files.is_key_file(path, real):
@@ -169,22 +176,22 @@ class RecordedFiles:
             if not (
                 secret_files.is_dotenv(path) and secret_files.same_settings(b"", real, self._episode.redactor.secrets)
             ):
-                self._edited(name, path, ask, "was added since the recording")
+                self._edited(name, path, request, "was added since the recording")
 
-    def _edited(self, name: str, path: str, ask: PathRequest, how: str) -> None:
+    def _edited(self, name: str, path: str, request: PathRequest, how: str) -> None:
         if self._view.covered(self._pinned, path) or self._view.is_live(path):
             return
-        shown = self._view.around.shown(path)
+        shown = self._view.files.shown(path)
         if edited_since.tests_todays_agent(self._episode.plan):
-            raise self._latch(
-                ask, name, "differs", f"{shown} {how}", edited_since.remedies_for(shown), always_fails=True
+            raise self._refuse(
+                request, name, "differs", f"{shown} {how}", edited_since.remedies_for(shown), always_fails=True
             )
         self._episode.note(f"{shown} {how}; the replay kept to the recording")
 
-    def fetch_held(self, ask: PathRequest, name: str, node: Node) -> str:
-        """Where to open a file whose content is not on the tape."""
-        view, path = self._view, normal(ask.path)
-        real, shown = view.shadow.real(name), view.around.shown(path)
+    def fetch_held(self, request: PathRequest, name: str, node: Node) -> str:
+        """Return where to open a file whose content is not on the tape, because it is secret or too large."""
+        view, path = self._view, normal(request.path)
+        real, shown = view.shadow.real(name), view.files.shown(path)
         if node.held.startswith("withheld"):
             data = edited_since.read_small(path)
             if data is not None:
@@ -199,8 +206,8 @@ class RecordedFiles:
         if not os.path.isfile(path) or not self._has_digest(path, node.held):
             detail = f"{shown} is too large for a tape, and the file with the digest {node.held} is not there"
             remedies = ["put the recorded file back", edited_since.remedies_for(shown)[0], RECORD_AGAIN]
-            raise self._latch(ask, name, "differs", detail, remedies)
-        if not ask.writes:
+            raise self._refuse(request, name, "differs", detail, remedies)
+        if not request.writes:
             return path
         with open(path, "rb") as file:
             view.shadow.apply(FileRecord(name, "file", content="whole"), iter(lambda: file.read(1 << 20), b""))
@@ -214,18 +221,21 @@ class RecordedFiles:
             self._verified[path + digest] = signature
         return True
 
-    def miss(self, ask: PathRequest, asked: str, name: str, node: Node | None) -> Exception:
+    def miss(self, request: PathRequest, asked: str, name: str, node: Node | None) -> Exception:
+        """Return the error for a call that the tape cannot answer: a recorded OSError, or a miss."""
         if refusals := self._refusals.get(asked):
-            return self._refusal(next(iter(refusals.values())), ask)
-        shown = self._view.around.shown(normal(ask.path))
+            return self._refusal(next(iter(refusals.values())), request)
+        shown = self._view.files.shown(normal(request.path))
         detail = "the tape knows nothing of this path"
         if node is not None:
-            detail = f"the recording saw that it exists, but did not {ask.need.value} it"
-        return self._latch(ask, name, "never recorded", detail, [RECORD_AGAIN, edited_since.remedies_for(shown)[0]])
+            detail = f"the recording saw that it exists, but did not {request.need.value} it"
+        return self._refuse(
+            request, name, "never recorded", detail, [RECORD_AGAIN, edited_since.remedies_for(shown)[0]]
+        )
 
-    def _latch(
+    def _refuse(
         self,
-        ask: PathRequest,
+        request: PathRequest,
         name: str,
         reason: Reason,
         detail: str,
@@ -233,12 +243,13 @@ class RecordedFiles:
         *,
         always_fails: bool = False,
     ) -> ReplayMissError:
-        call = call_for(self._view.places, name, ask.need)
+        call = call_for(self._view.places, name, request.need)
         return self._episode.gate.refuse(call, reason, detail, remedies, always_fails=always_fails)
 
     def name_as_live(self, name: str) -> None:
+        """List the path as live in the closure report, and discard its records."""
         call = call_for(self._view.places, name, AccessKind.KIND)
         self._episode.gate.touch(call.category.value, call.operation, "live", call_site())
         for index in self._at.get(name, ()):
-            if index not in self._view.model.spent:
-                self._view.model.spend(index)
+            if index not in self._view.state.spent:
+                self._view.state.spend(index)

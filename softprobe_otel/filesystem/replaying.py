@@ -12,10 +12,10 @@ from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Kind, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.live_commands import LiveCommands
 from softprobe_otel.filesystem.observing import arranged, observe
+from softprobe_otel.filesystem.out_tape import OutTapeFiles
 from softprobe_otel.filesystem.places import is_within, normal
+from softprobe_otel.filesystem.recorded_changes import apply_changes
 from softprobe_otel.filesystem.recorded_files import RecordedFiles
-from softprobe_otel.filesystem.redoing import redo_changes
-from softprobe_otel.filesystem.retaping import Retaping
 from softprobe_otel.filesystem.shadow import Shadow
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest, ResolvedPath, View
@@ -35,200 +35,235 @@ def _suffices(node: Node | None, need: AccessKind | None) -> bool:
 
 
 class ReplayingView(View):
-    def __init__(self, around: EpisodeFiles) -> None:
-        super().__init__(around)
-        self.shadow = Shadow(self.episode.plan.folder, self.model)
-        self.taped = RecordedFiles(self)
+    """The view of a replay: it sends calls to the shadow tree."""
+
+    def __init__(self, files: EpisodeFiles) -> None:
+        super().__init__(files)
+        self.shadow = Shadow(self.episode.plan.folder, self.state)
+        self.recorded = RecordedFiles(self)
         self._fallback = Rules(["file:*"]) if self.episode.tape.setup.http_only else self.episode.policy.fallback
-        self.retaping = Retaping(self) if self.episode.plan.out else None
+        self.out_tape = OutTapeFiles(self) if self.episode.plan.out else None
         self._commands = LiveCommands(self)
         self._names: dict[str, str] = {}
         self._paths: dict[str, str] = {}
-        with self.model:
+        with self.state:
             os.makedirs(self.shadow.root, exist_ok=True)
-            for stand_in in ("<cwd>", "<tmp>"):
-                if (name := self.places.recorded[stand_in]) not in self.model.nodes:
+            for token in ("<cwd>", "<tmp>"):
+                if (name := self.places.recorded[token]) not in self.state.nodes:
                     self.shadow.apply(FileRecord(name, "dir"))
 
     def name_of(self, path: str) -> str:
+        """Return the recording's name for a path of this run."""
         if (name := self._names.get(path)) is None:
             parent, base = os.path.split(path)
-            name = self.places.name_for(path, self.taped.names)
-            if name not in self.taped.names and base and parent not in self.around.ancestry:
+            name = self.places.name_for(path, self.recorded.names)
+            if name not in self.recorded.names and base and parent not in self.files.ancestry:
                 name = os.path.join(self.name_of(parent), base)  # a new file lies where its folder does
             self._names[path], self._paths[name] = name, path
         return name
 
     def is_live(self, path: str) -> bool:
+        """Return whether a `live` rule covers the path."""
         return self.covered(self.episode.policy.live, path)
 
-    def reach(self, ask: PathRequest) -> ResolvedPath:
-        spot = super().reach(ask)
-        if self.retaping:
-            self.retaping.reached(spot)
-        return spot
+    def prepare(self, request: PathRequest) -> ResolvedPath:
+        """Resolve the path of a call, and tell the `out` tape about it."""
+        resolved = super().prepare(request)
+        if self.out_tape:
+            self.out_tape.prepared(resolved)
+        return resolved
 
-    def outside_workspaces(self, ask: PathRequest) -> ResolvedPath:
-        parts = self.split(ask.path)
+    def outside_workspaces(self, request: PathRequest) -> ResolvedPath:
+        """Fill the shadow tree as far as the call needs, and return where to make the call."""
+        parts = self.split(request.path)
         asked = normal(os.sep.join(parts) + os.sep)
-        if self.is_live(ask.path) and not self.taped.is_before_the_fork(asked):
-            return self._live(ask, asked)
-        if self.is_credential(ask) and not ask.writes and not getattr(self.model.nodes.get(asked), "written", False):
-            return ResolvedPath(ask, "real", ask.path)
-        if ask.beneath is None:
-            self.taped.apply_due(ask, asked, self.model.visit(asked, asked, 0))
-        name = self.resolve(parts, ask, functools.partial(self._meet, ask, asked))
-        node, real = self.model.find(name), self.shadow.real(name)
-        if node is not None and node.held and ask.need is AccessKind.CONTENT:
-            real = self.taped.fetch_held(ask, name, node)
+        if self.is_live(request.path) and not self.recorded.is_before_the_fork(asked):
+            return self._live(request, asked)
+        if (
+            self.is_credential(request)
+            and not request.writes
+            and not getattr(self.state.nodes.get(asked), "written", False)
+        ):
+            return ResolvedPath(request, "real", request.path)
+        if request.beneath is None:
+            self.recorded.apply_due(request, asked, self.state.visit(asked, asked, 0))
+        name = self.resolve(parts, request, functools.partial(self._load_node, request, asked))
+        node, real = self.state.find(name), self.shadow.real(name)
+        if node is not None and node.held and request.need is AccessKind.CONTENT:
+            real = self.recorded.fetch_held(request, name, node)
         elif node is not None and node.kind == "other" and not node.written:
             # A pipe or a device is the real one. The tape's word is not enough for that.
-            if not os.path.exists(ask.path) or kind_of(os.stat(ask.path)) != "other":
-                return ResolvedPath(ask, "real", os.devnull if ask.creates or ask.need is AccessKind.CONTENT else real)
-            if ask.need is not AccessKind.KIND or not ask.writes:
-                return ResolvedPath(ask, "real", ask.path)
+            if not os.path.exists(request.path) or kind_of(os.stat(request.path)) != "other":
+                return ResolvedPath(
+                    request, "real", os.devnull if request.creates or request.need is AccessKind.CONTENT else real
+                )
+            if request.need is not AccessKind.KIND or not request.writes:
+                return ResolvedPath(request, "real", request.path)
         return ResolvedPath(
-            ask, "modelled", real + os.sep * ask.path.endswith(os.sep), name, asked, node.kind if node else None
+            request, "modelled", real + os.sep * request.path.endswith(os.sep), name, asked, node.kind if node else None
         )
 
-    def _live(self, ask: PathRequest, name: str) -> ResolvedPath:
-        self.taped.name_as_live(name)
-        folder = os.path.dirname(normal(ask.path))
-        if ask.creates and self.kind_at(os.path.dirname(name)) == "dir":
+    def _live(self, request: PathRequest, name: str) -> ResolvedPath:
+        self.recorded.name_as_live(name)
+        folder = os.path.dirname(normal(request.path))
+        if request.creates and self.kind_at(os.path.dirname(name)) == "dir":
             os.makedirs(folder, exist_ok=True)  # the program has made it, but in the shadow tree
-        return ResolvedPath(ask, "real", ask.path, name)
+        return ResolvedPath(request, "real", request.path, name)
 
-    def _meet(self, ask: PathRequest, asked: str, name: str, need: AccessKind | None) -> Node | None:
-        while not _suffices(node := self.model.find(name), need):
-            if not self.taped.apply_next(ask, asked, name):
+    def _load_node(self, request: PathRequest, asked: str, name: str, need: AccessKind | None) -> Node | None:
+        while not _suffices(node := self.state.find(name), need):
+            if not self.recorded.apply_next(request, asked, name):
                 break
         else:
             return node
         if node is None and (kind := kind_of(status_or_none(self.shadow.real(name)))) != "missing":
-            self.model.set(name, kind, known=kind == "file", written=True)  # native code has made it
-        elif node is None and name in self.taped.folders:
+            self.state.set(name, kind, known=kind == "file", written=True)  # native code has made it
+        elif node is None and name in self.recorded.folders:
             self.shadow.apply(FileRecord(name, "dir"))
-            if self.retaping and need is not None:
-                self.retaping.is_untaped(name)
-        if _suffices(node := self.model.find(name), need):
+            if self.out_tape and need is not None:
+                self.out_tape.mark_untaped(name)
+        if _suffices(node := self.state.find(name), need):
             return node
-        path = normal(ask.path) if name == asked else self._path_of(name, ask, asked)
-        if self._may_borrow(ask, path):
-            self.borrow(name, path, need or AccessKind.KIND)
+        path = normal(request.path) if name == asked else self._path_of(name, request, asked)
+        if self._may_copy_from_disk(request, path):
+            self.copy_from_disk(name, path, need or AccessKind.KIND)
         elif need is not None:
-            raise self.taped.miss(ask, asked, name, node)
-        return self.model.find(name)
+            raise self.recorded.miss(request, asked, name, node)
+        return self.state.find(name)
 
-    def _path_of(self, name: str, ask: PathRequest, asked: str) -> str:
-        """Where a name on the way lies on this disk. A link that only the tape knows leads nowhere on it."""
-        path = normal(ask.path)
+    def _path_of(self, name: str, request: PathRequest, asked: str) -> str:
+        """Return where a name on the way lies on this disk. A link that only the tape knows leads nowhere."""
+        path = normal(request.path)
         if is_within(asked, name):
             for _ in range(asked.count(os.sep) - name.count(os.sep)):
                 path = os.path.dirname(path)
             return path
         here = self.places.path_here(name)
-        return here if is_within(os.path.realpath(ask.path), here) else os.path.join(os.devnull, "nowhere")
+        return here if is_within(os.path.realpath(request.path), here) else os.path.join(os.devnull, "nowhere")
 
-    def _may_borrow(self, ask: PathRequest, path: str) -> bool:
-        """Whether the real disk may answer where the tape cannot."""
+    def _may_copy_from_disk(self, request: PathRequest, path: str) -> bool:
+        """Return whether the real disk may answer where the tape cannot."""
         if (
-            (ask.creates and (ask.need is not AccessKind.CONTENT or not os.path.lexists(path)))
-            or ask.beneath is not None
-            or self.is_credential(ask)
+            (request.creates and (request.need is not AccessKind.CONTENT or not os.path.lexists(path)))
+            or request.beneath is not None
+            or self.is_credential(request)
         ):
             return True
-        if self.covered(self._fallback, ask.path):
-            self.taped.name_as_live(self.name_of(normal(ask.path)))
+        if self.covered(self._fallback, request.path):
+            self.recorded.name_as_live(self.name_of(normal(request.path)))
             return True
         # A library looks for its optional settings once in a process, so perhaps only before the recording began.
-        optional = ask.need is AccessKind.KIND or (
-            is_within(ask.path, os.path.join(self.places.here["<home>"], "")) and f"{os.sep}." in ask.path
+        optional = request.need is AccessKind.KIND or (
+            is_within(request.path, os.path.join(self.places.here["<home>"], "")) and f"{os.sep}." in request.path
         )
-        return ask.by_library and optional and not self.around.is_own(ask.path) and not os.path.lexists(ask.path)
+        return (
+            request.by_library
+            and optional
+            and not self.files.is_own(request.path)
+            and not os.path.lexists(request.path)
+        )
 
-    def borrow(self, name: str, path: str, need: AccessKind) -> None:
-        node = self.model.nodes.get(name)
-        finding = observe(
-            self.model, name, os.path.realpath(path), AccessKind.KIND if need is AccessKind.SIZE else need
+    def copy_from_disk(self, name: str, path: str, need: AccessKind) -> None:
+        """Copy as much of the real `path` into the shadow tree as `need` requires."""
+        node = self.state.nodes.get(name)
+        observation = observe(
+            self.state, name, os.path.realpath(path), AccessKind.KIND if need is AccessKind.SIZE else need
         )
-        if finding is None:
+        if observation is None:
             return
-        if self.retaping:
-            self.retaping.is_untaped(name)
-        fact, listing = finding.fact, finding.listing
-        if node is not None and fact.kind == "missing":  # the tape knows it, but nobody has its content
-            fact.kind, fact.content = node.kind, "listed" if node.kind == "dir" else ""
+        if self.out_tape:
+            self.out_tape.mark_untaped(name)
+        record, listing = observation.record, observation.listing
+        if node is not None and record.kind == "missing":  # the tape knows it, but nobody has its content
+            record.kind, record.content = node.kind, "listed" if node.kind == "dir" else ""
             if node.kind == "file":
-                raise self.taped.miss(PathRequest(path, need), name, name, node)
+                raise self.recorded.miss(PathRequest(path, need), name, name, node)
         if listing is not None:
             # What the tape has said, and what the run has done, outranks the disk.
             listing.gone = []
-            listing.appeared = [(c, k) for c, k in listing.appeared if os.path.join(name, c) not in self.model.nodes]
-        if fact.content in ("whole", "start"):
-            fact.content = "start" if node is not None and node.appending else "whole"
+            listing.appeared = [(c, k) for c, k in listing.appeared if os.path.join(name, c) not in self.state.nodes]
+        if record.content in ("whole", "start"):
+            record.content = "start" if node is not None and node.appending else "whole"
             with open(path, "rb") as file:
-                self.shadow.apply(fact, iter(lambda: file.read(1 << 20), b""))
+                self.shadow.apply(record, iter(lambda: file.read(1 << 20), b""))
         else:
-            self.shadow.apply(fact, (), listing)
+            self.shadow.apply(record, (), listing)
 
-    def path_to_use(self, spot: ResolvedPath) -> str | None:
-        return spot.real
+    def path_to_use(self, resolved: ResolvedPath) -> str | None:
+        """Return the real path on which to make the call."""
+        return resolved.real
 
-    def link_target(self, spot: ResolvedPath, target: str) -> str:
-        if spot.zone != "modelled":
+    def link_target(self, resolved: ResolvedPath, target: str) -> str:
+        """Return the target to give a new link, so that it stays inside the shadow tree."""
+        if resolved.zone != "modelled":
             return target
-        return self.shadow.link_target(spot.name, self.name_of(normal(target)) if os.path.isabs(target) else target)
+        return self.shadow.link_target(resolved.name, self.name_of(normal(target)) if os.path.isabs(target) else target)
 
-    def status_as_recorded(self, spot: ResolvedPath, found: os.stat_result) -> os.stat_result:
-        node = self.model.nodes.get(spot.name) if spot.zone == "modelled" else None
+    def status_as_recorded(self, resolved: ResolvedPath, found: os.stat_result) -> os.stat_result:
+        """Return a status with the recorded mode, owner and times."""
+        node = self.state.nodes.get(resolved.name) if resolved.zone == "modelled" else None
         if node is None or node.status is None:
             return found
         status = Status(*node.status)
         return (status._replace(size=found.st_size) if node.kind == "file" else status).in_place_of(found)
 
-    def as_listed(self, spot: ResolvedPath, kinds: dict[str, Kind]) -> dict[str, Kind]:
-        if spot.zone != "modelled":
-            return super().as_listed(spot, kinds)
-        return {name: kinds[name] for name in arranged(kinds, self.model.nodes[spot.name].order)}
+    def as_listed(self, resolved: ResolvedPath, kinds: dict[str, Kind]) -> dict[str, Kind]:
+        """Return a folder's entries in the recorded order."""
+        if resolved.zone != "modelled":
+            return super().as_listed(resolved, kinds)
+        return {name: kinds[name] for name in arranged(kinds, self.state.nodes[resolved.name].order)}
 
     def served(self, call: Call, served: Served) -> None:
-        redo_changes(self, call, served)
+        """Make the file changes that the served entry holds."""
+        apply_changes(self, call, served)
 
     def real_path(self, path: str) -> str:
+        """Return where a live command finds `path`."""
         return self._commands.real_path(path)
 
     def authored(self, path: str, kind: Kind) -> str | None:
-        node = self.model.nodes.get(name := self.name_of(path))
+        """Return the shadow tree's path of a file or folder that the program made, or None."""
+        node = self.state.nodes.get(name := self.name_of(path))
         found = node is not None and node.kind == kind and (node.made if kind == "dir" else node.authored)
         return self.shadow.real(name) if found else None
 
     def path_of(self, name: str) -> str:
+        """Return this run's path for a name of the recording."""
         path = self.places.path_here(name)
         return path if self.name_of(path) == name else self._paths.get(name, path)
 
     def starts_process(self, live: Live, folder: str | None) -> None:
+        """Start the surveys for a live command."""
         self._commands.starts_process(live, folder)
-        if self.retaping:
-            self.retaping.starts_process(live, folder)
+        if self.out_tape:
+            self.out_tape.starts_process(live, folder)
 
     def finishing(self, live: Live, watch: Any, answer: Answer | None) -> None:
+        """Bring a live call's changes into the shadow tree, and onto the `out` tape."""
         if watch is not None:
-            self._commands.take_in(watch)
-        if self.retaping:
-            self.retaping.finishing(live, answer)
+            self._commands.apply_changes(watch)
+        if self.out_tape:
+            self.out_tape.finishing(live, answer)
 
-    def opened(self, spot: ResolvedPath, flags: int, descriptor: int | None) -> None:
-        super().opened(spot, flags, descriptor)
-        if spot.zone == "modelled" and (flags & os.O_TRUNC or spot.was == "missing"):
-            self.model.set(spot.name, "file", authored=True)
-            self.around.has_authored = True
-        self._show_live(spot)
+    def opened(self, resolved: ResolvedPath, flags: int, descriptor: int | None) -> None:
+        """Note a file that was opened for writing, and whether all its content will be the program's."""
+        super().opened(resolved, flags, descriptor)
+        if resolved.zone == "modelled" and (flags & os.O_TRUNC or resolved.was == "missing"):
+            self.state.set(resolved.name, "file", authored=True)
+            self.files.has_authored = True
+        self._show_live(resolved)
 
     def moved(self, source: ResolvedPath, target: ResolvedPath, *, linked: bool = False) -> None:
+        """Note a rename or a hard link."""
         super().moved(source, target, linked=linked)
         self._show_live(target)
 
-    def _show_live(self, spot: ResolvedPath) -> None:
-        """A live file belongs in the listing of its folder too."""
-        if spot.zone == "real" and spot.name and self.kind_at(spot.name) != "file" and os.path.isfile(spot.real):
-            self.shadow.apply(FileRecord(spot.name, "file"))
+    def _show_live(self, resolved: ResolvedPath) -> None:
+        """Add a live file to the shadow tree's listing of its folder."""
+        if (
+            resolved.zone == "real"
+            and resolved.name
+            and self.kind_at(resolved.name) != "file"
+            and os.path.isfile(resolved.real)
+        ):
+            self.shadow.apply(FileRecord(resolved.name, "file"))

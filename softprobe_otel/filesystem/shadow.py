@@ -15,47 +15,51 @@ from softprobe_otel.filesystem.tree import Tree
 
 
 class Shadow:
-    def __init__(self, run_folder: str, model: FileStateIndex) -> None:
+    """A run's shadow tree, kept in step with its `FileStateIndex`."""
+
+    def __init__(self, run_folder: str, state: FileStateIndex) -> None:
         self.root = shadow_root(run_folder)
         self.tree = Tree(self.root)
-        self._model = model
+        self._state = state
 
     def real(self, name: str) -> str:
+        """Return where a name of the recording lies in the shadow tree."""
         return mirrored(self.root, name)
 
     def link_target(self, name: str, target: str) -> str:
-        """No link in the tree leads out of it. What the program reads back from one comes from the model."""
+        """Return a link's target inside the tree. What the program reads back comes from the state index."""
         return self.real(normal(os.path.join(os.path.dirname(name), target)))
 
     def apply(
-        self, fact: FileRecord, blocks: Iterable[bytes] = (), listing: Listing | None = None, **fields: Any
+        self, record: FileRecord, blocks: Iterable[bytes] = (), listing: Listing | None = None, **fields: Any
     ) -> None:
-        name, path = fact.at, self.real(fact.at)
-        node = self._model.nodes.get(name)
-        if fact.kind == "missing":
+        """Make the tree and the state index agree with a record. `blocks` are the file's content."""
+        name, path = record.at, self.real(record.at)
+        node = self._state.nodes.get(name)
+        if record.kind == "missing":
             self.tree.place(self.real(os.path.dirname(name)), "dir")
-        if fact.kind == "file" and fact.content == "whole":
+        if record.kind == "file" and record.content == "whole":
             self.tree.write(path, blocks)
         else:
-            self.tree.place(path, fact.kind, self.link_target(name, fact.target) if fact.kind == "link" else "")
-        if fact.kind == "file" and fact.content != "whole":
-            if fact.afresh:  # an append goes after it, and it takes no room
+            self.tree.place(path, record.kind, self.link_target(name, record.target) if record.kind == "link" else "")
+        if record.kind == "file" and record.content != "whole":
+            if record.afresh:  # an append goes after it, and it takes no room
                 os.truncate(path, 0)
-                os.truncate(path, fact.status.size if fact.status else 0)
-            if fact.content == "start":
+                os.truncate(path, record.status.size if record.status else 0)
+            if record.content == "start":
                 with open(path, "rb") as file:
-                    file.seek(fact.status.size if fact.afresh and fact.status else node.hole if node else 0)
+                    file.seek(record.status.size if record.afresh and record.status else node.hole if node else 0)
                     self.tree.write(path, itertools.chain(blocks, (file.read(),)))
-            elif fact.content == "end":
+            elif record.content == "end":
                 self.tree.write(path, blocks, append=True)
-        if fact.status:
-            self.tree.stamp(path, fact.status)
+        if record.status:
+            self.tree.stamp(path, record.status)
         if listing is not None:
             folder = Tree(path)  # the way to it has just been seen to
             for child, kind in listing.appeared:
                 folder.place(inner := os.path.join(path, child), kind, inner)
             for child in listing.gone:
                 folder.place(os.path.join(path, child), "missing")
-        if fact.kind == "file" and fact.content == "whole":
+        if record.kind == "file" and record.content == "whole":
             fields["signature"] = signature_of(os.lstat(path))
-        self._model.learn(name, fact, listing, **fields)
+        self._state.learn(name, record, listing, **fields)

@@ -25,6 +25,8 @@ if sys.platform != "win32":
 
 
 class Node(Struct):
+    """What is known of one path."""
+
     kind: Kind
     known: bool = False  # a file's content, or all of a folder's names
     hole: int = 0  # how many bytes an unknown file had before the program appended to it
@@ -36,7 +38,7 @@ class Node(Struct):
     written: bool = False  # by this run
     authored: bool = False  # all that it holds was written by the program, and none of it by the tape
     made: bool = False  # where nothing was before the run
-    open: bool = False  # the program may still be writing, so a new signature is no news
+    open: bool = False  # the program may still be writing, so a new signature is expected
     appending: bool = False
     children: set[str] = set()
 
@@ -45,7 +47,7 @@ _MISSING = Node("missing")
 
 
 class FileStateIndex:
-    """Use it inside `with`, which shuts out other threads and processes."""
+    """The known state of each path. Use it inside `with`, which shuts out other threads and processes."""
 
     def __init__(self, folder: str) -> None:
         self._file = SharedFile(os.path.join(folder, LOG_NAME))
@@ -61,10 +63,11 @@ class FileStateIndex:
         self.nodes: dict[str, Node] = {}
         self.visits: dict[str, int] = {}
         self.seen_at: dict[str, int] = {}  # a folder's listing is under its name and a separator
-        self.spent: set[int] = set()  # the entries whose facts are applied or out of date
+        self.spent: set[int] = set()  # the entries whose records are applied or out of date
         self.originals: dict[str, Kind] = {}  # the paths that were read or found missing before any change
 
     def renew_after_fork(self) -> None:
+        """Start afresh in a forked child, which reads the shared log from its beginning."""
         self._depth, self._unsent = 0, []
         self.close()  # an inherited descriptor shares its lock with the parent's
         self._read_to = 0
@@ -114,6 +117,7 @@ class FileStateIndex:
                 getattr(self, method)(*arguments)
 
     def close(self) -> None:
+        """Close the shared log."""
         descriptor, self._descriptor = self._descriptor, -1
         self._file.release(descriptor)
         self._file.close()
@@ -123,7 +127,7 @@ class FileStateIndex:
         self._unsent.append((method, *arguments))
 
     def find(self, name: str) -> Node | None:
-        """None means that nothing is known."""
+        """Return a path's node, a missing one if its folder is known not to hold it, or None if nothing is known."""
         if (node := self.nodes.get(name)) is not None:
             return node
         for above in ancestors(name):
@@ -132,13 +136,13 @@ class FileStateIndex:
         return None
 
     def beneath(self, name: str) -> Iterator[str]:
-        """A known path, and all known paths in it."""
+        """Yield a known path and all known paths below it."""
         yield name
         for child in tuple(self.nodes[name].children):
             yield from self.beneath(os.path.join(name, child))
 
     def set(self, name: str, kind: Kind, **fields: Any) -> None:
-        """A change of kind forgets all else."""
+        """Set a path's kind and the given fields. A change of kind resets the other fields."""
         self._do("_set", name, kind, fields)
 
     def _set(self, name: str, kind: Kind, fields: dict[str, Any]) -> None:
@@ -164,6 +168,7 @@ class FileStateIndex:
         return node
 
     def copy(self, source: str, target: str) -> None:
+        """Copy what is known of `source`, and of all below it, to `target`."""
         self._do("_copy", source, target)
 
     def _copy(self, source: str, target: str) -> None:
@@ -174,6 +179,7 @@ class FileStateIndex:
                 self._attach(target + name[len(source) :], structs.replace(node, children=set()))
 
     def visit(self, name: str, seen_as: str, now: int) -> int:
+        """Count a call on the path, and return how many there have been."""
         self._do("_visit", name, seen_as, now)
         return self.visits[name]
 
@@ -182,18 +188,21 @@ class FileStateIndex:
         self.seen_at[name] = self.seen_at[seen_as] = now
 
     def spend(self, index: int) -> None:
+        """Mark the record at this index of the tape as applied or out of date."""
         self._do("_spend", index)
 
     def _spend(self, index: int) -> None:
         self.spent.add(index)
 
     def note_original(self, name: str, kind: Kind) -> None:
+        """Note that the path was read or found missing before the run changed it."""
         self._do("_note_original", name, kind)
 
     def _note_original(self, name: str, kind: Kind) -> None:
         self.originals[name] = kind
 
     def mark(self) -> bytes:
+        """Return the present state, for `rewind`."""
         nodes = {name: structs.astuple(node) for name, node in self.nodes.items()}
         return marshal.dumps((nodes, self.visits, self.spent))
 
@@ -205,23 +214,24 @@ class FileStateIndex:
         nodes, self.visits, self.spent = marshal.loads(mark)
         self.nodes = {name: Node(*fields) for name, fields in nodes.items()}
 
-    def learn(self, name: str, fact: FileRecord, listing: Listing | None = None, **fields: Any) -> None:
-        if fact.content or fact.afresh:
+    def learn(self, name: str, record: FileRecord, listing: Listing | None = None, **fields: Any) -> None:
+        """Update a path's node from a record."""
+        if record.content or record.afresh:
             fields["authored"] = False
-        if fact.afresh:
-            size = fact.status.size if fact.status else 0
+        if record.afresh:
+            size = record.status.size if record.status else 0
             fields = {"known": False, "held": "", "hole": size, "status": None, "signature": None} | fields
-        if fact.status:
-            fields["status"] = tuple(fact.status)
-        if fact.kind == "link":
-            fields["target"] = fact.target
-        if fact.content in ("pinned", "withheld"):
-            fields["held"] = fact.digest or "withheld"
-        elif fact.content == "end":
+        if record.status:
+            fields["status"] = tuple(record.status)
+        if record.kind == "link":
+            fields["target"] = record.target
+        if record.content in ("pinned", "withheld"):
+            fields["held"] = record.digest or "withheld"
+        elif record.content == "end":
             fields |= {"appending": True, "status": None}
-        elif fact.content:
+        elif record.content:
             fields |= {"known": True, "hole": 0, "held": ""}
-        self.set(name, fact.kind, **fields)
+        self.set(name, record.kind, **fields)
         if listing is not None:
             self.set(name, "dir", order=listing.order)
             for child, kind in [*listing.appeared, *((child, "missing") for child in listing.gone)]:

@@ -20,7 +20,7 @@ _TICK_POLLS = 60
 
 
 def next_tick(folder: str) -> int:
-    """File times move in steps of some milliseconds. Waits for a step, so that earlier changes have earlier times."""
+    """Wait for the file clock's next step, and return its time. Earlier changes then have earlier times."""
     marker = os.path.join(folder, "tick")
     open(marker, "ab").close()
     os.utime(marker)
@@ -44,7 +44,10 @@ Listings = dict[str, _Folder]
 
 
 def _list(path: str, newer_than: int | None = None) -> tuple[_Folder, list[str]]:
-    """Also the files that have changed since a time. Through a descriptor, no status goes down the whole path again."""
+    """Return a folder's listing, and its files that changed since `newer_than`.
+
+    It works through a descriptor, so that no status has to resolve the whole path again.
+    """
     place: Any = path if os.name == "nt" else unpatched.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         found, entries = unpatched.stat(place), list(unpatched.scandir(place))
@@ -57,9 +60,10 @@ def _list(path: str, newer_than: int | None = None) -> tuple[_Folder, list[str]]
 
 
 class Survey:
-    """`roots` says of each folder whether all of it matters. `skips` is asked about folders and changed files.
+    """Lists some folders now, and later reports what has changed in them.
 
-    `kept` takes what this survey lists to the next, which need not list again a folder that has not changed since.
+    `roots` says of each folder whether all of it matters. `skips` is asked about folders and changed files. `kept`
+    carries listings to the next survey, which need not list again a folder that has not changed since.
     """
 
     def __init__(
@@ -74,6 +78,7 @@ class Survey:
         self.since = next_tick(run_folder)
 
     def include(self, roots: Mapping[str, bool]) -> None:
+        """List more folders, unless they are covered already or too large."""
         for root, whole in sorted(roots.items()):
             if not any(is_within(root, other) and self._roots[other] >= whole for other in self._roots):
                 self._roots[root] = whole
@@ -107,7 +112,7 @@ class Survey:
                     paths.append(inner)
 
     def changes(self) -> dict[str, bool]:
-        """Each path that was made, changed or removed, folders first; True for a new folder that was seen in full."""
+        """Return each path that was made, changed or removed, folders first, with True for a new folder."""
         changed: dict[str, bool] = {}
         for root in self._roots:
             if root in self._before and not os.path.lexists(root):

@@ -1,4 +1,4 @@
-"""Makes a real folder of ours agree with facts. Nothing is ever written through a link, or outside the folder."""
+"""Changes a real folder of ours. Nothing is ever written through a link, or outside the folder."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from softprobe_otel.filesystem.facts import Kind, Status, kind_of, status_or_non
 
 
 class Tree:
+    """Creates, writes and removes files below `root`."""
+
     def __init__(self, root: str) -> None:
         self.root = root
 
     def place(self, path: str, kind: Kind, target: str = "") -> None:
         """Give `path` this kind. A file or folder that has it already keeps its content."""
-        if not self._make_way(path, kind):
+        if not self._clear_path(path, kind):
             return
         if kind == "dir":
             os.mkdir(path)
@@ -28,8 +30,8 @@ class Tree:
         else:
             open(path, "xb", buffering=0).close()
 
-    def _make_way(self, path: str, kind: Kind) -> bool:
-        """Sees that only true folders lead to it, and that nothing else is there. Returns whether it is to be made."""
+    def _clear_path(self, path: str, kind: Kind) -> bool:
+        """Make real folders lead to `path`, and remove what is in the way. Return whether it must be made."""
         end = len(self.root)
         while (end := path.find(os.sep, end + 1)) > 0:
             if kind_of(status_or_none(folder := path[:end])) != "dir":
@@ -45,8 +47,8 @@ class Tree:
         return kind != "missing"
 
     def write(self, path: str, blocks: Iterable[bytes], *, append: bool = False) -> None:
-        """In place, so that a descriptor which the program holds sees it."""
-        is_new = self._make_way(path, "file")
+        """Write a file in place, so that a descriptor which the program holds sees the new content."""
+        is_new = self._clear_path(path, "file")
         if not is_new and not os.access(path, os.W_OK):
             os.chmod(path, 0o600)
         with open(path, "xb" if is_new else "ab" if append else "r+b") as file:
@@ -55,6 +57,7 @@ class Tree:
                 file.truncate()
 
     def stamp(self, path: str, status: Status) -> None:
+        """Give a file or folder the recorded times and mode, keeping it accessible to us."""
         found = status_or_none(path)
         if found is not None and (kind := kind_of(found)) in ("file", "dir"):
             mode = stat.S_IMODE(status.mode) & 0o777 | (0o700 if kind == "dir" else 0o600)

@@ -38,7 +38,7 @@ class PathRequest(Struct, gc=False):
 class ResolvedPath(Struct, gc=False):
     """Where a call is to be made."""
 
-    ask: PathRequest
+    request: PathRequest
     zone: Literal["modelled", "workspace", "real"]
     real: str
     name: str = ""
@@ -47,77 +47,92 @@ class ResolvedPath(Struct, gc=False):
 
 
 class View:
-    def __init__(self, around: EpisodeFiles) -> None:
-        self.around = around
-        self.episode = around.episode
-        self.places = around.places
-        self.model = FileStateIndex(self.episode.plan.folder)
+    """Resolves the paths of file calls and tracks their effects. By itself it serves an episode with no tape."""
+
+    def __init__(self, files: EpisodeFiles) -> None:
+        self.files = files
+        self.episode = files.episode
+        self.places = files.places
+        self.state = FileStateIndex(self.episode.plan.folder)
         self.databases: set[str] = set()  # that the program has connected to
 
-    def reach(self, ask: PathRequest) -> ResolvedPath:
-        """Get ready for a call. On replay this may raise a miss, or the error that the recording met."""
-        spot, edited_files = self._locate(ask), self.episode.gate.edited_files
-        if ask.writes and ask.beneath is None and spot.name and edited_files:
-            edited_files.about_to_write(self.around.portable(spot.name), spot.real)
-        return spot
+    def prepare(self, request: PathRequest) -> ResolvedPath:
+        """Resolve the path of a call. On replay this may raise a miss, or the error that the recording met."""
+        resolved, edited_files = self._locate(request), self.episode.gate.edited_files
+        if request.writes and request.beneath is None and resolved.name and edited_files:
+            edited_files.about_to_write(self.files.portable(resolved.name), resolved.real)
+        return resolved
 
-    def _locate(self, ask: PathRequest) -> ResolvedPath:
-        if self.around.workspaces():
-            settled = self.around.settled(ask.path, follow=ask.follow, writes=ask.writes)
-            if self.around.workspace_at(settled):
+    def _locate(self, request: PathRequest) -> ResolvedPath:
+        if self.files.workspaces():
+            resolve_in_workspaces = self.files.resolve_in_workspaces(
+                request.path, follow=request.follow, writes=request.writes
+            )
+            if self.files.workspace_at(resolve_in_workspaces):
                 return self.in_workspace(
-                    ResolvedPath(ask, "workspace", settled + os.sep * ask.path.endswith(os.sep), settled)
+                    ResolvedPath(
+                        request,
+                        "workspace",
+                        resolve_in_workspaces + os.sep * request.path.endswith(os.sep),
+                        resolve_in_workspaces,
+                    )
                 )
-            if self.around.workspace_at(normal(ask.path)):  # a link leads out of it
-                ask.path = settled
-        return self.outside_workspaces(ask)
+            if self.files.workspace_at(normal(request.path)):  # a link leads out of it
+                request.path = resolve_in_workspaces
+        return self.outside_workspaces(request)
 
-    def in_workspace(self, spot: ResolvedPath) -> ResolvedPath:
-        return spot
+    def in_workspace(self, resolved: ResolvedPath) -> ResolvedPath:
+        """Return where to make a call whose path is in a workspace."""
+        return resolved
 
-    def outside_workspaces(self, ask: PathRequest) -> ResolvedPath:
-        return ResolvedPath(ask, "real", ask.path)
+    def outside_workspaces(self, request: PathRequest) -> ResolvedPath:
+        """Return where to make a call whose path is in no workspace."""
+        return ResolvedPath(request, "real", request.path)
 
-    def is_credential(self, ask: PathRequest) -> bool:
-        return is_credential(normal(ask.path))
+    def is_credential(self, request: PathRequest) -> bool:
+        """Return whether the path lies where cloud libraries keep credentials."""
+        return is_credential(normal(request.path))
 
     def covered(self, rules: Rules, path: str) -> bool:
+        """Return whether a `file:` rule matches the path in its absolute, relative or `~/` form."""
         if not rules:
             return False
         path, here = normal(path), self.places.here
-        spellings = [path]
+        forms = [path]
         for start, prefixes in ((here["<cwd>"], ("", "./")), (here["<home>"], ("~/",))):
             if is_within(path, start):
-                spellings += [prefix + os.path.relpath(path, start) for prefix in prefixes]
-        return any(rules.cover_target("file", one) for one in spellings) or (
+                forms += [prefix + os.path.relpath(path, start) for prefix in prefixes]
+        return any(rules.cover_target("file", one) for one in forms) or (
             rules.cover_target("file", os.path.relpath(path, here["<cwd>"])) and not is_within(path, here["<cwd>"])
         )
 
     def name_of(self, path: str) -> str:
-        """A path of this run as the recording called it."""
+        """Return the recording's name for a path of this run."""
         return path
 
     def split(self, path: str) -> list[str]:
-        """The parts of its name. What follows a `..` depends on links, and is left for `resolve`."""
+        """Return the parts of a path's name. What follows a `..` depends on links, and is left for `resolve`."""
         parts = [part for index, part in enumerate(path.split(os.sep)) if part != "." and (part or not index)]
         stop = parts.index("..") if ".." in parts else len(parts)
         head = self.name_of(os.sep.join(parts[:stop]) if stop > 1 else parts[0] + os.sep)
         return [*head.rstrip(os.sep).split(os.sep), *parts[stop:]]
 
-    def resolve(self, parts: list[str], ask: PathRequest, meet: Callable[[str, AccessKind | None], Node | None]) -> str:
-        """Follow links as the system would. `meet` finds out about each path on the way."""
+    def resolve(
+        self, parts: list[str], request: PathRequest, load_node: Callable[[str, AccessKind | None], Node | None]
+    ) -> str:
+        """Follow links as the system would, and return the final name. `load_node` looks up each path on the way."""
         current, ahead, links = parts[0] + os.sep, parts[:0:-1], 0
-        met = False
+        is_loaded = False
         while ahead:
             part = ahead.pop()
             if part in ("", ".", ".."):
-                current, met = os.path.dirname(current) if part == ".." else current, False
+                current, is_loaded = os.path.dirname(current) if part == ".." else current, False
                 continue
             step = current.rstrip(os.sep) + os.sep + part
             # A folder on the way is implied by what is found in it, unless the way leads out of it again.
-            need = ask.need if not ahead else AccessKind.KIND if ahead[-1] == ".." else None
-            node, met = meet(step, need), not ahead
-            if node is not None and node.kind == "link" and (ahead or ask.follow):
+            need = request.need if not ahead else AccessKind.KIND if ahead[-1] == ".." else None
+            node, is_loaded = load_node(step, need), not ahead
+            if node is not None and node.kind == "link" and (ahead or request.follow):
                 if (links := links + 1) > _MOST_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
                 if os.path.isabs(node.target):
@@ -126,107 +141,117 @@ class View:
                 else:
                     inner = node.target.split(os.sep)
                 ahead += reversed(inner)
-                met = False
+                is_loaded = False
             elif ahead and node is not None and node.kind != "dir":
                 return os.path.join(step, *(part for part in reversed(ahead) if part != ".."))
             else:
                 current = step
-        if not met:
-            meet(current, ask.need)
+        if not is_loaded:
+            load_node(current, request.need)
         return current
 
     def kind_at(self, name: str) -> Kind | None:
-        node = self.model.find(name)
+        """Return the known kind of a name, or None."""
+        node = self.state.find(name)
         return node.kind if node else None
 
-    def path_to_use(self, spot: ResolvedPath) -> str | None:
-        """None stands for the program's own arguments."""
-        return spot.real if spot.zone == "workspace" else None
+    def path_to_use(self, resolved: ResolvedPath) -> str | None:
+        """Return the real path on which to make the call, or None to use the program's own."""
+        return resolved.real if resolved.zone == "workspace" else None
 
-    def link_target(self, spot: ResolvedPath, target: str) -> str:
+    def link_target(self, resolved: ResolvedPath, target: str) -> str:
+        """Return the target to give a new symbolic link."""
         return target
 
-    def status_as_recorded(self, spot: ResolvedPath, found: os.stat_result) -> os.stat_result:
+    def status_as_recorded(self, resolved: ResolvedPath, found: os.stat_result) -> os.stat_result:
+        """Return the status to show the program."""
         return found
 
-    def as_listed(self, spot: ResolvedPath, kinds: dict[str, Kind]) -> dict[str, Kind]:
-        """A workspace is listed in sorted order, since each copy of a seed has an order of its own."""
-        hidden = self.around.hidden_in(spot.name)
+    def as_listed(self, resolved: ResolvedPath, kinds: dict[str, Kind]) -> dict[str, Kind]:
+        """Return the entries to show the program. A workspace's are sorted, since each copy has its own order."""
+        hidden = self.files.hidden_in(resolved.name)
         return {
-            name: kinds[name] for name in (sorted(kinds) if spot.zone == "workspace" else kinds) if name not in hidden
+            name: kinds[name]
+            for name in (sorted(kinds) if resolved.zone == "workspace" else kinds)
+            if name not in hidden
         }
 
-    def refused(self, spot: ResolvedPath, code: int) -> None:
-        """The call failed."""
+    def refused(self, resolved: ResolvedPath, code: int) -> None:
+        """Note that the call failed with this error number."""
 
-    def opened(self, spot: ResolvedPath, flags: int, descriptor: int | None) -> None:
-        """A file was opened for writing; by SQLite if there is no descriptor."""
-        if descriptor is None and spot.zone != "real" and spot.ask.beneath is None:
-            self.databases.add(spot.name)
-        if spot.zone == "modelled":
+    def opened(self, resolved: ResolvedPath, flags: int, descriptor: int | None) -> None:
+        """Note that a file was opened for writing; by SQLite, if there is no descriptor."""
+        if descriptor is None and resolved.zone != "real" and resolved.request.beneath is None:
+            self.databases.add(resolved.name)
+        if resolved.zone == "modelled":
             fields: dict[str, object] = {"open": True, "status": None}
-            if descriptor is not None or spot.was == "missing":
+            if descriptor is not None or resolved.was == "missing":
                 fields |= {"written": True, "appending": bool(flags & os.O_APPEND)}
-            if flags & os.O_TRUNC or spot.was == "missing":
+            if flags & os.O_TRUNC or resolved.was == "missing":
                 fields |= {"known": True, "hole": 0, "held": ""}
-            self._changed(spot, "file", **fields)
+            self._changed(resolved, "file", **fields)
 
-    def made(self, spot: ResolvedPath, kind: Kind, target: str = "") -> None:
-        if spot.zone == "modelled":
-            self._changed(spot, kind, written=True, known=True, target=target)
+    def made(self, resolved: ResolvedPath, kind: Kind, target: str = "") -> None:
+        """Note that a folder, link or special file was created."""
+        if resolved.zone == "modelled":
+            self._changed(resolved, kind, written=True, known=True, target=target)
 
-    def altered(self, spot: ResolvedPath) -> None:
-        """Its mode, owner or times."""
-        if spot.zone == "modelled" and spot.was is not None:
-            self.model.set(spot.name, spot.was, status=None)
+    def altered(self, resolved: ResolvedPath) -> None:
+        """Note that a file's mode, owner or times were changed."""
+        if resolved.zone == "modelled" and resolved.was is not None:
+            self.state.set(resolved.name, resolved.was, status=None)
 
-    def removed(self, spot: ResolvedPath) -> None:
-        if spot.zone == "modelled":
-            self.model.set(spot.name, "missing", written=True)
+    def removed(self, resolved: ResolvedPath) -> None:
+        """Note that a path was removed."""
+        if resolved.zone == "modelled":
+            self.state.set(resolved.name, "missing", written=True)
 
     def moved(self, source: ResolvedPath, target: ResolvedPath, *, linked: bool = False) -> None:
+        """Note a rename, or with `linked` a new hard link."""
         if source.name == target.name and source.zone == target.zone:
             return
         if target.zone == "modelled":
-            before = self.model.find(target.name)
+            before = self.state.find(target.name)
             made = before is None or before.made or (before.kind == "missing" and not before.written)
             kind = kind_of(status_or_none(target.real))
-            if source.zone == "modelled" and source.name in self.model.nodes:
-                self.model.copy(source.name, target.name)
+            if source.zone == "modelled" and source.name in self.state.nodes:
+                self.state.copy(source.name, target.name)
             else:
                 link = os.readlink(target.real) if kind == "link" else ""
-                self.model.set(target.name, kind, known=kind == "file", open=True, hole=0, held="", target=link)
-            self.model.set(target.name, kind, written=True, made=made, status=None)
+                self.state.set(target.name, kind, known=kind == "file", open=True, hole=0, held="", target=link)
+            self.state.set(target.name, kind, written=True, made=made, status=None)
         if not linked:
             self.removed(source)
 
-    def _changed(self, spot: ResolvedPath, kind: Kind, **fields: object) -> None:
-        node = self.model.find(spot.name)
+    def _changed(self, resolved: ResolvedPath, kind: Kind, **fields: object) -> None:
+        node = self.state.find(resolved.name)
         if node is None or (node.kind == "missing" and not node.written):
             fields["made"] = True
-        self.model.set(spot.name, kind, **fields)
+        self.state.set(resolved.name, kind, **fields)
 
     def began(self, live: Live) -> None:
-        """A call is about to run, and the program has opened files for writing since the last."""
+        """Note that a call is about to run, after the program has opened files for writing."""
 
     def starts_process(self, live: Live, folder: str | None) -> None:
-        """A call that runs for real is a command, or starts one."""
+        """Note that a live call is a command, or starts one."""
 
     def finishing(self, live: Live, watch: Any, answer: Answer | None) -> None:
-        """`watch` is what this view has put in `around.watched` for the call."""
+        """Note that a watched call ends. `watch` is what this view put in `files.watched` for it."""
 
     def served(self, call: Call, served: Served) -> None:
-        """A call that had changed files is answered from the tape."""
+        """Note that a call which changed files is answered from the tape."""
 
     def real_path(self, path: str) -> str:
+        """Return where a live command finds `path`."""
         return path
 
     def path_of(self, name: str) -> str:
-        """The other way from `name_of`."""
+        """Reverse `name_of`."""
         return name
 
     def wind_up(self) -> None:
-        """The process's part in the run is ending."""
+        """Note that this process's part in the run is ending."""
 
     def close(self) -> None:
-        self.model.close()
+        """Close the state index."""
+        self.state.close()

@@ -96,7 +96,7 @@ def test_each_of_several_commands_has_its_own_changes(folder, tape):
         shell("echo new > edit.txt; mkdir dir/made; touch dir/made/deep")
     commands = [entry for entry in sp.load_tape(tape).entries if entry.category == "CHILD_PROCESS"]
     changes = [(entry.response.attachments or {}).get("files") for entry in commands]
-    paths = [[fact["at"].removeprefix("<cwd>/") for fact in json.loads(one.text)] if one else [] for one in changes]
+    paths = [[record["at"].removeprefix("<cwd>/") for record in json.loads(one.text)] if one else [] for one in changes]
     assert paths == [[], ["dir/inner.txt"], [], [], ["dir/made", "dir/made/deep", "edit.txt"]]
 
 

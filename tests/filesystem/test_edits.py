@@ -151,10 +151,10 @@ def test_a_tape_cannot_write_outside_the_shadow_tree(folder, tape, tmp_path, lin
     with sp.episode(recorded := sp.empty_tape()):
         work()
     entry = recorded.entries[0]
-    facts = [{"at": "<cwd>/way", "kind": "link", "target": str(victims)}] if link else []
+    records = [{"at": "<cwd>/way", "kind": "link", "target": str(victims)}] if link else []
     for at in ("<cwd>/way/victim", "<cwd>/" + "../" * 30 + str(victims / "victim"), str(victims / "victim")):
-        facts.append({"at": at, "kind": "file", "content": "whole"})
-    entry.response.attachments["files"] = Payload(json.dumps(facts[::-1]))
+        records.append({"at": at, "kind": "file", "content": "whole"})
+    entry.response.attachments["files"] = Payload(json.dumps(records[::-1]))
     entry.check = check_of(entry)
     with sp.episode(recorded):
         work()

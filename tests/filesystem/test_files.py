@@ -29,7 +29,7 @@ from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel._util.unobserved import unobserved
-from softprobe_otel.filesystem.places import spell, unspell
+from softprobe_otel.filesystem.places import decode_name, encode_name
 from support.disks import fill, outcome, state_of
 from support.programs import tape_bytes
 
@@ -328,7 +328,7 @@ def test_a_name_that_is_not_utf8(on_files):
 
 @given(st.binary().map(os.fsdecode))
 def test_any_name_survives_its_spelling(name):
-    assert unspell(spell(name).encode().decode()) == name
+    assert decode_name(encode_name(name).encode().decode()) == name
 
 
 def test_the_patched_functions_behave_as_the_real_ones_and_are_removed():

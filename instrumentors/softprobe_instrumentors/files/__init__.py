@@ -16,15 +16,18 @@ from softprobe_otel.instrumentor import Episode, Instrumentor, Wrapper
 from softprobe_otel.tape import Setup
 
 
-def _with_deputy(wrapper: Wrapper) -> Wrapper:
+def _with_write_broker(wrapper: Wrapper) -> Wrapper:
     if not has_write_broker():
         return wrapper
-    backed = functools.lru_cache(with_broker_fallback)
-    return lambda wrapped, instance, args, kwargs: wrapper(backed(wrapped), instance, args, kwargs)
+    with_fallback = functools.lru_cache(with_broker_fallback)
+    return lambda wrapped, instance, args, kwargs: wrapper(with_fallback(wrapped), instance, args, kwargs)
 
 
 class FilesInstrumentor(Instrumentor):
+    """Records what the program finds on the disk, and replays it in a shadow tree."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patchers for os, imports, sqlite3, dbm and the few libraries that open files natively."""
         return {
             "os": self._patch_python,
             "importlib._bootstrap_external": self._patch_imports,
@@ -40,16 +43,16 @@ class FilesInstrumentor(Instrumentor):
         import builtins
         import io
 
-        patches = Patches(self.on_removal)
+        patches = Patches(self)
         for name, wrapper in {**calls.WRAPPERS, **listing.WRAPPERS, **working_folder.WRAPPERS}.items():
             if hasattr(os, name):
-                patches.wrap(os, name, _with_deputy(wrapper) if name in BROKERED_CALLS else wrapper)
-        patches.wrap(os, "open", _with_deputy(opening.os_open))
+                patches.wrap(os, name, _with_write_broker(wrapper) if name in BROKERED_CALLS else wrapper)
+        patches.wrap(os, "open", _with_write_broker(opening.os_open))
         patches.wrap(builtins, "open", opening.builtin_open)
         patches.wrap(io, "open", opening.io_open)
         patches.wrap(io, "FileIO", opening.file_io)
         patches.wrap(io, "open_code", working_folder.open_code)
-        patches.reach_early_bindings()
+        patches.patch_early_bindings()
         self.wrap(sys.modules[os.name], "getcwd", working_folder.getcwd)  # which imports use
         for name in ("execv", "execve"):
             self.wrap(os, name, working_folder.from_real_folder)
@@ -69,9 +72,9 @@ class FilesInstrumentor(Instrumentor):
         kind = sqlite3.Connection
         self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
         set_special_method(kind, "__init__", opening.connecting(kind.__init__))
-        patches = Patches(self.on_removal)
+        patches = Patches(self)
         patches.wrap(sqlite3, "connect", opening.connect)
-        patches.reach_early_bindings()
+        patches.patch_early_bindings()
 
     def _patch_subprocess(self, subprocess: Any) -> None:
         self.wrap(subprocess.Popen, "__init__", working_folder.popen)
@@ -82,17 +85,18 @@ class FilesInstrumentor(Instrumentor):
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:
+        """Set up the episode's files, and enter its workspace or shadow tree."""
         with contextlib.ExitStack() as stack:
-            around = files_of_episode[episode] = stack.enter_context(contextlib.closing(EpisodeFiles(episode)))
+            files = files_of_episode[episode] = stack.enter_context(contextlib.closing(EpisodeFiles(episode)))
             stack.callback(routing.refresh)
             stack.callback(functools.partial(files_of_episode.pop, episode))
             routing.refresh()
-            episode.gate.observers.insert(0, around)  # before any that reads a finished answer
+            episode.gate.observers.insert(0, files)  # before any that reads a finished answer
             if episode.mode != "replay" and episode.recorder:
                 episode.recorder.remember(Setup(stored_functions=True))
             if not episode.holds_process:
                 from softprobe_instrumentors.files import stored
 
-                stack.enter_context(stored.reached())
-            stack.enter_context(working_folder.entered(around))
+                stack.enter_context(stored.patched_in_place())
+            stack.enter_context(working_folder.entered(files))
             yield

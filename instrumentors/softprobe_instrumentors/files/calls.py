@@ -20,7 +20,7 @@ Handler = Callable[["View", "ResolvedPath", Make], Any]
 
 
 def on_path(need: AccessKind, handle: Handler | None = None, *, follows: bool = True, writes: bool = False) -> Wrapper:
-    """For a function whose first argument is `path`."""
+    """Return a wrapper for a function whose first argument is `path`. `handle` makes the call and notes its effect."""
 
     def wrapper(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not args:
@@ -28,59 +28,61 @@ def on_path(need: AccessKind, handle: Handler | None = None, *, follows: bool = 
                 return wrapped(**kwargs)
             args = (kwargs.pop("path"),)
         path, dir_fd = args[0], kwargs.get("dir_fd")
-        to = None if isinstance(path, int) else route(path, dir_fd, reads=not writes)
-        if to is None:
+        routed = None if isinstance(path, int) else route(path, dir_fd, reads=not writes)
+        if routed is None:
             return (
                 wrapped(outside_shadow(path, dir_fd), *args[1:], **kwargs)
                 if shared.in_shadow
                 else wrapped(*args, **kwargs)
             )
-        wanted = AccessKind.KIND if need is AccessKind.STATUS and to.kind_only else need
-        if wanted is AccessKind.KIND and not writes and normal(to.path) in to.around.ancestry:
-            return wrapped(to.path, *args[1:], **kwargs)
+        wanted = AccessKind.KIND if need is AccessKind.STATUS and routed.kind_only else need
+        if wanted is AccessKind.KIND and not writes and normal(routed.path) in routed.files.ancestry:
+            return wrapped(routed.path, *args[1:], **kwargs)
 
         def make(real: Any) -> Any:
             return wrapped(real or path, *args[1:], **kwargs)
 
-        operation = Operation(to)
+        operation = Operation(routed)
         with operation.running() as view:
-            spot = operation.spot = to.reach(view, wanted, follow=kwargs.get("follow_symlinks", follows), writes=writes)
-            return handle(view, spot, make) if handle else make(view.path_to_use(spot))
+            resolved = operation.resolved = routed.prepare(
+                view, wanted, follow=kwargs.get("follow_symlinks", follows), writes=writes
+            )
+            return handle(view, resolved, make) if handle else make(view.path_to_use(resolved))
 
     return wrapper
 
 
 def _then(update: Callable[[View, ResolvedPath], None]) -> Handler:
-    def handle(view: View, spot: ResolvedPath, make: Make) -> Any:
-        result = make(view.path_to_use(spot))
-        update(view, spot)
+    def handle(view: View, resolved: ResolvedPath, make: Make) -> Any:
+        result = make(view.path_to_use(resolved))
+        update(view, resolved)
         return result
 
     return handle
 
 
-def _stat(view: View, spot: ResolvedPath, make: Make) -> Any:
-    return view.status_as_recorded(spot, make(view.path_to_use(spot)))
+def _stat(view: View, resolved: ResolvedPath, make: Make) -> Any:
+    return view.status_as_recorded(resolved, make(view.path_to_use(resolved)))
 
 
-def _access(view: View, spot: ResolvedPath, make: Make) -> Any:
-    if not (allowed := make(view.path_to_use(spot))) and spot.was not in (None, "missing"):
-        view.refused(spot, errno.EACCES)
+def _access(view: View, resolved: ResolvedPath, make: Make) -> Any:
+    if not (allowed := make(view.path_to_use(resolved))) and resolved.was not in (None, "missing"):
+        view.refused(resolved, errno.EACCES)
     return allowed
 
 
-def _readlink(view: View, spot: ResolvedPath, make: Make) -> Any:
-    target = make(view.path_to_use(spot))
-    return view.model.nodes[spot.name].target if spot.zone == "modelled" and spot.was == "link" else target
+def _readlink(view: View, resolved: ResolvedPath, make: Make) -> Any:
+    target = make(view.path_to_use(resolved))
+    return view.state.nodes[resolved.name].target if resolved.zone == "modelled" and resolved.was == "link" else target
 
 
-def _made_node(view: View, spot: ResolvedPath) -> None:
-    view.made(spot, kind_of(status_or_none(spot.real)))
+def _made_node(view: View, resolved: ResolvedPath) -> None:
+    view.made(resolved, kind_of(status_or_none(resolved.real)))
 
 
-def _truncated(view: View, spot: ResolvedPath) -> None:
-    descriptor = os.open(spot.real, os.O_WRONLY)
-    view.opened(spot, 0, descriptor)
+def _truncated(view: View, resolved: ResolvedPath) -> None:
+    descriptor = os.open(resolved.real, os.O_WRONLY)
+    view.opened(resolved, 0, descriptor)
     os.close(descriptor)
 
 
@@ -89,6 +91,7 @@ _readlink_wrapper = on_path(AccessKind.KIND, _readlink, follows=False)
 
 
 def access(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.access`, which returns False where other calls raise."""
     try:
         return _access_wrapper(wrapped, instance, args, kwargs)
     except OSError:
@@ -96,6 +99,7 @@ def access(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def readlink(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.readlink`, to return the target that the program gave or the tape holds."""
     path = args[0] if args else kwargs.get("path")
     target = _readlink_wrapper(wrapped, instance, args, kwargs)
     return os.fsencode(target) if isinstance(os.fspath(path), bytes) else os.fsdecode(target)  # type: ignore[arg-type]
@@ -107,16 +111,17 @@ def _two_paths(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]
 
 
 def symlink(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.symlink`."""
     if (paths := _two_paths(args, kwargs)) is None:
         return wrapped(*args, **kwargs)
     target, link, *rest = paths
-    if isinstance(link, int) or (to := route(link, kwargs.get("dir_fd"))) is None:
+    if isinstance(link, int) or (routed := route(link, kwargs.get("dir_fd"))) is None:
         return wrapped(target, outside_shadow(link, kwargs.get("dir_fd")), *rest, **kwargs)
-    operation = Operation(to)
-    with operation.running(os.fspath(target), to.given) as view:
-        spot = operation.spot = to.reach(view, AccessKind.PLACE, follow=False, writes=True)
-        wrapped(view.link_target(spot, os.fsdecode(target)), view.path_to_use(spot) or link, *rest, **kwargs)
-        view.made(spot, "link", os.fsdecode(target))
+    operation = Operation(routed)
+    with operation.running(os.fspath(target), routed.given) as view:
+        resolved = operation.resolved = routed.prepare(view, AccessKind.PLACE, follow=False, writes=True)
+        wrapped(view.link_target(resolved, os.fsdecode(target)), view.path_to_use(resolved) or link, *rest, **kwargs)
+        view.made(resolved, "link", os.fsdecode(target))
     return None
 
 
@@ -133,15 +138,15 @@ def _moving(*, linked: bool) -> Wrapper:
             return wrapped(*plain, **kwargs)
         operation = Operation(*filter(None, routes))
         with operation.running(*map(os.fspath, paths)) as view:
-            target = _reach(view, routes[1], plain[1], AccessKind.PLACE)
+            target = _prepare(view, routes[1], plain[1], AccessKind.PLACE)
             # A file that leaves the shadow tree takes its content along. A link to a seed's file is a way to write it.
-            source = _reach(
+            source = _prepare(
                 view, routes[0], plain[0], AccessKind.KIND if target.zone == "modelled" else AccessKind.CONTENT
             )
             if linked and target.zone == "workspace" != source.zone:
-                view.around.protect_seeds(os.path.realpath(source.ask.path), from_inside=True)
-            operation.spot = source if routes[0] else target
-            reals = [view.path_to_use(spot) or path for spot, path in zip((source, target), plain, strict=True)]
+                view.files.protect_seeds(os.path.realpath(source.request.path), from_inside=True)
+            operation.resolved = source if routes[0] else target
+            reals = [view.path_to_use(resolved) or path for resolved, path in zip((source, target), plain, strict=True)]
             if view.episode.mode == "replay" and (source.zone == "modelled") != (target.zone == "modelled"):
                 _move_across(wrapped, reals, kwargs, linked=linked)
             else:
@@ -152,16 +157,16 @@ def _moving(*, linked: bool) -> Wrapper:
     return move
 
 
-def _reach(view: View, to: Route | None, path: Any, need: AccessKind) -> ResolvedPath:
+def _prepare(view: View, routed: Route | None, path: Any, need: AccessKind) -> ResolvedPath:
     from softprobe_otel.filesystem import PathRequest, ResolvedPath
 
-    if to is None:
+    if routed is None:
         return ResolvedPath(PathRequest(real := os.path.abspath(os.fsdecode(path)), need), "real", real)
-    return to.reach(view, need, follow=False, writes=True)
+    return routed.prepare(view, need, follow=False, writes=True)
 
 
 def _move_across(wrapped: Any, reals: list[Any], kwargs: dict[str, Any], *, linked: bool) -> None:
-    """The shadow tree may be on another device, and must share no file with the real disk."""
+    """Move or link a file between the shadow tree and the real disk, which must share no inode."""
     source, target = reals
     if linked:
         if os.path.lexists(target):
@@ -176,19 +181,23 @@ def _move_across(wrapped: Any, reals: list[Any], kwargs: dict[str, Any], *, link
         shutil.move(source, target)
 
 
-_altering = on_path(AccessKind.KIND, _then(lambda view, spot: view.altered(spot)), writes=True)
-_removed = _then(lambda view, spot: view.removed(spot))
+_altering = on_path(AccessKind.KIND, _then(lambda view, resolved: view.altered(resolved)), writes=True)
+_removed = _then(lambda view, resolved: view.removed(resolved))
 
 WRAPPERS: dict[str, Wrapper] = {
     "stat": on_path(AccessKind.STATUS, _stat),
     "lstat": on_path(AccessKind.STATUS, _stat, follows=False),
     "access": access,
     "readlink": readlink,
-    "mkdir": on_path(AccessKind.PLACE, _then(lambda view, spot: view.made(spot, "dir")), follows=False, writes=True),
+    "mkdir": on_path(
+        AccessKind.PLACE, _then(lambda view, resolved: view.made(resolved, "dir")), follows=False, writes=True
+    ),
     "mkfifo": on_path(AccessKind.PLACE, _then(_made_node), follows=False, writes=True),
     "mknod": on_path(AccessKind.PLACE, _then(_made_node), follows=False, writes=True),
     "truncate": on_path(AccessKind.CONTENT, _then(_truncated), writes=True),
-    "lchown": on_path(AccessKind.KIND, _then(lambda view, spot: view.altered(spot)), follows=False, writes=True),
+    "lchown": on_path(
+        AccessKind.KIND, _then(lambda view, resolved: view.altered(resolved)), follows=False, writes=True
+    ),
     "symlink": symlink,
     "link": _moving(linked=True),
     **dict.fromkeys(("rename", "replace"), _moving(linked=False)),

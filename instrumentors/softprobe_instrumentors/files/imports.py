@@ -15,7 +15,8 @@ Arguments = tuple[Any, ...]
 
 
 def find_spec(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    if not args or not any(around.has_authored for around in list(files_of_episode.values())):
+    """Wrap `PathFinder.find_spec`, to find the modules that the program has written."""
+    if not args or not any(files.has_authored for files in list(files_of_episode.values())):
         return wrapped(*args, **kwargs)
     name, entries = args[0], list((args[1] if args[1:] else kwargs.get("path")) or sys.path)
     folders = []
@@ -33,12 +34,12 @@ def find_spec(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> 
 
 
 def get_code(wrapped: Any, loader: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    """Byte code on the real disk is of another version, and none may be written there."""
+    """Wrap `SourceLoader.get_code`, to compile a written module without reading or writing byte code."""
     if authored(path := getattr(loader, "path", None)):
         return loader.source_to_code(loader.get_data(path), path)
     return wrapped(*args, **kwargs)
 
 
 def by_path(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    """A loader's get_data and path_stats."""
+    """Wrap a loader's `get_data` and `path_stats`, to use the written file."""
     return wrapped(*(authored(path) or path for path in args), **kwargs)

@@ -15,6 +15,8 @@ _REAL_ENTRY = os.DirEntry
 
 
 class DirEntry:
+    """An `os.DirEntry` whose `stat` goes through the episode."""
+
     __slots__ = ("_absolute", "_kind", "_statuses", "name", "path")
 
     def __init__(self, name: Any, path: Any, absolute: str, kind: Kind) -> None:
@@ -29,6 +31,7 @@ class DirEntry:
         return _REAL_ENTRY
 
     def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        """Return the entry's status, cached as the real class does."""
         follow = follow_symlinks and self._kind == "link"
         if follow not in self._statuses:
             try:
@@ -47,18 +50,23 @@ class DirEntry:
             return False
 
     def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        """Return whether the entry is a folder."""
         return self._is("dir", stat.S_ISDIR, follow_symlinks)
 
     def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        """Return whether the entry is a regular file."""
         return self._is("file", stat.S_ISREG, follow_symlinks)
 
     def is_symlink(self) -> bool:
+        """Return whether the entry is a symbolic link."""
         return self._kind == "link"
 
     def is_junction(self) -> bool:
+        """Return False: junctions are not told apart."""
         return False
 
     def inode(self) -> int:
+        """Return the entry's inode number."""
         return os.lstat(self._absolute).st_ino
 
     def __fspath__(self) -> Any:
@@ -69,6 +77,8 @@ class DirEntry:
 
 
 class ScandirIterator:
+    """The iterator and context manager that `os.scandir` returns."""
+
     def __init__(self, entries: list[DirEntry]) -> None:
         self._entries: Iterator[DirEntry] = iter(entries)
 
@@ -79,6 +89,7 @@ class ScandirIterator:
         return next(self._entries)
 
     def close(self) -> None:
+        """End the iteration."""
         self._entries = iter(())
 
     def __enter__(self) -> Self:
@@ -88,11 +99,11 @@ class ScandirIterator:
         self.close()
 
 
-def _listed(to: Route) -> dict[str, Kind]:
-    operation = Operation(to)
+def _listed(routed: Route) -> dict[str, Kind]:
+    operation = Operation(routed)
     with operation.running() as view:
-        spot = operation.spot = to.reach(view, AccessKind.LISTING)
-        return view.as_listed(spot, list_kinds(view.path_to_use(spot) or to.path))
+        resolved = operation.resolved = routed.prepare(view, AccessKind.LISTING)
+        return view.as_listed(resolved, list_kinds(view.path_to_use(resolved) or routed.path))
 
 
 def _listing(give: Callable[[Route, Callable[[str], Any]], Any]) -> Wrapper:
@@ -101,23 +112,23 @@ def _listing(give: Callable[[Route, Callable[[str], Any]], Any]) -> Wrapper:
             return wrapped(*args, **kwargs)
         path = args[0] if args else kwargs.get("path")
         path = "." if path is None else path
-        if (to := route(path, reads=True)) is None:
+        if (routed := route(path, reads=True)) is None:
             return wrapped(outside_shadow(path))
-        return give(to, os.fsencode if isinstance(to.given, bytes) else str)
+        return give(routed, os.fsencode if isinstance(routed.given, bytes) else str)
 
     return wrapper
 
 
-def _names(to: Route, spelled: Callable[[str], Any]) -> list[Any]:
-    return [*map(spelled, _listed(to))]
+def _names(routed: Route, convert: Callable[[str], Any]) -> list[Any]:
+    return [*map(convert, _listed(routed))]
 
 
-def _entries(to: Route, spelled: Callable[[str], Any]) -> ScandirIterator:
-    start = "" if isinstance(to.given, int) else to.given
+def _entries(routed: Route, convert: Callable[[str], Any]) -> ScandirIterator:
+    start = "" if isinstance(routed.given, int) else routed.given
     return ScandirIterator(
         [
-            DirEntry(spelled(name), os.path.join(start, spelled(name)), os.path.join(to.path, name), kind)
-            for name, kind in _listed(to).items()
+            DirEntry(convert(name), os.path.join(start, convert(name)), os.path.join(routed.path, name), kind)
+            for name, kind in _listed(routed).items()
         ]
     )
 

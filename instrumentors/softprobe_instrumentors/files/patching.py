@@ -5,59 +5,40 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-import wrapt
-
-from softprobe_otel.instrumentor import Wrapper
+from softprobe_otel.instrumentor import Instrumentor, Wrapper
 
 _LEFT_ALONE = ("posix", "nt", "_io", "_sqlite3", "_frozen_importlib", "_frozen_importlib_external", "os", "builtins")
 _HOMES = ("posix", "nt", "io", "_io", "_sqlite3")
 _bindings: dict[str, tuple[int, list[str]]] = {}  # for each module: its identity, and its names for such functions
-wrappers_of: dict[int, Wrapped] = {}  # by the identity of each function that is wrapped now
-
-
-class Wrapped(wrapt.FunctionWrapper):  # type: ignore[type-arg]
-    """It is pickled and copied by name, as the function is."""
-
-    def __reduce_ex__(self, _: object) -> Any:
-        function = self.__wrapped__
-        home = {"posix": "os", "nt": "os", "_io": "io", "_sqlite3": "sqlite3"}.get(
-            function.__module__, function.__module__
-        )
-        import pkgutil
-
-        return pkgutil.resolve_name, (f"{home}:{function.__name__}",)
-
-    def __deepcopy__(self, _: object) -> Any:
-        return self
-
-    def __copy__(self) -> Any:
-        return self
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self  # a built-in function that is a class attribute does not become a method
+wrappers_of: dict[int, Any] = {}  # by the identity of each function that is wrapped now
 
 
 class Patches:
-    def __init__(self, on_removal: Callable[[Callable[[], object]], None]) -> None:
-        self._on_removal = on_removal
+    """Wraps file functions, and replaces the references to them that modules already hold."""
+
+    def __init__(self, instrumentor: Instrumentor) -> None:
+        self._instrumentor = instrumentor
+        self._on_removal = instrumentor.on_removal
 
     def wrap(self, module: ModuleType, name: str, wrapper: Wrapper) -> None:
+        """Wrap a module's function, unless it is wrapped already."""
         original = getattr(module, name)
-        if not isinstance(original, Wrapped):
-            self._replace(module, name, wrapped := Wrapped(original, wrapper))
-            wrappers_of.setdefault(id(original), wrapped)
+        # A test's monkeypatch may have put back our wrapper from an earlier episode.
+        if getattr(original, "_self_place", None) != (module, name):
+            self._instrumentor.wrap(module, name, wrapper)
+            wrappers_of.setdefault(id(original), getattr(module, name))
             self._on_removal(functools.partial(wrappers_of.pop, id(original), None))
 
-    def _replace(self, holder: Any, name: str, wrapper: Wrapped) -> None:
+    def _replace(self, holder: Any, name: str, wrapper: Any) -> None:
         original = vars(holder)[name]
         setattr(holder, name, staticmethod(wrapper) if isinstance(original, staticmethod) else wrapper)
         self._on_removal(functools.partial(_put_back, holder, name, vars(holder)[name], original))
 
-    def reach_early_bindings(self) -> None:
+    def patch_early_bindings(self) -> None:
+        """Replace the names under which loaded modules imported a wrapped function."""
         for name, module in list(sys.modules.items()):
             known = _bindings.get(name)
             if known is None or known[0] != id(module):
@@ -67,9 +48,9 @@ class Patches:
             for alias in known[1]:
                 if (wrapper := wrappers_of.get(id(vars(module).get(alias)))) is not None:
                     self._replace(module, alias, wrapper)
-        self._reach_into_classes()
+        self._patch_class_attributes()
 
-    def _reach_into_classes(self) -> None:
+    def _patch_class_attributes(self) -> None:
         globber = getattr(sys.modules.get("glob"), "_StringGlobber", None)
         for name, method in list(vars(globber).items()) if globber else ():
             if (wrapper := wrappers_of.get(id(getattr(method, "__func__", None)))) is not None:

@@ -1,4 +1,4 @@
-"""Decides, as cheaply as it can, whether a call on a path is any episode's business."""
+"""Decides, as cheaply as it can, whether any episode must handle a call on a path."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from softprobe_otel.filesystem import (
     EpisodeFiles,
     Kind,
     all_workspaces,
+    classify_caller,
     files_of_episode,
     is_within,
     normal,
     passing_folders,
     visible_path,
-    who_asks,
 )
 from softprobe_otel.instrumentor import Live, current_episode, unobserved
 
@@ -42,31 +42,33 @@ shared = _Shared()
 
 
 def refresh() -> None:
+    """Recompute the prefixes that `route` tests first, after an episode has started or stopped."""
     shared.passing = passing_folders()
-    shared.kept = tuple(folder for around in files_of_episode.values() for folder in around.kept)
+    shared.kept = tuple(folder for files in files_of_episode.values() for folder in files.kept)
 
 
 class Route:
-    """A path that an episode must see to."""
+    """A path that an episode must handle, and who is asking for it."""
 
-    __slots__ = ("around", "beneath", "by_library", "given", "kind_only", "path")
+    __slots__ = ("beneath", "by_library", "files", "given", "kind_only", "path")
 
     def __init__(
-        self, around: EpisodeFiles, given: Any, path: str, beneath: Live | None, asker: CallerKind, kind_only: bool
+        self, files: EpisodeFiles, given: Any, path: str, beneath: Live | None, caller: CallerKind, kind_only: bool
     ):
-        self.around = around
+        self.files = files
         self.given = given
         self.path = path
         self.beneath = beneath
-        self.by_library = asker is CallerKind.LIBRARY
+        self.by_library = caller is CallerKind.LIBRARY
         self.kind_only = kind_only
 
-    def reach(
+    def prepare(
         self, view: View, need: AccessKind, *, follow: bool = True, writes: bool = False, creates: bool = False
     ) -> ResolvedPath:
+        """Resolve the path in `view` for one kind of access."""
         from softprobe_otel.filesystem import PathRequest
 
-        return view.reach(
+        return view.prepare(
             PathRequest(
                 self.path,
                 need,
@@ -80,7 +82,7 @@ class Route:
 
 
 def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Route | None:
-    """None means that the call passes through. `reads` is for one that changes nothing."""
+    """Return the route for a path, or None if the call passes through. `reads` is for a call that changes nothing."""
     path: Any = given
     if type(path) is not str:
         try:
@@ -101,49 +103,49 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if (absolute := _absolute(path, dir_fd)) is None:
         return None
     plain = normal(absolute)
-    around = files_of_episode.get(scope.episode) if scope is not None else None
-    candidates = [around] if around is not None else list(files_of_episode.values())
+    files = files_of_episode.get(scope.episode) if scope is not None else None
+    candidates = [files] if files is not None else list(files_of_episode.values())
     if all(one.passes(plain) for one in candidates):
         return None
-    if around is None and len(candidates) > 1 and reads and _is_credential(plain):
+    if files is None and len(candidates) > 1 and reads and _is_credential(plain):
         return None  # no episode would tape it, so it need not be told whose it is
-    asker, kind_only = who_asks(calling_frame())
-    if asker is CallerKind.TOOLING or (asker is CallerKind.MACHINERY and not (reads and authored(plain))):
+    caller, kind_only = classify_caller(calling_frame())
+    if caller is CallerKind.TOOLING or (caller is CallerKind.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:
-        around = files_of_episode.get(current_episode())  # type: ignore[arg-type]
-    if around is None or (not around.episode.has_tape and not all_workspaces):
+        files = files_of_episode.get(current_episode())  # type: ignore[arg-type]
+    if files is None or (not files.episode.has_tape and not all_workspaces):
         return None
-    if around.episode.plan.under_pytest and _is_log_of_tests(plain, around):
+    if files.episode.plan.under_pytest and _is_log_of_tests(plain, files):
         return None
-    return Route(around, given, absolute, beneath, asker, kind_only)
+    return Route(files, given, absolute, beneath, caller, kind_only)
 
 
 def authored(given: Any, kind: Kind = "file") -> str | None:
-    """The real path of what the program has written in this replay, for Python's own machinery to find."""
-    if not any(around.has_authored for around in list(files_of_episode.values())) or is_unobserved():
+    """Return the real path of a file that the program wrote in this replay, for imports to find, or None."""
+    if not any(files.has_authored for files in list(files_of_episode.values())) or is_unobserved():
         return None
     scope = open_scope()
     episode = scope.episode if scope is not None else running[0] if len(running) == 1 else None
-    around = files_of_episode.get(episode)  # type: ignore[arg-type]
+    files = files_of_episode.get(episode)  # type: ignore[arg-type]
     path = _absolute(os.fspath(given), None) if isinstance(given, str | os.PathLike) else None
-    return around.authored(normal(path), kind) if around and isinstance(path, str) else None
+    return files.authored(normal(path), kind) if files and isinstance(path, str) else None
 
 
 def was_not_taped() -> bool:
-    """For a route that the first release did not see: a replay of its tapes must find the same real files."""
+    """Return whether the replayed tape is from 0.1.0, which did not see stored functions and must use real files."""
     scope = open_scope()
     episodes = [scope.episode] if scope is not None else running
     return any(one.mode == "replay" and not one.tape.setup.stored_functions for one in episodes)
 
 
-def _is_log_of_tests(path: str, around: EpisodeFiles) -> bool:
-    """A test's log is read after the run, so it goes to the real disk. One in tmp_path is for the test to read."""
+def _is_log_of_tests(path: str, files: EpisodeFiles) -> bool:
+    """Return whether logging is opening a test's log, which stays real. One in tmp_path is for the test to read."""
     for frame in library_callers():
         if module_of(frame) in LOGGERS:
-            is_temporary = any(is_within(path, folder) for folder in around.episode.plan.more_folders.values())
+            is_temporary = any(is_within(path, folder) for folder in files.episode.plan.more_folders.values())
             with unobserved():
-                return not is_temporary and not around.workspace_at(path) and os.path.isdir(os.path.dirname(path))
+                return not is_temporary and not files.workspace_at(path) and os.path.isdir(os.path.dirname(path))
     return False
 
 
@@ -169,7 +171,7 @@ def _absolute(path: str, dir_fd: int | None) -> str | None:
 
 
 def outside_shadow(given: Any, dir_fd: int | None = None) -> Any:
-    """For a call that passes through: a relative path means the real disk, wherever the process now is."""
+    """Return a pass-through call's path, made absolute if the process is really in the shadow tree."""
     if type(given) is str and given.startswith("/"):  # the usual case, which must be cheap
         return given
     if shared.in_shadow and dir_fd is None and isinstance(given, str | bytes | os.PathLike):
@@ -185,16 +187,17 @@ class Operation:
 
     def __init__(self, *routes: Route) -> None:
         self._routes = routes
-        self.spot: ResolvedPath | None = None  # to which a refusal belongs
+        self.resolved: ResolvedPath | None = None  # the path that an error is recorded for
 
     @contextlib.contextmanager
     def running(self, *names: Any) -> Iterator[View]:
-        with self._routes[0].around.viewing() as view:
+        """Yield the locked view. An OSError from the block is recorded, and given the program's own `names`."""
+        with self._routes[0].files.viewing() as view:
             try:
                 yield view
             except OSError as error:
-                if self.spot is not None and error.errno:
-                    view.refused(self.spot, error.errno)
+                if self.resolved is not None and error.errno:
+                    view.refused(self.resolved, error.errno)
                 error.filename, *second = names or [self._routes[0].given]
                 if second:
                     error.filename2 = second[0]
@@ -202,9 +205,9 @@ class Operation:
 
 
 def starts_process(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Beneath a wrapped call, a child's writes can only be found by a survey."""
+    """Wrap a function that starts a process: beneath a wrapped call, only a survey can find its writes."""
     scope = open_scope()
-    if isinstance(scope, Live) and not is_unobserved() and (around := files_of_episode.get(scope.episode)):
+    if isinstance(scope, Live) and not is_unobserved() and (files := files_of_episode.get(scope.episode)):
         folder = kwargs.get("cwd")
-        around.starts_process(scope, os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else None)
+        files.starts_process(scope, os.fsdecode(folder) if isinstance(folder, str | bytes | os.PathLike) else None)
     return wrapped(*args, **kwargs)

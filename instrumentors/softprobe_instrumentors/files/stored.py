@@ -1,6 +1,6 @@
-"""Reaches a function that the program stored before `sp.episode()`, as in `TOOLS = {"read": open}`.
+"""Patches a function that the program stored before `sp.episode()`, as in `TOOLS = {"read": open}`.
 
-No name leads to it, so the built-in itself is diverted. A launcher starts before the program, and needs none of this.
+No name leads to it, so the built-in is patched in place. A launcher starts before the program, and needs none of this.
 """
 
 from __future__ import annotations
@@ -29,12 +29,13 @@ _CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace"
 _CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
 
 _lock = ForkSafeLock(LockRank.STORED_FUNCTIONS)
-_diversions: dict[int, InPlacePatch] = {}
+_patches: dict[int, InPlacePatch] = {}
 _users: list[None] = []
 
 
 @contextlib.contextmanager
-def reached() -> Iterator[None]:
+def patched_in_place() -> Iterator[None]:
+    """Keep the file built-ins patched in place while any such block is running."""
     with _lock:
         if not _users:
             _switch(True)
@@ -50,10 +51,10 @@ def reached() -> Iterator[None]:
 
 def _switch(on: bool) -> None:
     for key, wrapped in list(wrappers_of.items()):
-        if key not in _diversions and type(wrapped.__wrapped__) is BuiltinFunctionType:
-            _diversions[key] = patch_in_place(wrapped.__wrapped__, functools.partial(_through_patch, key))
-    for diversion in _diversions.values():
-        diversion.switch(on)
+        if key not in _patches and type(wrapped.__wrapped__) is BuiltinFunctionType:
+            _patches[key] = patch_in_place(wrapped.__wrapped__, functools.partial(_through_patch, key))
+    for patch in _patches.values():
+        patch.switch(on)
     for name in _CAPABILITIES:  # a built-in's hash changes with it
         functions: set[Any] = getattr(os, name, set())
         members = list(functions)

@@ -36,6 +36,7 @@ _STARTS = frozenset({"cpython.run_file", "cpython.run_module", "cpython.run_comm
 
 
 def getcwd(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.getcwd` and `os.getcwdb`, to hide that the process is in the shadow tree."""
     real = wrapped(*args, **kwargs)
     if not shared.in_shadow:
         return real
@@ -44,26 +45,27 @@ def getcwd(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 def chdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.chdir`. On replay it may enter the shadow tree."""
     path = args[0] if args else kwargs.get("path")
     if len(args) + len(kwargs) != 1 or path is None:
         return wrapped(*args, **kwargs)
-    if isinstance(live := open_scope(), Live) and (around := files_of_episode.get(live.episode)):
+    if isinstance(live := open_scope(), Live) and (files := files_of_episode.get(live.episode)):
         with contextlib.suppress(OSError):
-            around.moved_from.setdefault(live, os.getcwd())
-    if (to := route(path, reads=True)) is None:
+            files.moved_from.setdefault(live, os.getcwd())
+    if (routed := route(path, reads=True)) is None:
         if shared.in_shadow and isinstance(path, str) and path == visible_path(real_getcwd()):
             return None  # as multiprocessing asks of a worker that has started there
         return wrapped(outside_shadow(path))
-    if normal(to.path) in to.around.ancestry and not to.around.is_own(normal(to.path)):
-        return wrapped(to.path)
-    operation = Operation(to)
+    if normal(routed.path) in routed.files.ancestry and not routed.files.is_own(normal(routed.path)):
+        return wrapped(routed.path)
+    operation = Operation(routed)
     with operation.running() as view:
-        spot = operation.spot = to.reach(view, AccessKind.KIND)
-        real = view.path_to_use(spot)
-        if real is not None and spot.zone == "modelled":
-            here = normal(to.path)
-            is_real = spot.was == "dir" and spot.name == spot.asked and os.path.realpath(here) == here
-            if is_real and not _stays_in_shadow(to.around) and os.path.isdir(here):
+        resolved = operation.resolved = routed.prepare(view, AccessKind.KIND)
+        real = view.path_to_use(resolved)
+        if real is not None and resolved.zone == "modelled":
+            here = normal(routed.path)
+            is_real = resolved.was == "dir" and resolved.name == resolved.asked and os.path.realpath(here) == here
+            if is_real and not _stays_in_shadow(routed.files) and os.path.isdir(here):
                 real = here
             else:
                 _prepare_for_shadow()
@@ -71,17 +73,18 @@ def chdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 
 
 def fchdir(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os.fchdir`, whose descriptor may be of a folder in the shadow tree."""
     _prepare_for_shadow()
     return wrapped(*args, **kwargs)
 
 
-def _stays_in_shadow(around: EpisodeFiles) -> bool:
-    """Then what native code does to a relative path happens in the shadow tree too.
+def _stays_in_shadow(files: EpisodeFiles) -> bool:
+    """Return whether the process's working folder is kept in the shadow tree, for native code's relative paths.
 
     The working folder is the whole process's, so only its one episode may do this. And a `live file:` rule must reach
     native code as well.
     """
-    episode = around.episode
+    episode = files.episode
     is_sole_replay = episode.plan.is_isolated and episode.holds_process
     return is_sole_replay and not any(rule.startswith("file:") for rule in episode.policy.live.given)
 
@@ -93,7 +96,7 @@ def _prepare_for_shadow() -> None:
 
 
 def _import_from_real_disk(entry: str) -> Any:
-    """For a relative entry of sys.path."""
+    """Return the finder for a relative entry of sys.path, on the real disk."""
     if (absolute := outside_shadow(entry)) != entry:
         for hook in sys.path_hooks:
             with contextlib.suppress(ImportError):
@@ -101,10 +104,10 @@ def _import_from_real_disk(entry: str) -> Any:
     raise ImportError
 
 
-def _enter_shadow(around: EpisodeFiles) -> None:
-    if (start := real_getcwd()) == around.here["<cwd>"] and not around.passes(start):
+def _enter_shadow(files: EpisodeFiles) -> None:
+    if (start := real_getcwd()) == files.here["<cwd>"] and not files.passes(start):
         with unobserved():
-            os.makedirs(folder := around.shadow_of_start(), exist_ok=True)
+            os.makedirs(folder := files.shadow_of_start(), exist_ok=True)
         _enter(folder)
 
 
@@ -114,7 +117,7 @@ def _enter(folder: str) -> None:
 
 
 def from_real_folder(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The program that an exec starts, and its arguments, are on the real disk."""
+    """Wrap `os.exec*`: the program that it starts, and its arguments, are on the real disk."""
     if not shared.in_shadow or (visible := visible_path(real := real_getcwd())) == real:
         return wrapped(*args, **kwargs)
     with contextlib.suppress(OSError):
@@ -126,16 +129,18 @@ def from_real_folder(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[s
 
 
 def open_code(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `io.open_code`, which opens real files and those that the program wrote."""
     return wrapped(*(authored(path) or outside_shadow(path) for path in args), **kwargs)
 
 
 def load_library(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap ctypes' `dlopen`, so that a relative path means the real disk."""
     name, *rest = args
     return wrapped(outside_shadow(name) if isinstance(name, str) and os.sep in name else name, *rest, **kwargs)
 
 
 def popen(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A child starts in the folder that the program means, and not in the shadow tree because the process is there."""
+    """Wrap `Popen.__init__`, so that a child starts in the folder that the program means, not in the shadow tree."""
     if shared.in_shadow and len(args) <= _CWD_AT:
         folder = outside_shadow(given := kwargs.get("cwd") or ".")
         with unobserved():
@@ -145,10 +150,11 @@ def popen(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 @contextlib.contextmanager
-def entered(around: EpisodeFiles) -> Iterator[None]:
-    episode, plan = around.episode, around.episode.plan
-    start, around.enter = real_getcwd(), _enter
-    if around.visible_path(start) != start:  # a worker or a live command of a replay that was there
+def entered(files: EpisodeFiles) -> Iterator[None]:
+    """Move the process into the episode's workspace or shadow tree for the length of the block."""
+    episode, plan = files.episode, files.episode.plan
+    start, files.enter = real_getcwd(), _enter
+    if files.visible_path(start) != start:  # a worker or a live command of a replay that was there
         _prepare_for_shadow()
     root = plan.workspace.get("root")
     moves = root is not None and not plan.folders and not is_within(start, root)
@@ -157,20 +163,20 @@ def entered(around: EpisodeFiles) -> Iterator[None]:
         _once_started(lambda: _real_chdir(root))
     elif root is not None and moves:
         _real_chdir(root)
-    elif root is None and _stays_in_shadow(around):
-        _once_started(lambda: _enter_shadow(around))
+    elif root is None and _stays_in_shadow(files):
+        _once_started(lambda: _enter_shadow(files))
     try:
         yield
     finally:
         with contextlib.suppress(OSError):
             if moves:
                 _real_chdir(start)
-            elif shared.in_shadow and (visible := around.visible_path(real := real_getcwd())) != real:
+            elif shared.in_shadow and (visible := files.visible_path(real := real_getcwd())) != real:
                 _real_chdir(next(filter(os.path.isdir, [visible, *ancestors(visible)])))
 
 
 def _once_started(action: Callable[[], None]) -> None:
-    """During start-up Python has yet to find the program, and its folder for sys.path, from where it was started."""
+    """Run `action` now, or during start-up once Python has found the program and its folder for sys.path."""
     *_, outermost = callers()
     if module_of(outermost) in ("__main__", "runpy"):
         action()

@@ -22,13 +22,15 @@ if TYPE_CHECKING:
 class Subject(Protocol):
     """Gives out and takes back the agent's own state, which no tape holds."""
 
-    def export_state(self) -> Any: ...
+    def export_state(self) -> Any:
+        """Return the agent's state. The fork keeps a deep copy."""
 
-    def import_state(self, state: Any, /) -> object: ...
+    def import_state(self, state: Any, /) -> object:
+        """Make `state` the agent's state again."""
 
 
 class Fork:
-    """`restore()` goes back to this point, any number of times. So does leaving `with fork:`."""
+    """A point in an episode to go back to, any number of times: with `restore()`, or by leaving `with fork:`."""
 
     def __init__(self, episode: Episode) -> None:
         if episode.subject is None:
@@ -39,16 +41,17 @@ class Fork:
         self._episode, self._subject = episode, episode.subject
         self._check_open()
         self._state = _copied(self._subject.export_state())
-        around = files_of_episode.get(episode)
+        files = files_of_episode.get(episode)
         with unobserved():
-            workspaces = (around.used_workspaces() if around else []) or _workspaces_nobody_uses()
+            workspaces = (files.used_workspaces() if files else []) or _workspaces_nobody_uses()
             self._checkpoints = [(workspace, workspace.checkpoint()) for workspace in workspaces]
             replays = episode.mode == "replay"
-            self._restore_shadow = _keep_shadow(around) if around and replays else None
+            self._restore_shadow = _keep_shadow(files) if files and replays else None
             self._rewinds = [observer.forked() for observer in episode.gate.observers]
             self._held = episode.gate.picker.checkpoint()
 
     def restore(self) -> None:
+        """Put back the agent's state, the workspaces and, on replay, the shadow tree and the place on the tape."""
         self._check_open()
         with unobserved():
             for workspace, checkpoint in self._checkpoints:
@@ -60,7 +63,10 @@ class Fork:
         self._subject.import_state(_copied(self._state))
 
     def _recording_went_back_too(self) -> bool:
-        """Then the tape goes on with the next branch, whose equal calls may have had other answers."""
+        """Record this restore, or return whether the recording restored here too.
+
+        The tape then goes on with the next branch, whose equal calls may have had other answers.
+        """
         gate = self._episode.gate
         call = Call(Category.TOOL_CALL, "softprobe.fork.restore", {}, read_only=True)
         if gate.replaying:
@@ -80,7 +86,7 @@ class Fork:
 
 
 def _copied(state: Any) -> Any:
-    """An adapter may well give out its live list of messages."""
+    """Return a deep copy, since `export_state` may well return its live list of messages."""
     try:
         return copy.deepcopy(state)
     except Exception as error:
@@ -88,23 +94,23 @@ def _copied(state: Any) -> Any:
 
 
 def _workspaces_nobody_uses() -> list[Any]:
-    """The newest, for a program that has made its workspace before the episode and not yet touched it."""
-    used = {id(workspace) for around in files_of_episode.values() for workspace in around.used_workspaces()}
+    """Return the newest unused workspace, for a program that made one before the episode."""
+    used = {id(workspace) for files in files_of_episode.values() for workspace in files.used_workspaces()}
     return [workspace for workspace in all_workspaces.values() if id(workspace) not in used][-1:]
 
 
-def _keep_shadow(around: EpisodeFiles) -> Callable[[], None]:
+def _keep_shadow(files: EpisodeFiles) -> Callable[[], None]:
     from softprobe_otel.filesystem.replaying import ReplayingView
 
-    with around.viewing() as view:
+    with files.viewing() as view:
         assert isinstance(view, ReplayingView)
         snapshots = Snapshots(view.shadow.root, tempfile.mkdtemp(dir=os.path.dirname(view.shadow.root)))
-        state, mark = snapshots.take(), view.model.mark()
+        snapshot, mark = snapshots.take(), view.state.mark()
 
     def restore() -> None:
-        with view.model:
-            snapshots.restore(state)
-            view.model.rewind(mark)
-            view.taped.line_up()
+        with view.state:
+            snapshots.restore(snapshot)
+            view.state.rewind(mark)
+            view.recorded.queue_records()
 
     return restore

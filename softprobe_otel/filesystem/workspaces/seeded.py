@@ -58,18 +58,20 @@ class Workspace:
 
     @classmethod
     def joined(cls, described: Mapping[str, str]) -> Workspace:
-        """The workspace that another process has made for this run."""
+        """Return the workspace that another process made for this run."""
         return cls(Path(described["root"]), Path(described["seed_root"]), described["seed_digest"], None)
 
     def described(self) -> dict[str, str]:
+        """Return what another process needs for `joined`."""
         return {"root": str(self.root), "seed_root": str(self.seed_root), "seed_digest": self.seed_digest}
 
     def checkpoint(self) -> Checkpoint:
-        """The present state. It can be restored any number of times, and in any order with others."""
+        """Return the present state. It can be restored any number of times, and in any order with others."""
         with unobserved():
             return Checkpoint(self.root, self._checked_snapshots().take())
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Go back to a checkpoint of this workspace."""
         if not isinstance(checkpoint, Checkpoint) or checkpoint._root != self.root:
             raise UsageError(f"restore needs a checkpoint of the workspace {self.root}, not {checkpoint!r}")
         with unobserved():
@@ -83,7 +85,7 @@ class Workspace:
             self._checked_snapshots().restore(self._seed)
 
     def changes(self) -> Iterator[tuple[str, bool]]:
-        """The files that differ from the seed, each with whether it is still there."""
+        """Yield the files that differ from the seed, each with whether it is still there."""
         if self._snapshots is not None and self._seed is not None and os.path.isdir(self.root):
             yield from self._snapshots.changes(self._seed)
 
@@ -100,8 +102,8 @@ class Workspace:
             self._snapshots = Snapshots(root, store)
         return self._snapshots
 
-    def take_part_in(self, episode: Episode) -> None:
-        """Its files are not taped, so a replay must start from the same seed."""
+    def register_with(self, episode: Episode) -> None:
+        """Record the seed's digest, or on replay check it. The workspace's own files are not taped."""
         gate, recorded = episode.gate, episode.tape.setup.workspaces
         gate.touch(Category.FILESYSTEM.value, "workspace", "seeded", call_site(), self.seed_digest)
         if episode.recorder:
@@ -131,8 +133,8 @@ def create_workspace(*, seed_root: PathLike, episode_root: PathLike | None = Non
         workspace = copy_seed(seed_root, episode_root)
         if episode_root is None:
             weakref.finalize(Workspace, _remove_as_owner, str(workspace.root.parent), os.getpid())
-        for around in list(files_of_episode.values()):
-            around.learn_of(workspace)
+        for files in list(files_of_episode.values()):
+            files.add_workspace(workspace)
     for episode in context.candidate_episodes()[:1]:
         if own := files_of_episode.get(episode):
             with unobserved():
@@ -150,6 +152,7 @@ def reset_environment(workspace: Workspace) -> None:
 def copy_seed(
     seed_root: PathLike, episode_root: PathLike | None, skips: Callable[[str], bool] | None = None
 ) -> Workspace:
+    """Return a new workspace from the seed, without the paths that `skips` accepts. Raises UsageError."""
     seed = os.path.realpath(seed_root)
     if not os.path.isdir(seed):
         raise UsageError(f"the seed {os.fspath(seed_root)} is not a folder")
@@ -192,7 +195,7 @@ def _read_seed(seed: str, skips: Callable[[str], bool] | None) -> State:
 
 
 def _target_in_copy(link: str, seed: str) -> str:
-    """A link into the seed becomes one into the copy. A link to elsewhere still leads there."""
+    """Return a link's target for the copy. One into the seed leads into the copy; any other stays."""
     target, folder = os.readlink(link), os.path.dirname(link)
     resolved = os.path.realpath(link)
     if is_within(resolved, seed):
@@ -205,7 +208,7 @@ def _target_in_copy(link: str, seed: str) -> str:
 
 
 def _digest_of(state: State) -> str:
-    """Of names, contents, link targets and executable bits: what two clones of a repository have in common."""
+    """Return a digest of names, contents, link targets and executable bits, which two clones share."""
     digest = hashlib.sha256()
     for name, item in state.items():
         if not any(part in f"{os.sep}{name}{os.sep}" for part in _NOT_IN_DIGEST):

@@ -18,6 +18,8 @@ Stamp = tuple[int, int, int, int]
 
 
 class Item(NamedTuple):
+    """One file, folder or link of a snapshot."""
+
     kind: Kind
     mode: int
     source: str = ""  # a link's target, or where a file's content is kept
@@ -29,11 +31,12 @@ State = Mapping[str, Item]  # by relative path, folders before what is in them
 
 
 def stamp_of(found: os.stat_result) -> Stamp:
+    """Return the fields of a status that change whenever the file does."""
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def scan(root: str, skips: Callable[[str], bool] | None = None) -> Iterator[tuple[str, os.stat_result]]:
-    """No link is followed. The caller may remove a path that it is given."""
+    """Yield each relative path below `root` with its status. No link is followed, and the caller may remove paths."""
     folders = [""]
     for folder in folders:
         with os.scandir(os.path.join(root, folder)) as listing:
@@ -47,12 +50,15 @@ def scan(root: str, skips: Callable[[str], bool] | None = None) -> Iterator[tupl
 
 
 class Snapshots:
+    """Takes and restores snapshots of `root`, keeping file contents in `store`."""
+
     def __init__(self, root: str, store: str) -> None:
         self._root = root
         self._store = store
         self._on_disk: dict[str, tuple[Stamp, Item]] = {}
 
     def take(self) -> State:
+        """Return the present state, copying only the files that changed since the last snapshot."""
         state = {}
         for name, found in scan(self._root):
             path, kind = os.path.join(self._root, name), kind_of(found)
@@ -70,24 +76,25 @@ class Snapshots:
         return state
 
     def restore(self, state: State) -> None:
-        sound, doomed, modes = set(), [], {}
+        """Make the folder equal to `state`. Raises UsageError first if a needed seed file has changed."""
+        intact, to_remove, modes = set(), [], {}
         for name, found in scan(self._root):
             wanted = state.get(name)
             if wanted is not None and wanted.kind == "dir" and stat.S_ISDIR(found.st_mode):
-                sound.add(name)
+                intact.add(name)
                 if (mode := stat.S_IMODE(found.st_mode)) != wanted.mode or mode & 0o700 != 0o700:
                     modes[name] = wanted.mode
                     os.chmod(os.path.join(self._root, name), 0o700)
             elif wanted is not None and self._on_disk.get(name) == (stamp_of(found), wanted):
-                sound.add(name)
+                intact.add(name)
             else:
-                doomed.append(name)
+                to_remove.append(name)
                 if stat.S_ISDIR(found.st_mode):
                     os.chmod(os.path.join(self._root, name), 0o700)
-        missing = [(name, item) for name, item in state.items() if name not in sound]
+        missing = [(name, item) for name, item in state.items() if name not in intact]
         for _, item in missing:
             _check_source(item)
-        for name in doomed:  # a file is never written in place: it may be a hard link to one elsewhere
+        for name in to_remove:  # a file is never written in place: it may be a hard link to one elsewhere
             remove(os.path.join(self._root, name))
         for name, item in missing:
             self._make(name, item)
@@ -97,6 +104,7 @@ class Snapshots:
         next_tick(self._store)
 
     def changes(self, state: State) -> Iterator[tuple[str, bool]]:
+        """Yield the files that differ from `state`, each with whether it is still there."""
         gone = {name for name, item in state.items() if item.kind == "file"}
         for name, found in scan(self._root):
             gone.discard(name)
