@@ -40,7 +40,7 @@ def places_of_run(episode: Episode) -> dict[str, str]:
 
     def here() -> bytes:
         folders = episode.folders
-        temporary = os.path.dirname(episode.plan.folder)
+        temporary = episode.plan.temporary_folder
         places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
         places |= episode.plan.more_folders
         places["<home>"] = os.path.abspath(os.path.expanduser("~"))

@@ -18,9 +18,9 @@ from softprobe_otel.errors import RecordingError, UsageError
 from softprobe_otel.guard.linux import landlock_policy
 from softprobe_otel.guard.linux.seccomp_supervisor import SeccompSupervisor
 from softprobe_otel.guard.linux.write_broker import WriteBroker
-from softprobe_otel.launch.cleanup_watchdog import CleanupWatchdog
 from softprobe_otel.launch.signals import Relay, exit_as
 from softprobe_otel.launch.summary import summarise
+from softprobe_otel.runs.cleanup_watchdog import watchdog
 from softprobe_otel.runs.run import Run
 from softprobe_otel.shared_state.run_state import CleanExit, Failed, Joined
 
@@ -32,7 +32,7 @@ Report = Callable[[Outcome | str], object]  # is told how a run went, or why its
 def supervise_command(tape: str | None, options: Options, command: Sequence[str], report: Report | None = None) -> int:
     """Run a command in a new run. Returns the status to exit with: negative for a signal."""
     _refuse_unreachable_python(command)
-    run, relay, watchdog, broker = _begin(tape, options)
+    run, relay, broker = _begin(tape, options)
     seccomp = SeccompSupervisor(run, command)
     try:
         program = seccomp.start(command, os.environ | joining_variables(run.plan.folder))
@@ -44,7 +44,7 @@ def supervise_command(tape: str | None, options: Options, command: Sequence[str]
         broker.close()
         relay.withdraw()
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    return _supervise(run, relay, watchdog, broker, seccomp, program.pid, program.wait, report)
+    return _supervise(run, relay, broker, seccomp, program.pid, program.wait, report)
 
 
 def supervise_this_process(*, joins: bool) -> None:
@@ -55,14 +55,13 @@ def supervise_this_process(*, joins: bool) -> None:
     tape, options = os.environ.get(TAPE_VARIABLE) or None, combined(project_defaults(), from_environment())
     if not hasattr(os, "fork"):
         exit_as(supervise_command(tape, options, [sys.executable, *sys.orig_argv[1:]]))
-    run, relay, watchdog, broker = _begin(tape, options)
+    run, relay, broker = _begin(tape, options)
     seccomp = SeccompSupervisor(run)
     sys.stdout.flush()
     if program := relay.fork():
         seccomp.begin()
-        exit_as(_supervise(run, relay, watchdog, broker, seccomp, program, lambda: _exit_status(program)))
+        exit_as(_supervise(run, relay, broker, seccomp, program, lambda: _exit_status(program)))
     seccomp.install_filter()
-    watchdog.let_go()
     broker.close()
     os.environ.update(joining_variables(run.plan.folder))
     if joins:
@@ -84,36 +83,41 @@ def _refuse_unreachable_python(command: Sequence[str]) -> None:
                 return
 
 
-def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, CleanupWatchdog, WriteBroker]:
+def _begin(tape: str | None, options: Options) -> tuple[Run, Relay, WriteBroker]:
     if os.environ.get(RUN_VARIABLE):
         raise UsageError("this command is already inside a softprobe-otel run; use one launcher, not two")
-    run = Run(tape, options)
+    watchdog.start_as_child()
+    try:
+        run = Run(tape, options)
+    except BaseException:
+        watchdog.dismiss()
+        raise
     try:
         run.plan.publish()
     except OSError as error:
         run.abandon()
+        watchdog.dismiss()
         raise RecordingError(f"the temporary folder {run.plan.folder} cannot be written: {error.strerror}") from None
     relay = Relay()
     copies = [os.path.dirname(run.plan.workspace["root"])] if run.plan.workspace else []
-    watchdog = CleanupWatchdog([run.plan.folder, *copies])
+    watchdog.remove_on_death([run.plan.folder, *copies])
     ancestry.announce(run.plan.folder)
-    return run, relay, watchdog, WriteBroker(run.plan.folder if landlock_policy.is_possible(run) else None)
+    return run, relay, WriteBroker(run.plan.folder if landlock_policy.is_possible(run) else None)
 
 
 def _supervise(
     run: Run,
     relay: Relay,
-    watchdog: CleanupWatchdog,
     broker: WriteBroker,
     seccomp: SeccompSupervisor,
     program: int,
     wait: Callable[[], int],
     report: Report | None = None,
 ) -> int:
-    watchdog.watch(program)
+    watchdog.kill_on_death(program)
     with relay.towards(program), broker.serving():
         status = wait()
-        watchdog.program_ended()
+        watchdog.kill_on_death(None)
     seccomp.end()
     ancestry.retract()
     verdict = _judge(run, relay, status, report)
@@ -149,5 +153,5 @@ def _judge(run: Run, relay: Relay, status: int, report: Report | None) -> int:
     if outcome.misses_fail or (outcome.unused and succeeded):
         return FAILED_REPLAY
     if outcome.failures:
-        return FAILED_REPLAY if outcome.mode == "replay" else status or BAD_USAGE
+        return FAILED_REPLAY if outcome.mode == "replay" else BAD_USAGE
     return status

@@ -58,8 +58,7 @@ def start_episode(
 def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Policy) -> Episode:
     options, replayed = plan.options, tape if plan.mode == "replay" else empty_tape()
     recorded = replayed.setup
-    journal = plan.out if plan.mode == "replay" else plan.tape  # in mode `trace` too, when payloads are exported
-    writer = JournalWriter(plan, Path(journal), run_state) if journal else None
+    writer = JournalWriter(plan, Path(plan.journal), run_state) if plan.journal else None
     redactor = Redactor(Fields([*recorded.redact, *options.get("redact", ())]), recorded, writer)
     folders = plan.folders or current_folders(plan.workspace.get("root")) | plan.more_folders
     if writer:

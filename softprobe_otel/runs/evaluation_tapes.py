@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 
+from softprobe_otel._util.real_os import os
 from softprobe_otel.config.options import Options, PathLike
 from softprobe_otel.episodes.instrumentation import CARRIERS
 from softprobe_otel.errors import TapeError, UsageError

@@ -24,7 +24,7 @@ from softprobe_otel.runs.assembly import start_episode
 from softprobe_otel.runs.children import is_part_of_program, joining_environment
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import CleanExit, Failed, Joined, SharedRunState
-from softprobe_otel.tape.reader import read_tape
+from softprobe_otel.tape.reader import read_tape, read_tape_file
 from softprobe_otel.tape.tape import Tape, empty_tape
 
 _joined: dict[int, Episode] = {}  # by process id, so that a forked child finds none
@@ -100,8 +100,8 @@ def _tape_of(plan: Plan) -> Tape:
     if plan.mode == "replay":
         return read_tape(Path(plan.tape or ""))  # the owner has checked the payloads
     tape = empty_tape()
-    if plan.tape:
-        tape.follow(functools.partial(read_tape, Path(plan.tape), trusted=True))
+    if plan.journal:
+        tape.follow(functools.partial(read_tape_file, Path(plan.journal), trusted=True))
     return tape
 
 

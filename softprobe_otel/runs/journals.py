@@ -5,27 +5,42 @@ from pathlib import Path
 
 from softprobe_otel.errors import RecordingError, UsageError
 from softprobe_otel.readings.stored import gather_readings
+from softprobe_otel.runs.cleanup_watchdog import watchdog
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import Event, Joined, LateSecret
-from softprobe_otel.tape.files import PARTIAL_SUFFIX, partial_path, store_path
+from softprobe_otel.tape.files import PARTIAL_SUFFIX, partial_path, private_root, remove_file, store_path
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.tape.writer import Journal, remove_orphans, sole_writer, write_sealed
+from softprobe_otel.tape.work_folder import WorkFolder, replacing_partial
+from softprobe_otel.tape.writer import (
+    Journal,
+    check_replaceable,
+    copy_payloads,
+    remove_orphans,
+    sole_writer,
+    write_sealed,
+)
 
 
-def start(target: Path, setup: Setup, stack: contextlib.ExitStack, *, shared: bool) -> Path:
-    """Start the journal for `target`. A `shared` one, which other runs may aim at, is locked until `stack` closes."""
-    if target.name.endswith(PARTIAL_SUFFIX):
-        raise UsageError(f"{target} is the name of an unfinished recording; record under another name")
-    if shared:
-        stack.enter_context(sole_writer(target))
-    journal = partial_path(target)
+def start(target: Path | None, plan: Plan, setup: Setup, stack: contextlib.ExitStack) -> WorkFolder | None:
+    """Start the plan's journal, and return the work folder of `target`, which stays locked until `stack` closes.
+
+    A tape in memory has no `target` and no work folder.
+    """
+    work, journal = None, Path(plan.folder, "memory.partial")
+    if target is not None:
+        if target.name.endswith(PARTIAL_SUFFIX):
+            raise UsageError(f"{target} is the name of an unfinished recording; record under another name")
+        stack.enter_context(watchdog.recovering(private_root()))
+        work = stack.enter_context(sole_writer(target))
+        journal = work.journal
     try:
         Journal.start(journal, setup)
     except OSError as error:
         raise RecordingError(f"{journal} cannot be written: {error.strerror}") from None
-    return journal
+    plan.journal = str(journal)
+    return work
 
 
 def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> None:
@@ -44,9 +59,18 @@ def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> 
 
 
 def seal(journal: Tape, path: Path, *, takes_name: bool) -> None:
-    """Write the sealed tape. Unless it `takes_name`, it stays `.partial`, and a tape at `path` is left as it was."""
-    journal.path = path if takes_name else partial_path(path)
-    write_sealed(journal.path, journal)
+    """Move a journal from its work folder to `path`, sealed. Unless it `takes_name`, it becomes the `.partial`."""
+    working_file = journal.path or Path()
     if takes_name:
-        partial_path(path).unlink()
+        check_replaceable(path)  # the program may have put a file of its own there
+    journal.store = copy_payloads(journal, path)
+    if takes_name:
+        write_sealed(path, journal)
+        if not journal.setup.failed:
+            remove_file(partial_path(path))
+    else:
+        with replacing_partial(path) as partial:
+            write_sealed(partial, journal)
+    remove_file(working_file)
+    journal.path = path if takes_name else partial_path(path)
     remove_orphans(path, journal)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-import os
 from pathlib import Path
 
+from softprobe_otel._util.real_os import os
 from softprobe_otel.config.options import Options
 from softprobe_otel.errors import UsageError
 from softprobe_otel.shared_state.plan import Mode
@@ -31,7 +31,7 @@ def _share_files(out: Path, source: Path) -> bool:
     store = Path(os.path.realpath(store_path(source)))
     if store in (Path(os.path.realpath(store_path(out))), out, *out.parents):
         return True
-    return out.exists() and source.exists() and out.samefile(source)
+    return os.path.exists(out) and os.path.exists(source) and os.path.samefile(out, source)
 
 
 def check_fork_point(options: Options, tape: Tape, mode: Mode) -> None:

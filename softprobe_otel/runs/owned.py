@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from softprobe_otel._util.real_os import os
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.config.options import Options, PathLike
 from softprobe_otel.config.policy import Policy

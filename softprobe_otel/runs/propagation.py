@@ -5,13 +5,13 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from softprobe_otel._util.real_os import os
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.episode import Episode

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from softprobe_otel import tracing
 from softprobe_otel._util.clock import steady_ns, wall_ns
+from softprobe_otel._util.real_os import os
 from softprobe_otel.config.options import Options, PathLike
 from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import RecordingError, TapeError, UsageError
@@ -18,12 +19,14 @@ from softprobe_otel.redaction.fingerprints import remember_redact
 from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
 from softprobe_otel.shared_state.closure import save_closure_report
 from softprobe_otel.shared_state.plan import Mode, Plan
-from softprobe_otel.shared_state.run_folder import remove_run_folder
+from softprobe_otel.shared_state.run_folder import make_run_folder, remove_run_folder
 from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, SharedRunState
-from softprobe_otel.shared_state.temp_dirs import temporary_folder
+from softprobe_otel.shared_state.temp_dirs import remove_stale
+from softprobe_otel.tape.files import partial_path, private_root, remove_file
 from softprobe_otel.tape.format import Setup, holds_readings
-from softprobe_otel.tape.reader import load_tape, read_tape
+from softprobe_otel.tape.reader import load_tape, read_tape_file
 from softprobe_otel.tape.tape import Tape, empty_tape
+from softprobe_otel.tape.work_folder import WorkFolder
 from softprobe_otel.tape.writer import save_tape
 
 
@@ -41,6 +44,7 @@ class Run:
         self._path = None if source is None or isinstance(source, Tape) else _tape_path(source)
         self._options = options
         self._unsettled = ""
+        self._work: WorkFolder | None = None
         mode = self._choose_mode(source)
         self.tape = source if isinstance(source, Tape) else empty_tape()
         if self._path and mode == "replay":
@@ -51,7 +55,11 @@ class Run:
         out_tape.check_fork_point(options, self.tape, mode)
         with contextlib.ExitStack() as stack:
             try:
-                stack.callback(remove_run_folder, folder := temporary_folder())
+                temporary = os.path.abspath(tempfile.gettempdir())
+                is_hidden = mode == "record" or self._out is not None  # commands run, and may list or empty TMPDIR
+                folder = make_run_folder(private_root() if is_hidden else temporary)
+                stack.callback(remove_stale, temporary)
+                stack.callback(remove_run_folder, folder)
                 self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))
             except OSError as error:
                 raise RecordingError(f"the run's temporary folder cannot be made: {error}") from None
@@ -59,6 +67,7 @@ class Run:
             recorded_id = self.tape.setup.episode_id if mode == "replay" else ""
             self.plan = Plan(
                 folder=folder,
+                temporary_folder=temporary,
                 mode=mode,
                 tape=str(self._path) if self._path else None,
                 episode_id=options.get("episode_id") or recorded_id or f"episode-{trace_id[:12]}",
@@ -72,12 +81,11 @@ class Run:
             self.span = tracing.start_episode_span(self.plan)
             self._records = mode == "record" or (mode == "trace" and self.span is not None and self.span.wants_tape)
             if self._records:
-                target = self._path or Path(folder, "memory.tape")
-                journal = self._start_journal(target, stack, shared=bool(self._path))
-                self.plan.tape = str(journal)
-                self.tape.follow(functools.partial(read_tape, journal, trusted=True))
+                journal = self._start_journal(self._path, stack)
+                self.tape.follow(functools.partial(read_tape_file, journal, trusted=True))
             elif self._out:
-                self.plan.out = str(self._start_journal(self._out, stack, shared=True))
+                self.plan.out = str(self._out)
+                self._start_journal(self._out, stack)
             self._cleanup = stack.pop_all()
 
     def _choose_mode(self, source: PathLike | Tape | None) -> Mode:
@@ -91,22 +99,30 @@ class Run:
         exists = not source.blank if isinstance(source, Tape) else os.path.lexists(source)
         return "replay" if exists else "record"
 
-    def _start_journal(self, target: Path, stack: contextlib.ExitStack, *, shared: bool) -> Path:
+    def _start_journal(self, target: Path | None, stack: contextlib.ExitStack) -> Path:
         options = self._options
         setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
         remember_redact(setup, options.get("redact", ()))
         if self.plan.mode == "replay":
             setup = out_tape.inherit(setup, self.tape.setup, options)
-        return journals.start(target, setup, stack, shared=shared)
+        self._work = journals.start(target, self.plan, setup, stack)
+        return Path(self.plan.journal or "")
+
+    def _keep_unsealed(self) -> str:
+        """Save a journal that could not be sealed, and return the words that say where it is."""
+        if self._work is None or not os.path.exists(self._work.journal):
+            return ""
+        self._work.release()
+        is_stuck = os.path.exists(self._work.journal)
+        return f", and stays in {self._work.journal if is_stuck else partial_path(self._work.tape)}"
 
     def abandon(self) -> None:
         """End a run whose program never started."""
         with self._cleanup:
-            if self._records and self.plan.tape:
-                Path(self.plan.tape).unlink(missing_ok=True)
+            if self.plan.journal:
+                remove_file(self.plan.journal)
+            if self._records:
                 self.tape.become(empty_tape())
-            elif self.plan.out:
-                Path(self.plan.out).unlink(missing_ok=True)
 
     def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome:
         """Seal what was recorded, clean up, and return the outcome. `error_type` is for a failed run's span."""
@@ -119,14 +135,14 @@ class Run:
                     kept_at = self._keep(events, succeeded=succeeded and not failures, whole=not failures)
                 except (OSError, TapeError) as error:
                     self.tape.become(empty_tape())
-                    failures.append(f"the recording could not be sealed, and stays in {self.plan.tape}: {error}")
+                    failures.append(f"the recording could not be sealed{self._keep_unsealed()}: {error}")
             missed = [event for event in events if isinstance(event, Missed)]
             misses_fail = any(event.always_fails or not self._options.get("allow_misses") for event in missed)
             out = None
             try:
                 out = self._write_out(events, succeeded=succeeded and not (failures or misses_fail), whole=not failures)
             except (OSError, TapeError, RecordingError) as error:
-                failures.append(f"{self._out} could not be written: {error}")
+                failures.append(f"{self._out} could not be written{self._keep_unsealed()}: {error}")
             closure = self.run_state.closure(self.plan, self.tape)
             about_tape = len(failures)
             if "closure" in self._options:
@@ -168,8 +184,7 @@ class Run:
             return outcome
 
     def _keep(self, events: list[Event], *, succeeded: bool, whole: bool) -> Path | None:
-        journal = Path(self.plan.tape or "")
-        recorded = read_tape(journal, trusted=True)
+        recorded = read_tape_file(Path(self.plan.journal or ""), trusted=True)
         if self.plan.evaluations_only:
             self._unsettled = evaluation_tapes.why_unsettled(recorded.entries)
             succeeded = succeeded and not self._unsettled
@@ -178,7 +193,7 @@ class Run:
             self.tape.become(recorded.in_memory() if self.plan.mode == "record" else recorded)
             return None
         # A failed run is worth keeping, but not at the price of a good tape, nor where auto would replay it for ever.
-        asked_for = self._options.get("mode") == "record" and not self._path.exists()
+        asked_for = self._options.get("mode") == "record" and not os.path.exists(self._path)
         journals.seal(recorded, self._path, takes_name=succeeded or (whole and asked_for))
         self.tape.become(recorded)
         self.tape.path = recorded.path
@@ -187,12 +202,12 @@ class Run:
     def _write_out(self, events: list[Event], *, succeeded: bool, whole: bool) -> Path | None:
         if self._out is None:
             return None
-        takes_name = succeeded or (whole and not self._out.exists())
+        takes_name = succeeded or (whole and not os.path.exists(self._out))
         if self.plan.out is None:  # `auto` found nothing to replay
             if takes_name:
                 save_tape(self._out, self.tape)
             return self._out if takes_name else None
-        trajectory = read_tape(Path(self.plan.out), trusted=True)
+        trajectory = read_tape_file(Path(self.plan.journal or ""), trusted=True)
         journals.tidy(trajectory, self.plan, events, succeeded=succeeded)
         journals.seal(trajectory, self._out, takes_name=takes_name)
         return trajectory.path

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any, Literal, cast
 
 import msgspec
 from msgspec import Struct
 
+from softprobe_otel._util.real_os import open_file, os, read_file
 from softprobe_otel.config.options import Options
 
 Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
@@ -30,8 +29,10 @@ class Plan(Struct, kw_only=True):
 
     folder: str  # private to the run, and removed at its end
     mode: Mode
-    tape: str | None  # the journal when recording; None for a tape that is still only in the owner's memory
-    out: str | None = None  # the journal on which a replay writes its own trajectory
+    temporary_folder: str  # the program's, as the run began
+    tape: str | None  # None for a tape that is still only in the owner's memory
+    out: str | None = None  # the tape on which a replay writes its own trajectory
+    journal: str | None = None  # where the calls for a recording or for `out` are written meanwhile
     episode_id: str
     trace_id: str
     trace_context: dict[str, str] = {}  # the W3C headers of the episode's span, if the owner has made one
@@ -62,10 +63,11 @@ class Plan(Struct, kw_only=True):
 
     def publish(self) -> None:
         """Write the plan to the run's folder. Only the first call writes, since another process may be reading."""
-        if not (path := Path(self.folder) / _FILE).exists():
-            path.write_bytes(msgspec.json.encode(self))
+        if not os.path.exists(path := os.path.join(self.folder, _FILE)):
+            with open_file(path, "wb") as file:
+                file.write(msgspec.json.encode(self))
 
     @staticmethod
     def read(folder: str) -> Plan:
         """Read the plan that was published in a run's folder."""
-        return msgspec.json.decode((Path(folder) / _FILE).read_bytes(), type=Plan)
+        return msgspec.json.decode(read_file(os.path.join(folder, _FILE)), type=Plan)

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Callable
 
-from softprobe_otel._util.fs import remove
+from softprobe_otel._util.real_os import open_file, os, read_file, remove_tree
 from softprobe_otel.shared_state import temp_dirs
+
+
+def make_run_folder(parent: str) -> str:
+    """Make a run's folder in `parent`, and return its path."""
+    os.mkdir(path := temp_dirs.temporary_path(parent), 0o700)
+    return path
 
 
 def first_proposal(folder: str, name: str, proposal: Callable[[], bytes]) -> bytes:
     """Return the content of a small file in the folder, as the first process to ask has proposed it."""
     if not os.path.exists(path := os.path.join(folder, name)):
-        with open(draft := f"{path}.{os.getpid()}", "wb") as file:
+        with open_file(draft := f"{path}.{os.getpid()}", "wb") as file:
             file.write(proposal())
         os.replace(draft, path)
-    with open(path, "rb") as file:
-        return file.read()
+    return read_file(path)
 
 
 def remove_run_folder(path: str) -> None:
@@ -30,4 +34,4 @@ def remove_run_folder(path: str) -> None:
         os.rename(path, ended := f"{path}-ended")
         path = ended
     with contextlib.suppress(OSError):
-        remove(path)
+        remove_tree(path)

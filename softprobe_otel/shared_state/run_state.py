@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from msgspec import Struct
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
+from softprobe_otel._util.real_os import os
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.shared_state.closure import ClosureReport, Dependency, closure_of
 from softprobe_otel.tape.files import SharedFile, append, create_private

@@ -2,13 +2,12 @@
 
 import contextlib
 import functools
-import os
 import re
 import tempfile
 import zlib
+from pathlib import Path
 
-from softprobe_otel._util.fs import remove
-from softprobe_otel.bootstrap.ancestry import is_private
+from softprobe_otel._util.real_os import is_private, os, remove_tree
 
 _NAME = re.compile(r"softprobe-(\w{8})-(\d{1,9})-[0-9a-f]{12}(-ended)?")
 
@@ -21,16 +20,17 @@ def _pid_namespace_id() -> str:
     return f"{zlib.crc32(os.fsencode(namespace)):08x}"
 
 
-def temporary_path() -> str:
+def temporary_path(parent: str) -> str:
     """Return an unguessable path for a new folder, which is to be made with mode 0o700."""
     name = f"softprobe-{_pid_namespace_id()}-{os.getpid()}-{os.urandom(6).hex()}"
-    return os.path.join(os.path.abspath(tempfile.gettempdir()), name)
+    return os.path.join(os.path.abspath(parent), name)
 
 
 def temporary_folder() -> str:
     """Make a private temporary folder that is named for this process."""
-    os.mkdir(path := temporary_path(), 0o700)
-    return path
+    path = Path(temporary_path(tempfile.gettempdir()))
+    path.mkdir(0o700)  # through our patches, which in a confined replay ask the supervisor to make it
+    return str(path)
 
 
 def _has_ended(process: int) -> bool:
@@ -51,4 +51,4 @@ def remove_stale(parent: str) -> None:
         path = os.path.join(parent, found[0])
         with contextlib.suppress(OSError):
             if found[1] == _pid_namespace_id() and _has_ended(int(found[2])) and is_private(path):
-                remove(path)
+                remove_tree(path)

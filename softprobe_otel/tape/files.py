@@ -2,18 +2,22 @@
 
 import contextlib
 import errno
-import os
+import tempfile
 from collections.abc import Iterator
+from os import environ
 from pathlib import Path
 from typing import IO
+
+from softprobe_otel._util.real_os import is_open_on, is_private, open_file, os
 
 PARTIAL_SUFFIX = ".partial"
 SCRATCH_PREFIX = ".writing-"
 _EARLIER_SUFFIX = ".earlier" + PARTIAL_SUFFIX
+SCRATCH_SUFFIX = ".writing"
 # Added to a tape's name, these give all else that a recording may put beside it.
-COMPANION_SUFFIXES = (PARTIAL_SUFFIX, _EARLIER_SUFFIX, ".cas", ".lock", ".writing")
+COMPANION_SUFFIXES = (PARTIAL_SUFFIX, _EARLIER_SUFFIX, ".cas", SCRATCH_SUFFIX)
 _MOST_KEPT_OPEN = 64
-_kept_open: dict["SharedFile", int] = {}
+_kept_open: dict["SharedFile", tuple[int, os.stat_result]] = {}
 
 
 def partial_path(tape: Path) -> Path:
@@ -37,6 +41,45 @@ def store_path(tape: Path) -> Path:
     return tape.with_name(finished_path(tape).name + ".cas")
 
 
+def private_root() -> str:
+    """Return this user's folder for the working files of recordings, and make it if need be. Raises OSError.
+
+    TMPDIR comes last: it may lie in the project, programs list and empty it, and a restart often clears it.
+    """
+    name = f"softprobe-otel-{os.getuid() if os.name == 'posix' else 'work'}"
+    state = environ.get("XDG_STATE_HOME", "")
+    for parent in filter(os.path.isabs, (state, "/var/tmp" if os.name == "posix" else "")):
+        with contextlib.suppress(OSError):
+            return _private_folder(os.path.join(parent, name))
+    return _private_folder(os.path.join(os.path.abspath(tempfile.gettempdir()), name))
+
+
+def _private_folder(path: str) -> str:
+    if not os.path.lexists(path):
+        os.makedirs(path, 0o700, exist_ok=True)
+    if not is_private(path) or not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "it must be a writable folder that no other user can enter", path)
+    return path
+
+
+def unnamed_file(folder: str | Path) -> IO[bytes]:
+    """Open a new file on the folder's disk that has no name, and so ends when it is closed."""
+    with contextlib.suppress(OSError, AttributeError):  # few systems and file systems can
+        return open_file(os.open(folder, os.O_RDWR | os.O_TMPFILE, 0o600), "w+b")
+    path = os.path.join(folder, SCRATCH_PREFIX + os.urandom(8).hex())
+    on_windows = getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORARY", 0)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | on_windows, 0o600)
+    if not on_windows:
+        os.unlink(path)
+    return open_file(descriptor, "w+b")
+
+
+def remove_file(path: str | Path) -> None:
+    """Remove a file or a link, if there is one."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
 def open_for_appending(path: str | Path, *, create: bool = True) -> int:
     """Open a descriptor whose every write lands whole at the end of the file, whichever process makes it."""
     return os.open(path, os.O_RDWR | os.O_APPEND | (os.O_CREAT if create else 0) | getattr(os, "O_BINARY", 0), 0o600)
@@ -50,10 +93,6 @@ def create_private(path: str) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o600)
 
 
-class _ForOneUse(int):
-    """A descriptor that is not kept open."""
-
-
 class SharedFile:
     """A file that a run's processes append to. Each `take` of its descriptor is followed by a `release`.
 
@@ -63,29 +102,30 @@ class SharedFile:
 
     def __init__(self, path: str | Path, *, create: bool = True) -> None:
         self._path, self._create = path, create
-
-    @property
-    def is_kept_open(self) -> bool:
-        """Whether the descriptor stays open between uses."""
-        return self in _kept_open
+        self._for_one_use: set[int] = set()
 
     def take(self) -> int:
-        """Return a descriptor for the file, opening it if need be."""
-        if (descriptor := _kept_open.get(self)) is None:
-            descriptor = open_for_appending(self._path, create=self._create)
-            if len(_kept_open) >= _MOST_KEPT_OPEN or _kept_open.setdefault(self, descriptor) != descriptor:
-                return _ForOneUse(descriptor)
+        """Return a descriptor for the file. It is opened if need be, also after the program has closed ours."""
+        if (kept := _kept_open.get(self)) is not None:
+            if is_open_on(*kept):
+                return kept[0]
+            _kept_open.pop(self, None)
+        descriptor = open_for_appending(self._path, create=self._create)
+        opened = descriptor, os.fstat(descriptor)
+        if len(_kept_open) >= _MOST_KEPT_OPEN or _kept_open.setdefault(self, opened) is not opened:
+            self._for_one_use.add(descriptor)
         return descriptor
 
     def release(self, descriptor: int) -> None:
         """Close a descriptor from `take`, unless it is kept open."""
-        if type(descriptor) is _ForOneUse:
+        if descriptor in self._for_one_use:
+            self._for_one_use.remove(descriptor)
             os.close(descriptor)
 
     def close(self) -> None:
         """Close the descriptor that is kept open, if any."""
-        if (descriptor := _kept_open.pop(self, None)) is not None:
-            os.close(descriptor)
+        if (kept := _kept_open.pop(self, None)) is not None and is_open_on(*kept):
+            os.close(kept[0])
 
 
 def append(descriptor: int, data: bytes) -> None:
@@ -103,23 +143,22 @@ def scratch_file(folder: Path, name: str = "") -> Iterator[tuple[IO[bytes], str]
     """
     path = os.path.join(folder, name or SCRATCH_PREFIX + os.urandom(8).hex())
     if name:
-        Path(path).unlink(missing_ok=True)
+        remove_file(path)
     descriptor = create_private(path)
     try:
-        with open(descriptor, "wb") as file:
+        with open_file(descriptor, "wb") as file:
             yield file, path
     finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+        remove_file(path)
 
 
 def replace_file(path: Path, *pieces: bytes, scratch_name: str = "") -> None:
     """Give `path` this content in one step, so that a crash or a power cut leaves the old file or the new one."""
     # A tape is whole only with its payloads, and those of the old one are about to be removed.
     store = store_path(path)
-    outdates_payloads = path == finished_path(path) and store.is_dir() and path.exists()
+    outdates_payloads = path == finished_path(path) and os.path.isdir(store) and os.path.exists(path)
     if outdates_payloads:
-        _sync(*store.iterdir(), store)
+        _sync(*(store / name for name in os.listdir(store)), store)
     with scratch_file(path.parent, scratch_name) as (file, scratch):
         file.writelines(pieces)
         file.flush()

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import os
 import re
 import stat
 from collections.abc import Iterator
@@ -13,8 +12,9 @@ from typing import IO
 import msgspec
 from msgspec import Raw
 
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.errors import TapeError
-from softprobe_otel.tape.files import partial_path, store_path
+from softprobe_otel.tape.files import finished_path, partial_path, store_path
 from softprobe_otel.tape.format import (
     LARGEST_FILE,
     SCHEMA,
@@ -33,6 +33,7 @@ from softprobe_otel.tape.format import (
 )
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
+from softprobe_otel.tape.work_folder import unfinished_recording
 
 JOURNAL_START = b'{"journal":'
 SETUP_LINE_START = b'{"setup":'
@@ -71,7 +72,16 @@ def load_tape(path: str | os.PathLike[str]) -> Tape:
 
 
 def read_tape(path: Path, *, trusted: bool = False) -> Tape:
-    """Read without checking the payloads yet. A `trusted` file, such as this run's journal, is taken as it stands."""
+    """Read a tape without checking its payloads yet. `NAME.partial` also names a recording that is in progress."""
+    tape = read_tape_file(
+        unfinished_recording(path) if path == partial_path(finished_path(path)) else path, trusted=trusted
+    )
+    tape.path = path
+    return tape
+
+
+def read_tape_file(path: Path, *, trusted: bool = False) -> Tape:
+    """Read exactly this file. A `trusted` one, such as this run's journal, is taken as it stands."""
     data = _read_file(path)
     refuse_foreign(path, data)
     is_journal = data.startswith(JOURNAL_START)
@@ -95,12 +105,12 @@ def peek_setup(path: Path) -> Setup:
 
 
 def _open(path: Path) -> IO[bytes]:
-    status = path.stat()
+    status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):  # a pipe would never end, nor would a link to /dev/zero
         raise TapeError(f"{path} cannot be read: it is not a plain file")
     if status.st_size > LARGEST_FILE:
         raise TapeError(f"{path} is refused: a tape's own file holds at most {LARGEST_FILE >> 30} GiB")
-    return path.open("rb")
+    return open_file(path)
 
 
 def contents_of(path: Path) -> bytes:
@@ -113,8 +123,8 @@ def _read_file(path: Path) -> bytes:
     try:
         data = contents_of(path).removeprefix(codecs.BOM_UTF8)
     except FileNotFoundError:
-        partial = partial_path(path)
-        remedy = f"an unfinished recording is in {partial}" if partial.exists() else "record it first"
+        is_unfinished = path == finished_path(path) and os.path.exists(unfinished_recording(path))
+        remedy = f"an unfinished recording is in {partial_path(path)}" if is_unfinished else "record it first"
         raise TapeError(f"{path} does not exist; {remedy}") from None
     except OSError as error:
         raise TapeError(f"{path} cannot be read: {error.strerror}") from None

@@ -1,9 +1,10 @@
 """Holds a body that arrives in pieces, in bounded memory."""
 
 import itertools
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
+
+from softprobe_otel.tape.files import private_root, unnamed_file
 
 BLOCK = 1 << 20
 _MEMORY_LIMIT = 4 << 20
@@ -38,7 +39,7 @@ class Spool:
 
     def _spill(self) -> IO[bytes]:
         if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the spool
+            self._file = unnamed_file(private_root())
         self._file.seek(0, 2)
         self._file.writelines(self._pieces)
         self._pieces.clear()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
-import os
 import re
 import stat
 from collections import deque
@@ -15,9 +14,10 @@ from typing import IO
 
 import msgspec
 
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.errors import TapeError
 from softprobe_otel.tape.delta import apply_delta, delta_size, make_delta, resemblance
-from softprobe_otel.tape.files import SCRATCH_PREFIX, append, create_private, scratch_file
+from softprobe_otel.tape.files import SCRATCH_PREFIX, append, create_private, remove_file, scratch_file
 from softprobe_otel.tape.format import INLINE_LIMIT, REF_PREFIX, Pair, Payload, Shape, Size, encode_sorted
 from softprobe_otel.tape.spool import BLOCK, Spool
 
@@ -25,7 +25,8 @@ DELTA_LIMIT = 64 << 20
 _RECENT_COUNT = 32
 _RECENT_BYTES = 32 << 20
 _ATTRIBUTES_FILE = ".gitattributes"
-_OUR_FILE = re.compile(rf"[0-9a-f]{{64}}|{re.escape(SCRATCH_PREFIX)}.*")
+_PAYLOAD_FILE = re.compile(r"[0-9a-f]{64}")
+_OUR_FILE = re.compile(rf"{_PAYLOAD_FILE.pattern}|{re.escape(SCRATCH_PREFIX)}.*")
 
 
 class _DeltaHeader(Shape):
@@ -52,12 +53,6 @@ def inline(data: bytes) -> Payload:
 
 def _bytes_of(payload: Payload) -> bytes:
     return payload.text.encode() if payload.text is not None else payload.base64 or b""
-
-
-def _is_copy(path: str, original: str) -> bool:
-    import filecmp
-
-    return os.access(path, os.R_OK) and not os.path.islink(path) and filecmp.cmp(path, original, shallow=False)
 
 
 class PayloadReader:
@@ -165,7 +160,7 @@ class FolderStore(PayloadReader):
             self.refuse_link()
             if not stat.S_ISREG(os.lstat(path).st_mode):
                 raise TapeError(f"payload {path} is not a plain file")
-            return open(path, "rb")
+            return open_file(path)
         except FileNotFoundError:
             raise TapeError(f"payload {path} is missing; the .cas folder must travel with its tape") from None
         except OSError as error:
@@ -173,7 +168,7 @@ class FolderStore(PayloadReader):
 
     def refuse_link(self) -> None:
         """Raise TapeError if the folder is a link, which would lead our reads, writes and removals elsewhere."""
-        if not self._is_no_link and self.folder.is_symlink():
+        if not self._is_no_link and os.path.islink(self.folder):
             raise TapeError(f"{self.folder} is a symbolic link, and a store must be a folder; copy the folder there")
         self._is_no_link = True
 
@@ -218,7 +213,8 @@ class FolderStore(PayloadReader):
     def _prepare(self) -> None:
         if not self._prepared:
             self.refuse_link()
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self.folder, 0o700)
             # git's line-ending conversion would change the content that the names vouch for.
             with scratch_file(self.folder) as (file, scratch):
                 file.write(b"* -text\n")
@@ -256,9 +252,20 @@ class FolderStore(PayloadReader):
                 file.write(block)
             file.close()
             # The tape that is being replaced may need this very file, and only its copy is sure to be on the disk.
-            if not _is_copy(path := f"{self.folder}{os.sep}{digest.hexdigest()}", scratch):
-                os.replace(scratch, path)
-        return REF_PREFIX + digest.hexdigest()
+            if not self._holds_intact(name := digest.hexdigest()):
+                os.replace(scratch, f"{self.folder}{os.sep}{name}")
+        return REF_PREFIX + name
+
+    def _holds_intact(self, name: str) -> bool:
+        try:
+            deque(self.file_blocks(name), maxlen=0)
+        except TapeError:
+            return False
+        return True
+
+    def names(self) -> list[str]:
+        """Return the names of the payload files in the folder."""
+        return list(filter(_PAYLOAD_FILE.fullmatch, os.listdir(self.folder))) if os.path.isdir(self.folder) else []
 
     def holds_just(self, payloads: Iterable[Payload]) -> bool:
         """Return whether the folder holds some of these payloads, and nothing else."""
@@ -267,13 +274,13 @@ class FolderStore(PayloadReader):
 
     def keep_only(self, names: set[str]) -> None:
         """Remove the payloads that no tape needs, and the folder if that empties it."""
-        if not self.folder.is_dir():
+        if not os.path.isdir(self.folder):
             return
         self.refuse_link()
         present = set(os.listdir(self.folder))
         orphans = set(filter(_OUR_FILE.fullmatch, present - names))
         for name in orphans:
-            (self.folder / name).unlink()
+            os.unlink(self.folder / name)
         if present - orphans <= {_ATTRIBUTES_FILE}:
-            (self.folder / _ATTRIBUTES_FILE).unlink(missing_ok=True)
-            self.folder.rmdir()
+            remove_file(self.folder / _ATTRIBUTES_FILE)
+            os.rmdir(self.folder)

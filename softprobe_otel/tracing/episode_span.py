@@ -98,7 +98,7 @@ class EpisodeSpan:
     def _describe(self, outcome: Outcome) -> None:
         pending = self.pending
         pending.attributes |= {span_names.RUN_LEVEL: outcome.closure.run_level, span_names.MISSES: len(outcome.misses)}
-        if self._plan.tape or outcome.mode == "replay":
+        if self._plan.journal or outcome.mode == "replay":
             pending.attributes[span_names.ENTRIES] = outcome.entries
             taped = Counter(d.category for d in outcome.closure.dependencies if d.provider == "recorded")
             pending.attributes |= {span_names.CALLS + category.lower(): count for category, count in taped.items()}

@@ -144,7 +144,7 @@ def test_a_journal_becomes_the_tape_and_a_repeated_line_tests_a_retry(tape, worl
 
     with sp.episode(tape, instrument=["requests"]):
         get()
-        journal = Path(f"{tape}.partial").read_text()
+        journal = Path(sp.get_episode_context().plan.journal).read_text()
     tape.write_text(journal + journal.splitlines(keepends=True)[-1].replace('"status":200', '"status":500'))
     seal(tape)
     with world.unreached(), sp.episode(tape, strict=True) as replay:

@@ -50,14 +50,19 @@ def tape(tmp_path):
     return path
 
 
+def run_folders(tmp_path):
+    return {*tmp_path.glob("tmp/*"), *tmp_path.glob("state/*/softprobe-*")}
+
+
 @pytest.fixture
-def start(tape, tmp_path):
+def start(tape, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     (tmp_path / "tmp").mkdir()
 
     def started(launcher, source):
         command, variables = launching(launcher, tape, source)
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        variables = environment(TMPDIR=tmp_path / "tmp", **variables)
+        variables = environment(TMPDIR=tmp_path / "tmp", XDG_STATE_HOME=tmp_path / "state", **variables)
         return subprocess.Popen(command, cwd=tmp_path, env=variables, start_new_session=True, **pipes)
 
     return started
@@ -76,7 +81,8 @@ def test_a_killed_launcher_leaves_no_program_and_no_temporary_folder(start, tape
         assert process.stdout.read(4) == b"0\n1\n"
         kill(process.pid, signal.SIGKILL)
         assert select.select([process.stdout], [], [], 60)[0], "the program still holds its output open"
-    until(lambda: not os.listdir(tmp_path / "tmp"))
+    until(lambda: not run_folders(tmp_path))
+    assert os.path.exists(f"{tape}.partial")
     assert (len(numbers_on(tape)), len(numbers_on(f"{tape}.partial"))) == (1, 2)
 
 
@@ -88,16 +94,29 @@ def test_a_later_run_clears_away_what_killed_ones_left_and_nothing_else(start, t
     with start("cli", wait) as launcher:
         launcher.stdout.readline()
         launcher.kill()
-    until(lambda: os.listdir(temporary) == [kept.name])
+    until(lambda: run_folders(tmp_path) == {kept})
     with start("api", f"with sp.episode(sp.empty_tape(), workspace='seed'): {wait}") as running:
         running.stdout.readline()
-        later = [CLI, "run", "--", sys.executable, "-c", "pass"]
-        held = set(temporary.iterdir())
-        assert run(*later, cwd=tmp_path, env={"TMPDIR": temporary}).returncode == 0
-        assert set(temporary.iterdir()) == held > {kept}
+        later = [
+            CLI,
+            "run",
+            "--workspace",
+            "seed",
+            "later.tape",
+            "--mode",
+            "record",
+            "--",
+            sys.executable,
+            "-c",
+            "pass",
+        ]
+        variables = {"TMPDIR": temporary, "XDG_STATE_HOME": tmp_path / "state"}
+        held = run_folders(tmp_path)
+        assert run(*later, cwd=tmp_path, env=variables).returncode == 0
+        assert run_folders(tmp_path) == held > {kept}
         running.kill()
-    assert run(*later, cwd=tmp_path, env={"TMPDIR": temporary}).returncode == 0
-    assert list(temporary.iterdir()) == [kept]
+    assert run(*later, cwd=tmp_path, env=variables).returncode == 0
+    assert run_folders(tmp_path) == {kept}
     assert not os.path.exists(f"/tmp/softprobe-otel-{os.getuid()}-{launcher.pid}")
 
 
@@ -107,6 +126,7 @@ def test_a_later_run_clears_away_what_killed_ones_left_and_nothing_else(start, t
 def test_a_program_that_dies_loses_no_call(start, tape, launcher, ending, status):
     with start(launcher, f"call(0); call(1); {ending}") as process:
         process.communicate()
+    assert os.path.exists(f"{tape}.partial")
     assert (process.returncode, len(numbers_on(tape)), len(numbers_on(f"{tape}.partial"))) == (status, 1, 2)
 
 
@@ -200,22 +220,29 @@ def on_a_small_disk(tape, command, variables, prepare="true"):
     return done, tape.parents[1] / "after" / tape.name
 
 
-@pytest.mark.parametrize(
-    ("launcher", "size", "calls", "cause"),
-    [
-        ("api", 20_000, 4, "could not be written to the tape"),
-        ("register", 3000, 30, "could not be written to the tape"),
-        ("cli", 3000, 10, "could not be sealed"),
-    ],
-)
+@pytest.mark.parametrize(("launcher", "size", "calls"), [("api", 20_000, 4), ("register", 3000, 30)])
 @pytest.mark.kernel("namespaces")
-def test_a_full_disk_spares_the_program_and_the_old_tape(tape, launcher, size, calls, cause):
-    done, left = on_a_small_disk(tape, *launching(launcher, tape, f"for n in range({calls}): call(n, {size})"))
+def test_a_full_disk_spares_the_program_and_the_old_tape(tape, launcher, size, calls):
+    """The working files are on the tape's disk, and fill it."""
+    command, variables = launching(launcher, tape, f"for n in range({calls}): call(n, {size})")
+    done, left = on_a_small_disk(tape, command, variables | {"XDG_STATE_HOME": tape.parent / "state"})
     assert (done.returncode, len(done.stdout.split())) == (1 if launcher == "api" else 2, calls)
-    assert cause in done.stderr
-    assert "No space left" in done.stderr
+    assert "No space left" in done.stderr or "is that disk full?" in done.stderr
     assert len(numbers_on(left)) == 1
-    assert len(numbers_on(f"{left}.partial")) >= (calls if cause == "could not be sealed" else 1)
+    (journal,) = left.parent.glob("state/*/*/journal.partial")
+    assert f"stays in {tape.parent / journal.relative_to(left.parent)}" in done.stderr
+    assert numbers_on(journal)
+
+
+@pytest.mark.kernel("namespaces")
+def test_a_recording_that_does_not_fit_beside_its_tape_arrives_once_there_is_room(tape, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", state := str(tmp_path / "state"))
+    command, _ = launching("cli", tape, "for n in range(30): call(n, 3000)")
+    done, left = on_a_small_disk(tape, command, {"XDG_STATE_HOME": state})
+    assert (done.returncode, len(done.stdout.split()), len(numbers_on(left))) == (2, 30, 1)
+    assert f"could not be sealed, and stays in {state}" in done.stderr
+    assert len(numbers_on(f"{tape}.partial")) == 30
+    assert os.listdir(tape.parent) == ["run.tape.partial"]
 
 
 @pytest.mark.parametrize(
@@ -223,7 +250,7 @@ def test_a_full_disk_spares_the_program_and_the_old_tape(tape, launcher, size, c
     [
         ("mount -o remount,bind,ro tapes", "cannot be written: Read-only file system"),
         ("cat /dev/zero > tapes/filler", "cannot be written: No space left"),
-        ("cat /dev/zero > tapes/filler; mkdir tapes/tmp; export TMPDIR=$PWD/tapes/tmp", "No space left"),
+        ("cat /dev/zero > tapes/filler; export XDG_STATE_HOME=$PWD/tapes/state", "No space left"),
     ],
 )
 @pytest.mark.kernel("namespaces")

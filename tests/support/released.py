@@ -14,6 +14,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from softprobe_otel.tape.work_folder import unfinished_recording
 from support.evaluations import Model
 from support.programs import CLI, environment, run
 from support.servers import raw
@@ -133,7 +134,7 @@ def _record(tape, script, scratch, world):
         with subprocess.Popen(command, cwd=app, env=environment(**env, HOLD=1), **pipes) as child:
             printed = "".join(itertools.islice(child.stdout, 4))
             child.kill()
-        tape.with_suffix(".lock").unlink(missing_ok=True)
+        unfinished_recording(tape)  # which does not wait for the watchdog
         return printed
     command = launcher("record", tape, scratch) + (FIELDS if tape.name == "conversation.tape" else [])
     if tape.name == "imported.tape":

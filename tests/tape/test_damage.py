@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
@@ -132,7 +133,7 @@ def test_a_line_that_is_lost_from_a_journal_does_not_give_its_call_the_next_answ
     with sp.episode(tape, instrument=False):
         for _ in range(3):
             sp.wrap_tool_call(operation="balance", fn=lambda: 1)
-        lines = tape.with_name("run.tape.partial").read_bytes().splitlines(keepends=True)
+        lines = Path(sp.get_episode_context().plan.journal).read_bytes().splitlines(keepends=True)
     del lines[lost - 3]
     (edited := tmp_path / "edited.tape.partial").write_bytes(b"".join(lines))
     with pytest.raises(sp.TapeError, match=f"at entry {lost + 1}: lines before it were lost"):
@@ -143,7 +144,7 @@ def test_a_journal_cut_anywhere_gives_the_calls_that_had_finished(tape, tmp_path
     with sp.episode(tape):
         for number in range(3):
             sp.wrap_tool_call(operation="f", args=[number], fn=lambda: "done")
-        whole = tape.with_name("run.tape.partial").read_bytes()
+        whole = Path(sp.get_episode_context().plan.journal).read_bytes()
     cut = tmp_path / "cut.tape.partial"
     for length in range(whole.index(b"\n") + 1, len(whole) + 1):
         cut.write_bytes(whole[:length])

@@ -3,6 +3,7 @@ import os
 import random
 import re
 import stat
+from pathlib import Path
 
 import httpx
 import pytest
@@ -10,6 +11,7 @@ from opentelemetry.sdk.trace.export import SpanExporter
 
 import softprobe_otel as sp
 from softprobe_otel.tape.exporter import TapeExporter
+from softprobe_otel.tape.files import store_path
 
 
 @sp.tool
@@ -155,8 +157,8 @@ def test_a_file_that_is_no_tape_is_never_recorded_over(tmp_path):
 
 
 def test_a_failed_write_leaves_the_program_alone_and_fails_the_recording(tape):
-    tape.with_name("run.tape.cas").write_text("a file where the store should be")
-    with pytest.raises(sp.RecordingError, match="echo could not be written"), sp.episode(tape):
+    with pytest.raises(sp.RecordingError, match="echo could not be written"), sp.episode(tape) as running:
+        store_path(Path(running.plan.journal)).write_text("a file where the store should be")
         seen = echo(prose(1, 9000))
     assert seen == prose(1, 9000)
     assert not tape.exists()

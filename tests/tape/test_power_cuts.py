@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
+from softprobe_otel._util import real_os
 
 pytestmark = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="names descriptors through /proc")
 
@@ -26,7 +27,7 @@ def test_new_payloads_are_synced_before_the_tape_and_old_ones_removed_after(tape
         fsync(descriptor)
         synced[Path(os.readlink(f"/proc/self/fd/{descriptor}"))] = tape.read_bytes() == old_tape, set(store.iterdir())
 
-    monkeypatch.setattr(os, "fsync", noting)
+    monkeypatch.setattr(real_os.os, "fsync", noting)
     record(tape, "b" * 5000, "c" * 6000)
     assert len(new_files := set(store.iterdir()) - old_files) == 2
     assert all(synced[path][0] for path in (*new_files, store, tape.with_name("run.tape.writing")))

@@ -31,7 +31,7 @@ def lengths(tape):
 def journal(tape):
     with sp.episode(tape, instrument=False, input="the task"):
         calls(3, size=2)
-        return Path(f"{tape}.partial").read_bytes().splitlines(keepends=True)
+        return Path(sp.get_episode_context().plan.journal).read_bytes().splitlines(keepends=True)
 
 
 def test_a_write_torn_anywhere_costs_only_its_own_call(journal, tmp_path):
@@ -46,7 +46,7 @@ def test_a_write_torn_anywhere_costs_only_its_own_call(journal, tmp_path):
 def test_a_run_with_a_torn_write_is_sealed(tape):
     with sp.episode(tape, instrument=False):
         calls(1)
-        with open(f"{tape}.partial", "ab") as journal:
+        with open(sp.get_episode_context().plan.journal, "ab") as journal:
             journal.write(b'{"category":"TOOL_CALL","operation":"of a worker that was kil')
         calls(2)
     assert lengths(tape) == {"": 3}

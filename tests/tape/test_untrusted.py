@@ -119,16 +119,13 @@ def test_a_store_that_is_a_link_is_neither_read_nor_written(sealed, tmp_path):
     assert state_of(elsewhere) == before
 
 
-@pytest.mark.parametrize("name", [".cas/.gitattributes", ".partial", ".earlier.partial", ".writing", ".lock"])
+@pytest.mark.parametrize("name", [".cas/.gitattributes", ".partial", ".earlier.partial", ".writing"])
 def test_recording_follows_no_link_that_came_with_a_tape(sealed, tmp_path, name):
     outside = fill(tmp_path / "outside", {"file": "untouched"})
     (link := Path(f"{sealed}{name}")).unlink(missing_ok=True)
     link.symlink_to(outside / "file")
-    try:
-        with sp.episode(sealed, mode="record", instrument=False):
-            call("y" * 5000)
-    except sp.RecordingError:
-        assert name == ".lock"
+    with sp.episode(sealed, mode="record", instrument=False):
+        call("y" * 5000)
     assert state_of(outside) == {"file": b"untouched"}
 
 

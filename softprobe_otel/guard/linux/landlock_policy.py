@@ -16,6 +16,7 @@ from softprobe_otel.filesystem.passthrough import cache_folder, passing_folders
 from softprobe_otel.filesystem.places import Places, is_within
 from softprobe_otel.guard.linux import landlock, write_broker
 from softprobe_otel.shared_state.run_state import Noted
+from softprobe_otel.tape.files import private_root
 from softprobe_otel.tape.format import Category, Setup
 
 if TYPE_CHECKING:
@@ -107,6 +108,8 @@ def redirect_tmpdir(plan: Plan) -> None:
 def _writable(episode: Episode) -> Iterator[str]:
     plan, here = episode.plan, places_of_run(episode)
     yield plan.folder
+    with contextlib.suppress(OSError):
+        yield private_root()  # for the journal of `out`, and for a body that is too large for memory
     yield from (f"/proc/self/fd/{stream}" for stream in (1, 2))  # as /dev/stdout, when that is a file
     if plan.workspace:
         yield plan.workspace["root"]
