@@ -71,6 +71,13 @@ def read_file(path: "str | os.PathLike[str]") -> bytes:
         return file.read()
 
 
+def write_file(path: "str | os.PathLike[str]", content: bytes) -> None:
+    """Create or replace a file's content."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
+    with open_file(os.open(path, flags, 0o666), "wb") as file:
+        file.write(content)
+
+
 def remove_tree(path: "str | os.PathLike[str]") -> None:
     """Remove a folder of ours with all that is in it, whatever the modes. No link is followed."""
     folders = [os.fspath(path)]

@@ -19,9 +19,9 @@ from softprobe_otel.redaction.fingerprints import remember_redact
 from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
 from softprobe_otel.shared_state.closure import save_closure_report
 from softprobe_otel.shared_state.plan import Mode, Plan
-from softprobe_otel.shared_state.run_folder import make_run_folder, remove_run_folder
+from softprobe_otel.shared_state.run_folder import remove_run_folder
 from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, SharedRunState
-from softprobe_otel.shared_state.temp_dirs import remove_stale
+from softprobe_otel.shared_state.temp_dirs import remove_stale, temporary_folder
 from softprobe_otel.tape.files import partial_path, private_root, remove_file
 from softprobe_otel.tape.format import Setup, holds_readings
 from softprobe_otel.tape.reader import load_tape, read_tape_file
@@ -57,7 +57,7 @@ class Run:
             try:
                 temporary = os.path.abspath(tempfile.gettempdir())
                 is_hidden = mode == "record" or self._out is not None  # commands run, and may list or empty TMPDIR
-                folder = make_run_folder(private_root() if is_hidden else temporary)
+                folder = temporary_folder(private_root() if is_hidden else temporary)
                 stack.callback(remove_stale, temporary)
                 stack.callback(remove_run_folder, folder)
                 self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))

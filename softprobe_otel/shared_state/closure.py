@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from softprobe_otel._util.real_os import os, write_file
 from softprobe_otel.tape.format import FILE_FACT, Category, Entry
 
 Provider = Literal["recorded", "simulated", "seeded", "live", "unsupported"]
@@ -75,6 +75,5 @@ def closure_of(episode_id: str, entries: Iterable[Entry], others: Iterable[Depen
 
 def save_closure_report(path: str | os.PathLike[str], report: ClosureReport) -> None:
     """Write the report as JSON."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(msgspec.json.format(msgspec.json.encode(report)) + b"\n")
+    os.makedirs(Path(path).parent, exist_ok=True)
+    write_file(path, msgspec.json.format(msgspec.json.encode(report)) + b"\n")

@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel._util.real_os import open_file, os, read_file
+from softprobe_otel._util.real_os import os, read_file, write_file
 from softprobe_otel.config.options import Options
 
 Mode = Literal["record", "replay", "trace"]  # a run with no tape only traces
@@ -64,8 +64,7 @@ class Plan(Struct, kw_only=True):
     def publish(self) -> None:
         """Write the plan to the run's folder. Only the first call writes, since another process may be reading."""
         if not os.path.exists(path := os.path.join(self.folder, _FILE)):
-            with open_file(path, "wb") as file:
-                file.write(msgspec.json.encode(self))
+            write_file(path, msgspec.json.encode(self))
 
     @staticmethod
     def read(folder: str) -> Plan:

@@ -5,21 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from softprobe_otel._util.real_os import open_file, os, read_file, remove_tree
+from softprobe_otel._util.real_os import os, read_file, remove_tree, write_file
 from softprobe_otel.shared_state import temp_dirs
-
-
-def make_run_folder(parent: str) -> str:
-    """Make a run's folder in `parent`, and return its path."""
-    os.mkdir(path := temp_dirs.temporary_path(parent), 0o700)
-    return path
 
 
 def first_proposal(folder: str, name: str, proposal: Callable[[], bytes]) -> bytes:
     """Return the content of a small file in the folder, as the first process to ask has proposed it."""
     if not os.path.exists(path := os.path.join(folder, name)):
-        with open_file(draft := f"{path}.{os.getpid()}", "wb") as file:
-            file.write(proposal())
+        write_file(draft := f"{path}.{os.getpid()}", proposal())
         os.replace(draft, path)
     return read_file(path)
 

@@ -93,7 +93,10 @@ class SharedLog:
 
     def read_new(self) -> bytes:
         """Return what any process has added since the last call."""
-        descriptor = self._file.take()
+        try:
+            descriptor = self._file.take()
+        except FileNotFoundError:  # the run's folder is gone, which `events` reports
+            return b""
         try:
             size = os.lseek(descriptor, 0, os.SEEK_END) - self._read_to
             os.lseek(descriptor, self._read_to, os.SEEK_SET)

@@ -5,7 +5,6 @@ import functools
 import re
 import tempfile
 import zlib
-from pathlib import Path
 
 from softprobe_otel._util.real_os import is_private, os, remove_tree
 
@@ -26,11 +25,10 @@ def temporary_path(parent: str) -> str:
     return os.path.join(os.path.abspath(parent), name)
 
 
-def temporary_folder() -> str:
-    """Make a private temporary folder that is named for this process."""
-    path = Path(temporary_path(tempfile.gettempdir()))
-    path.mkdir(0o700)  # through our patches, which in a confined replay ask the supervisor to make it
-    return str(path)
+def temporary_folder(parent: str | None = None) -> str:
+    """Make a private temporary folder that is named for this process: by default, in TMPDIR."""
+    os.mkdir(path := temporary_path(parent or tempfile.gettempdir()), 0o700)
+    return path
 
 
 def _has_ended(process: int) -> bool:

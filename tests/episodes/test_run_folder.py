@@ -40,8 +40,9 @@ def test_a_miss_that_cannot_be_written_down_still_fails_the_replay(tape, tempora
 
 
 @pytest.mark.parametrize("mode", ["record", "replay"])
-def test_a_run_without_one_does_not_start(tape, temporary, mode):
+def test_a_run_without_one_does_not_start(tape, temporary, mode, monkeypatch):
     temporary.rmdir()
+    monkeypatch.setattr("softprobe_otel.runs.run.private_root", lambda: str(temporary))
     with pytest.raises(sp.RecordingError, match="temporary folder"), sp.episode(tape, mode=mode):
         pytest.fail("the program started")
     assert len(sp.load_tape(tape).entries) == 1

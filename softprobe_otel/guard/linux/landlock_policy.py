@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util import real_os
 from softprobe_otel.bootstrap.roles import invocation, program_name
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.filesystem.layout import places_of_run
@@ -16,7 +17,6 @@ from softprobe_otel.filesystem.passthrough import cache_folder, passing_folders
 from softprobe_otel.filesystem.places import Places, is_within
 from softprobe_otel.guard.linux import landlock, write_broker
 from softprobe_otel.shared_state.run_state import Noted
-from softprobe_otel.tape.files import private_root
 from softprobe_otel.tape.format import Category, Setup
 
 if TYPE_CHECKING:
@@ -76,6 +76,9 @@ def prepare(plan: Plan) -> None:
         with open(os.path.join(plan.folder, _TESTED), "ab") as paths:
             paths.writelines(os.fsencode(path) + b"\n" for path in chosen if path)
     if os.path.exists(os.path.join(plan.folder, write_broker.SOCKET_NAME)):
+        if write_broker.run_folder is None:  # tapes and their working files are real
+            for name in write_broker.BROKERED_CALLS:
+                setattr(real_os.os, name, write_broker.with_broker_fallback(getattr(real_os.os, name)))
         write_broker.run_folder = plan.folder
 
 
@@ -108,8 +111,6 @@ def redirect_tmpdir(plan: Plan) -> None:
 def _writable(episode: Episode) -> Iterator[str]:
     plan, here = episode.plan, places_of_run(episode)
     yield plan.folder
-    with contextlib.suppress(OSError):
-        yield private_root()  # for the journal of `out`, and for a body that is too large for memory
     yield from (f"/proc/self/fd/{stream}" for stream in (1, 2))  # as /dev/stdout, when that is a file
     if plan.workspace:
         yield plan.workspace["root"]
