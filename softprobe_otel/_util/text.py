@@ -1,5 +1,7 @@
 """Small helpers for what goes to a terminal."""
 
+import itertools
+import operator
 import os
 import re
 from collections.abc import Sequence
@@ -42,5 +44,6 @@ def around_difference(texts: Sequence[str], width: int) -> list[str]:
     """Each text, cut down to `width` characters around the place where they part."""
     if max(map(len, texts)) <= width:
         return list(texts)
-    start = max(len(os.path.commonprefix(texts)) - width // 4, 0) if len(texts) > 1 else 0  # noqa: RUF071 (they are no paths)
+    equal = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, *texts))) if len(texts) == 2 else 0
+    start = max(equal - width // 4, 0)
     return ["…" * bool(start) + text[start : start + width] + "…" * (len(text) > start + width) for text in texts]

@@ -42,7 +42,7 @@ class MissExplainer:
         miss, equal = self.unexplained(call, canonical), self._picker.recorded(call, canonical)
         try:
             return explain(miss, canonical, equal, self._tape, self._run_state.used(), self._canonicaliser.keys)
-        except (TapeError, ValueError, RecursionError):  # a hand-made entry must not keep the miss from being reported
+        except (TapeError, ValueError, RecursionError, OSError):  # nothing may keep the miss from being reported
             return miss
 
     def for_missing_credentials(self, call: Call, placeholders: Iterable[str]) -> MissDiagnostic | None:
