@@ -10,7 +10,10 @@ _listeners: _Listeners = {}
 
 
 def listen_to_audit_events(listeners: Mapping[str, Callable[..., object]]) -> None:
-    """For the life of the process, call each with its event's arguments. One that raises stops the operation."""
+    """Register listeners by audit event, for the life of the process.
+
+    Each is called with its event's arguments. One that raises stops the audited operation.
+    """
     _add_hook()
     for event, listener in listeners.items():
         _listeners[event] = (*_listeners.get(event, ()), listener)

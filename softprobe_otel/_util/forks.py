@@ -16,7 +16,10 @@ _PAUSE, _MOST_PAUSES = 0.005, 2000  # an import may be waiting for the thread th
 
 
 class Renewable(Protocol):
-    def renew_after_fork(self) -> None: ...
+    """An object that holds a lock or descriptor which a forked child must replace."""
+
+    def renew_after_fork(self) -> None:
+        """Replace what the child must not share with its parent. Called in the child."""
 
 
 _renewables: weakref.WeakSet[Renewable] = weakref.WeakSet()
@@ -24,7 +27,10 @@ renew_in_forked_children = _renewables.add
 
 
 def wait_for_our_imports() -> None:
-    """Before a fork. A module that another thread has half imported would stay locked in the child for ever."""
+    """Wait until no other thread is importing a module for this package.
+
+    Call it before a fork: a half-imported module would stay locked in the child for ever.
+    """
     for _ in range(_MOST_PAUSES):
         if not any(
             _is_in_our_import(stack) for thread, stack in thread_stacks().items() if thread != threading.get_ident()

@@ -35,16 +35,17 @@ def _fields(target: object) -> Any:
 
 
 class InPlacePatch:
-    """While it is on, calling `function` calls `replace(original)`. Each is made once, and kept."""
+    """A switchable patch of a function object. While it is on, calling `function` calls `replace(original)`."""
 
     def switch(self, on: bool) -> None:
+        """Turn the patch on or off."""
         raise NotImplementedError
 
 
 def _switch_all_off(_: object) -> None:
     if sys.is_finalizing():
-        for diversion in _all:
-            diversion.switch(False)
+        for patch in _all:
+            patch.switch(False)
 
 
 # As Python shuts down it blanks our modules, and a finalizer may read the clock later than that. It first empties
@@ -54,11 +55,11 @@ _shutdown = weakref.ref(sys.modules.setdefault(f"{__name__}_end", ModuleType(f"{
 
 
 def patch_in_place(function: Any, replace: Callable[[Function], Function]) -> InPlacePatch:
-    """It starts switched off. `function` is a built-in, a bound method, or a Python function that is no closure."""
+    """Return a new patch, switched off, of a built-in, a bound method or a Python function that is no closure."""
     kind = {BuiltinFunctionType: _OfBuiltin, MethodType: _OfMethod, FunctionType: _OfFunction}[type(function)]
-    diversion: InPlacePatch = kind(function, replace)
-    _all.append(diversion)
-    return diversion
+    patch: InPlacePatch = kind(function, replace)
+    _all.append(patch)
+    return patch
 
 
 _patches: dict[int, InPlacePatch] = {}
@@ -101,7 +102,7 @@ class _OfBuiltin(InPlacePatch):
 
 
 def _receiver(owner: Any, replacement: Function) -> object:
-    """Stands in as `__self__`, so that the function is still printed and pickled as it was."""
+    """Return the object that replaces `__self__`. The function is still printed and pickled as it was."""
     members = {
         "__call__": staticmethod(replacement),
         "__getattr__": staticmethod(lambda name: getattr(owner, name)),

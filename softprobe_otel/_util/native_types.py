@@ -9,7 +9,7 @@ _FLAGS_AT = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
 
 
 class Unlocked:
-    """Has the class's own attributes, and changes them in the class."""
+    """A writable view of a native class's attributes."""
 
     __slots__ = ("__dict__", "_kind")
     _kind: type
@@ -26,7 +26,7 @@ class Unlocked:
 
 
 def set_special_method(kind: type, name: str, value: Any) -> None:
-    """Python calls one such as `__init__` through a slot, which only `setattr` keeps up. Not for built-in classes."""
+    """Set a method such as `__init__` on an extension class, and update its slot. Not for built-in classes."""
     flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_AT)
     if flags.value != kind.__flags__:
         raise AttributeError("this Python lays out its classes in an unknown way")

@@ -39,10 +39,10 @@ def evaluate(*, site_id: str, state: Any, questions: Questions, policy: Mapping[
 def evaluate_async(
     *, site_id: str, state: Any, questions: Questions, policy: Mapping[str, Any]
 ) -> Coroutine[Any, Any, EvaluationResult]:
-    """`evaluate`, to be awaited. The request is read, and takes its place in the order, at this call."""
-    asked = normalise({"site_id": site_id, "state": state, "questions": questions, "policy": policy})
+    """Return an awaitable `evaluate`. The request is copied, and takes its place on the tape, at this call."""
+    normalised = normalise({"site_id": site_id, "state": state, "questions": questions, "policy": policy})
     try:
-        return begin(asked).run_async()
+        return begin(normalised).run_async()
     except ReplayMissError as miss:
         return _raise(miss)
 
@@ -51,42 +51,47 @@ async def _raise(miss: ReplayMissError) -> EvaluationResult:
     raise miss
 
 
-def begin(asked: Normalised) -> Replayed | Fresh:
+def begin(normalised: Normalised) -> Replayed | Fresh:
+    """Open the evaluation at the gate, and return the object that runs it."""
     episode = _taping_episode()
     if episode is None:
-        return Fresh(asked, None)
-    call = Call(Category.EVALUATION, asked.request.site_id, asked.plain, read_only=True, model_call=True)
+        return Fresh(normalised, None)
+    call = Call(Category.EVALUATION, normalised.request.site_id, normalised.plain, read_only=True, model_call=True)
     if episode.plan.evaluations_only and episode.gate.replaying:
         return Replayed(*episode.state(Order).take(call))
     turn = episode.gate.open(call)
-    return Replayed(turn, None) if isinstance(turn, Served) else Fresh(asked, turn)
+    return Replayed(turn, None) if isinstance(turn, Served) else Fresh(normalised, turn)
 
 
 def _taping_episode() -> Episode | None:
-    """An episode with no tape does not shield its evaluations from an evaluation tape around it."""
-    episode = _run_around(context.open_scope())
+    """Return the episode that tapes this evaluation. One with no tape defers to an evaluation tape around it."""
+    episode = _episode_of(context.open_scope())
     while episode is not None and not episode.has_tape:
-        episode = _run_around(episode.outer)
+        episode = _episode_of(episode.outer)
         if episode is not None and episode.is_open and episode.plan.evaluations_only:
             return episode
     return context.current_episode(Category.EVALUATION)
 
 
-def _run_around(scope: context.Scope | None) -> Episode | None:
+def _episode_of(scope: context.Scope | None) -> Episode | None:
     return scope.episode if scope else None
 
 
 class Replayed:
+    """An evaluation that is answered from the tape."""
+
     def __init__(self, served: Served, pauses: Iterator[float] | None) -> None:
         self._served = served
         self._pauses = pauses or ()
 
     def run(self) -> EvaluationResult:
+        """Wait for this record's turn, and return its result."""
         for pause in self._pauses:
             time.sleep(pause)
         return self._result()
 
     async def run_async(self) -> EvaluationResult:
+        """Wait for this record's turn without blocking the event loop, and return its result."""
         for pause in self._pauses:
             import anyio  # as httpx does, so that it runs on asyncio and on trio
 
@@ -105,38 +110,42 @@ class Replayed:
 
 
 class Fresh:
-    """Answered by the cache or by the provider."""
+    """An evaluation that is answered by the cache or the provider, and taped if there is an episode."""
 
-    def __init__(self, asked: Normalised, live: Live | None) -> None:
-        run = _run_around(live or context.open_scope()) or next((e for e in context.running if e.holds_process), None)
+    def __init__(self, normalised: Normalised, live: Live | None) -> None:
+        run = _episode_of(live or context.open_scope()) or next((e for e in context.running if e.holds_process), None)
         self._live = live
         self._head = live.episode.state(Order).head() if live and live.episode.plan.evaluations_only else None
         with unobserved():
             from softprobe_otel.evaluation.attempt import Attempt  # a replay needs no HTTP client
 
             self._attempt = Attempt(
-                asked.request, _evaluation_id(asked, live), run.state(budget.SharedBudget) if run else budget.of_process
+                normalised.request,
+                _evaluation_id(normalised, live),
+                run.state(budget.SharedBudget) if run else budget.process_budget,
             )
         self._cache = run.state(cache.Cache) if run and run.plan.options.get("evaluation_cache") else None
-        self._key = cache.key_of(asked) if self._cache else ""
+        self._key = cache.key_of(normalised) if self._cache else ""
         self._cached: EvaluationResult | None = None
         if live:  # a task may be cancelled before its first step
             live.stays_open(lambda: self._tape("cancelled"))
 
     def run(self) -> EvaluationResult:
+        """Return the cached result, or ask the provider."""
         with self._running() as must_ask:
             if must_ask:
                 self._attempt.run()
         return self.result()
 
     async def run_async(self) -> EvaluationResult:
+        """Return the cached result, or ask the provider without blocking the event loop."""
         with self._running() as must_ask:
             if must_ask:
                 await self._attempt.run_async()
         return self.result()
 
     def result(self) -> EvaluationResult:
-        """Also for an evaluation that was interrupted."""
+        """Return the result so far. That of an interrupted evaluation is `cancelled`."""
         return self._cached or self._attempt.result()
 
     @contextlib.contextmanager
@@ -158,8 +167,8 @@ class Fresh:
             self._live.finish(Answer(result.outcome.kind, msgspec.json.encode(result), self._head, end=end))
 
 
-def _evaluation_id(asked: Normalised, live: Live | None) -> str:
-    """The id goes on the tape, where a digest of a password would let anyone test guesses."""
+def _evaluation_id(normalised: Normalised, live: Live | None) -> str:
+    """Return the request's digest, taken after scrubbing: a digest of a password would let anyone test guesses."""
     if live and MARK.encode() in live.canonical:
-        return digest_of(encode_sorted(live.episode.keys.scrubbed_value(asked.plain)))
-    return digest_of(asked.spelled)
+        return digest_of(encode_sorted(live.episode.keys.scrubbed_value(normalised.plain)))
+    return digest_of(normalised.encoded)

@@ -14,7 +14,7 @@ from softprobe_otel.evaluation import admission, transport
 from softprobe_otel.evaluation.budget import Budget
 from softprobe_otel.evaluation.endpoints import Endpoint, endpoint_of
 from softprobe_otel.evaluation.prices import price_of, worst_price
-from softprobe_otel.evaluation.prompt import judge, prompt_for
+from softprobe_otel.evaluation.prompt import parse_reply, prompt_for
 from softprobe_otel.evaluation.providers import PROVIDERS
 from softprobe_otel.evaluation.providers.base import Post
 from softprobe_otel.evaluation.request import Request
@@ -23,7 +23,7 @@ from softprobe_otel.evaluation.results import (
     EvaluationOutcome,
     EvaluationReceipt,
     EvaluationResult,
-    Stopped,
+    EvaluationStopped,
     new_invocation_id,
     result_of,
 )
@@ -31,12 +31,12 @@ from softprobe_otel.redaction.secret_names import is_distinctive
 
 _TOKENS_PER_ANSWER = 256
 _FRAMING_TOKENS = 1024  # what a provider adds to a prompt
-_LONGEST_DETAIL = 400
+_MAX_DETAIL_LENGTH = 400
 _CANCELLED = EvaluationOutcome(kind="cancelled", reason="caller_cancelled", detail="it was stopped before it ended")
 
 
 class Attempt:
-    """`result()` gives the state of affairs at any time: until a run has ended, that is `cancelled`."""
+    """One request to a provider, with its checks and its cost accounting."""
 
     def __init__(self, request: Request, evaluation_id: str, budget: Budget) -> None:
         self._request = request
@@ -51,23 +51,25 @@ class Attempt:
         self._served_model: str | None = None
 
     def run(self) -> None:
+        """Check and send the request. A failure becomes the outcome, and is not raised."""
         with self._stoppable():
-            self._take(transport.send(*self._admit()))
+            self._handle_reply(transport.send(*self._admit()))
 
     async def run_async(self) -> None:
+        """Do what `run` does, without blocking the event loop."""
         with self._stoppable():
-            self._take(await transport.send_async(*self._admit()))
+            self._handle_reply(await transport.send_async(*self._admit()))
 
     @contextlib.contextmanager
     def _stoppable(self) -> Iterator[None]:
         try:
             yield
-        except Stopped as stop:
+        except EvaluationStopped as stop:
             if isinstance(stop, transport.Unbilled):
                 self._settle(Decimal(0))
             detail = stop.outcome.detail
             detail = detail.replace(self._key, "[key]") if is_distinctive(self._key) else detail
-            self._outcome = msgspec.structs.replace(stop.outcome, detail=detail[:_LONGEST_DETAIL])
+            self._outcome = msgspec.structs.replace(stop.outcome, detail=detail[:_MAX_DETAIL_LENGTH])
 
     def _admit(self) -> tuple[Endpoint, Post]:
         request, policy = self._request, self._request.policy
@@ -75,31 +77,32 @@ class Attempt:
         admission.check_questions(request.questions)
         admission.check_state(request)
         provider = PROVIDERS[policy.provider]
-        most_output = provider.tokens_to_think + _TOKENS_PER_ANSWER * len(request.questions)
-        post = provider.post(prompt_for(request), policy, most_output, endpoint.key)
-        most_input = len(msgspec.json.encode(post.body)) + _FRAMING_TOKENS  # no token is shorter than a byte
-        worst = worst_price(policy.provider, policy.model, most_input, most_output)
+        max_output = provider.reasoning_tokens + _TOKENS_PER_ANSWER * len(request.questions)
+        post = provider.post(prompt_for(request), policy, max_output, endpoint.key)
+        max_input = len(msgspec.json.encode(post.body)) + _FRAMING_TOKENS  # no token is shorter than a byte
+        worst = worst_price(policy.provider, policy.model, max_input, max_output)
         self._reserved = admission.reserve_cost(worst, policy, self._budget)
         self._key, self._dispatched, self._usage, self._cost = endpoint.key, True, Usage(), None
         return endpoint, post
 
-    def _take(self, reply: dict[str, Any]) -> None:
-        """The accounts come first: a reply that is of no use has been paid for all the same."""
+    def _handle_reply(self, reply: dict[str, Any]) -> None:
+        """Account for the reply's cost, then parse it: an unusable reply has been paid for all the same."""
         policy = self._request.policy
-        self._served_model, tier = (_word(reply.get(name)) for name in ("model", "service_tier"))
+        self._served_model, tier = (_nonempty_string(reply.get(name)) for name in ("model", "service_tier"))
         self._usage = usage_in([{"usage": reply.get("usage")}])
         models = filter(None, (self._served_model, policy.model))
         prices = (price_of(self._usage, policy.provider, model, tier) for model in models)
         self._cost = next((price for price in prices if price is not None), None)
         if self._cost is not None:  # otherwise the worst case stays on the run's account
             self._settle(self._cost)
-        self._outcome = judge(PROVIDERS[policy.provider].text(reply), self._request)
+        self._outcome = parse_reply(PROVIDERS[policy.provider].text(reply), self._request)
 
     def _settle(self, cost: Decimal) -> None:
         if cost != self._reserved:
             self._budget.reserve(cost - self._reserved, None)
 
     def result(self) -> EvaluationResult:
+        """Return the outcome and its receipt. Until a run has ended, the outcome is `cancelled`."""
         receipt = EvaluationReceipt(
             evaluation_id=self._ids[0],
             invocation_id=self._ids[1],
@@ -124,5 +127,5 @@ class Attempt:
         return "price_unknown" if self._cost is None else "settled"
 
 
-def _word(value: Any) -> str | None:
+def _nonempty_string(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None

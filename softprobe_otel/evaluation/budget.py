@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 class Budget:
-    """Outside any episode, the run is this process."""
+    """The dollars that one process has spent or reserved. Evaluations outside any episode share one."""
 
     def __init__(self) -> None:
         self._lock = ForkSafeLock(LockRank.EVALUATION_BUDGET)
         self._committed = Decimal(0)
 
     def reserve(self, amount: Decimal, limit: Decimal | None) -> Decimal | None:
-        """Commit `amount`, which may be negative. If that would pass `limit`, returns what is left instead."""
+        """Add `amount`, which may be negative, and return None. If that would pass `limit`, return what is left."""
         with self._lock, self._current():
             if limit is not None and self._committed + amount > limit:
                 return max(limit - self._committed, Decimal(0))
@@ -34,7 +34,7 @@ class Budget:
 
 
 class SharedBudget(Budget):
-    """Kept in the run's private folder."""
+    """A budget that a run's processes share through a locked file in the run's folder."""
 
     def __init__(self, episode: Episode) -> None:
         super().__init__()
@@ -56,4 +56,4 @@ class SharedBudget(Budget):
             scratch.replace(self._file)
 
 
-of_process = Budget()
+process_budget = Budget()

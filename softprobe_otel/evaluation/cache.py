@@ -16,22 +16,23 @@ from softprobe_otel.tape.format import digest_of
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
 
-MOST_ANSWERS = 1024
+MAX_ANSWERS = 1024
 
 
-def key_of(asked: Normalised) -> str:
-    """Two servers may give one name to different models."""
-    return digest_of(asked.spelled + base_url_of(asked.request.policy.provider).encode(errors="replace"))
+def key_of(normalised: Normalised) -> str:
+    """Return a request's cache key. It includes the base URL: two servers may give one name to different models."""
+    return digest_of(normalised.encoded + base_url_of(normalised.request.policy.provider).encode(errors="replace"))
 
 
 class Cache:
-    """When it is full, the answer that has gone unused for longest makes room."""
+    """A least-recently-used cache of one run's results."""
 
     def __init__(self, _: Episode) -> None:
         self._lock = ForkSafeLock(LockRank.EVALUATION_CACHE)
-        self._results: OrderedDict[str, bytes] = OrderedDict()  # spelled out, so that no caller can change one
+        self._results: OrderedDict[str, bytes] = OrderedDict()  # encoded, so that no caller can change one
 
     def get(self, key: str) -> EvaluationResult | None:
+        """Return the cached result with a new, cost-free receipt, or None."""
         with self._lock:
             if key not in self._results:
                 return None
@@ -39,8 +40,9 @@ class Cache:
             return reused(decode_result(self._results[key]), "cache")
 
     def offer(self, key: str, result: EvaluationResult) -> None:
+        """Store the result if it holds answers. Failures are not cached."""
         if result.outcome.kind in ("answered", "low_confidence"):
             with self._lock:
                 self._results.setdefault(key, msgspec.json.encode(result))
-                if len(self._results) > MOST_ANSWERS:
+                if len(self._results) > MAX_ANSWERS:
                     self._results.popitem(last=False)

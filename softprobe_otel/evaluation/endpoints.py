@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from softprobe_otel.evaluation.results import Stopped
+from softprobe_otel.evaluation.results import EvaluationStopped
 from softprobe_otel.redaction.placeholders import MARK
 
 # provider: the variable for its address, the default address, and the variable for its key
@@ -21,13 +21,15 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A provider's address and API key."""
+
     base_url: str = field(repr=False)  # which may hold a password
     host: str
     key: str = field(repr=False)
 
 
 def base_url_of(provider: str) -> str:
-    """Empty for an unknown provider."""
+    """Return a provider's base URL, or "" for an unknown provider."""
     variable, default, _ = _SETTINGS.get(provider, ("", "", None))
     url = _variable(variable) if variable else ""
     # Local servers are often set up under OpenAI's variable. But what is meant to stay local must not follow it away.
@@ -37,22 +39,25 @@ def base_url_of(provider: str) -> str:
 
 
 def endpoint_of(provider: str) -> Endpoint:
-    """Raises Stopped if the provider cannot be asked."""
+    """Return a provider's address and key, or raise EvaluationStopped if one is missing or invalid."""
     if provider not in _SETTINGS:
-        raise Stopped("unavailable", "unknown_provider", f"{provider} is none of the providers: {', '.join(_SETTINGS)}")
+        raise EvaluationStopped(
+            "unavailable", "unknown_provider", f"{provider} is none of the providers: {', '.join(_SETTINGS)}"
+        )
     url_variable, _, key_variable = _SETTINGS[provider]
     key = _variable(key_variable) if key_variable else ""
     if key_variable and (not key or MARK in key):  # a replay lends a placeholder for a key that is absent
-        raise Stopped("unavailable", "missing_key", f"{key_variable} is not set")
+        raise EvaluationStopped("unavailable", "missing_key", f"{key_variable} is not set")
     if not re.fullmatch(r"[!-~]*", key):
-        raise Stopped("unavailable", "invalid_key", f"{key_variable} holds a character that no key has")
+        raise EvaluationStopped("unavailable", "invalid_key", f"{key_variable} holds a character that no key has")
     url = base_url_of(provider)
     if not (host := _host_of(url)):
-        raise Stopped("unavailable", "invalid_base_url", f"{url_variable} is not an http:// or https:// URL")
+        raise EvaluationStopped("unavailable", "invalid_base_url", f"{url_variable} is not an http:// or https:// URL")
     return Endpoint(url + "/v1" if provider == "local" and not urlsplit(url).path else url, host, key)
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether `host` is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

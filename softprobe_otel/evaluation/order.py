@@ -27,22 +27,24 @@ from softprobe_otel.tape.format import Entry
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
 
-PATIENCE_S = 10.0
+TURN_TIMEOUT_S = 10.0
 _POLL_S = 0.002
 _PARTS = {"contract": "contract", "site_id": "site", "state": "state", "questions": "question", "policy": "policy"}
 _RECORD_AGAIN = "remove the evaluation tape, and the next run records it again"
 
 
 class Order:
+    """Enforces the recorded order of an evaluation tape's records."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self._ahead: dict[object, int] = {}  # task or thread: the last record that it took before its turn
         self._tasks_race = False  # kept, since counting the tasks for each of them would take quadratic time
 
     def head(self) -> dict[str, int] | None:
-        """For a recording: names the process if its main line is asking, which cannot race with itself."""
+        """Return the response head to record: the process id, unless the caller may be racing with others."""
         processes, task = sys.modules.get("multiprocessing"), _task()
-        self._tasks_race = self._tasks_race or (task is not None and _has_company(task))
+        self._tasks_race = self._tasks_race or (task is not None and _has_other_tasks(task))
         racing = (
             threading.current_thread() is not threading.main_thread()
             or (processes is not None and processes.parent_process() is not None)
@@ -51,46 +53,46 @@ class Order:
         return None if racing else {"asked_by": os.getpid()}
 
     def take(self, call: Call) -> tuple[Served, Iterator[float] | None]:
-        """The record for a call and, if it is early, the pauses to make. Either step may raise a latched miss."""
+        """Return a call's record and, if the call is early, the seconds to sleep. Either may raise a miss."""
         episode, gate = self._episode, self._episode.gate
         served = gate.serve(call)
         due = self._due()
         if served is None:
             raise self._miss(call, due, "differs" if due else "never recorded")
         sequence = served.entry.sequence
-        if self._ahead and self._ahead.get(_asker(), 0) > sequence:
-            raise self._miss(call, episode.tape.entries[self._ahead[_asker()] - 1], "out of order")
+        if self._ahead and self._ahead.get(_caller_id(), 0) > sequence:
+            raise self._miss(call, episode.tape.entries[self._ahead[_caller_id()] - 1], "out of order")
         if due is None or due.sequence > sequence:
             return served, None
-        if (asker := served.head().get("asked_by")) and asker == Served(episode, due).head().get("asked_by"):
+        if (caller := served.head().get("asked_by")) and caller == Served(episode, due).head().get("asked_by"):
             raise self._miss(call, due, "out of order")
         if len(gate.recorded(call)) > 1:
-            return served, None  # which of two equal records was this asker's cannot be told, nor so its turn
-        self._ahead[_asker()] = sequence
-        return served, self._pauses(call, sequence, _asker())
+            return served, None  # which of two equal records was this caller's cannot be told, nor so its turn
+        self._ahead[_caller_id()] = sequence
+        return served, self._pauses(call, sequence, _caller_id())
 
     def _due(self) -> Entry | None:
         entries, index = self._episode.tape.entries, self._episode.run_state.first_unused()
         return entries[index] if index < len(entries) else None
 
-    def _pauses(self, call: Call, sequence: int, asker: object) -> Iterator[float]:
+    def _pauses(self, call: Call, sequence: int, caller: object) -> Iterator[float]:
         awaited, deadline = None, 0.0
         try:
             while (due := self._due()) is not None and due.sequence < sequence:
                 if due is not awaited:
-                    awaited, deadline = due, steady_ns() / 1e9 + self._patience_for(due)
+                    awaited, deadline = due, steady_ns() / 1e9 + self._timeout_for(due)
                 has_failed = any(isinstance(event, Missed) for event in self._episode.run_state.events())
                 if has_failed or steady_ns() / 1e9 > deadline:
                     raise self._miss(call, due, "out of order")
                 yield _POLL_S
         finally:
-            if self._ahead.get(asker) == sequence:
-                del self._ahead[asker]
+            if self._ahead.get(caller) == sequence:
+                del self._ahead[caller]
 
-    def _patience_for(self, due: Entry) -> float:
-        """Whoever asks for it may have live work to do first, as in the recording."""
+    def _timeout_for(self, due: Entry) -> float:
+        """Return the seconds to wait for `due`. They include the recorded gap before it, which may be live work."""
         before = self._episode.tape.entries[due.sequence - 2].start_us if due.sequence > 1 else 0
-        return PATIENCE_S + (due.start_us - before) / 1e6
+        return TURN_TIMEOUT_S + (due.start_us - before) / 1e6
 
     def _miss(self, call: Call, due: Entry | None, reason: Reason) -> ReplayMissError:
         gate, tape = self._episode.gate, self._episode.tape
@@ -120,10 +122,10 @@ def _task() -> Any:
     return None
 
 
-def _has_company(task: Any) -> bool:
+def _has_other_tasks(task: Any) -> bool:
     asyncio = sys.modules.get("asyncio")
     return asyncio is None or not isinstance(task, asyncio.Task) or len(asyncio.all_tasks()) > 1
 
 
-def _asker() -> object:
+def _caller_id() -> object:
     return _task() or (os.getpid(), threading.get_ident())

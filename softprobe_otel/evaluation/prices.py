@@ -8,7 +8,7 @@ from softprobe_otel.conversation.usage import Usage
 
 
 def price_of(usage: Usage, provider: str, model: str, service_tier: str | None = None) -> Decimal | None:
-    """In dollars. None if the model's price, or the usage, is not known."""
+    """Return the list price in dollars, or None if the model's price or the usage is unknown."""
     if provider == "local" or usage.input_tokens is None or usage.output_tokens is None:
         return None
     import genai_prices
@@ -29,7 +29,7 @@ def price_of(usage: Usage, provider: str, model: str, service_tier: str | None =
         return None
 
 
-def worst_price(provider: str, model: str, most_input: int, most_output: int) -> Decimal | None:
-    """Some models charge more for input that they write to their prompt cache, which they do unasked."""
-    usages = (Usage(model, most_input, most_output, cache_creation=written) for written in (0, most_input))
+def worst_price(provider: str, model: str, max_input: int, max_output: int) -> Decimal | None:
+    """Return the most that a request can cost, allowing for the dearer rate of writes to a prompt cache."""
+    usages = (Usage(model, max_input, max_output, cache_creation=written) for written in (0, max_input))
     return max(filter(None, (price_of(usage, provider, model) for usage in usages)), default=None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from softprobe_otel.evaluation.request import Choice, Question, Request, Score
-from softprobe_otel.evaluation.results import EvaluationOutcome, QuestionAnswer, Stopped
+from softprobe_otel.evaluation.results import EvaluationOutcome, EvaluationStopped, QuestionAnswer
 from softprobe_otel.tape.format import encode_sorted
 
 _INSTRUCTIONS = """\
@@ -25,6 +25,8 @@ The questions, by id:
 
 
 class Prompt(NamedTuple):
+    """The system message, the user message, and the JSON Schema of the reply."""
+
     system: str
     user: str
     schema: dict[str, Any]
@@ -45,11 +47,12 @@ def _form_of(question: Question) -> _Form:
 
 
 def labels_of(question: Question) -> list[str] | None:
+    """Return a question's allowed answers, or None for a boolean question."""
     return _form_of(question).labels
 
 
 def prompt_for(request: Request) -> Prompt:
-    """Requests with one normal form get one prompt. Nothing of the state stands among the instructions."""
+    """Build the prompt. Equal requests get equal prompts, and the state stays out of the system message."""
     schema = _object({name: _answer_schema(request.questions[name]) for name in sorted(request.questions)})
     user = encode_sorted({"state": request.state}).decode()
     return Prompt(_INSTRUCTIONS + encode_sorted(request.questions).decode(), user, schema)
@@ -71,8 +74,8 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
-def judge(text: str, request: Request) -> EvaluationOutcome:
-    """The outcome for a model's reply. Raises Stopped unless it answers every question, and only those."""
+def parse_reply(text: str, request: Request) -> EvaluationOutcome:
+    """Parse a model's reply. Raise EvaluationStopped unless it answers every question, and only those."""
     try:
         reply = msgspec.json.decode(text)
     except (ValueError, RecursionError):
@@ -104,5 +107,5 @@ def _expect_fields(given: Any, names: set[str], what: str) -> None:
         raise _invalid(f"{what} is not an object with exactly the fields {', '.join(sorted(names))}")
 
 
-def _invalid(detail: str) -> Stopped:
-    return Stopped("refused", "invalid_reply", detail)
+def _invalid(detail: str) -> EvaluationStopped:
+    return EvaluationStopped("refused", "invalid_reply", detail)

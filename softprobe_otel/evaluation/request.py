@@ -1,4 +1,4 @@
-"""What is asked, and its one normal form."""
+"""The request of an evaluation: its types, its validation and its normal form."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from softprobe_otel.tape.format import encode_sorted
 
 # Raise it with any change to the prompt, the schema or what an answer means: older tapes then stop matching.
 CONTRACT = "softprobe.evaluation/v1"
-_DEEPEST = 200
-_TOO_DEEP = f"it is nested more than {_DEEPEST} deep, or holds itself"
+_MAX_DEPTH = 200
+_TOO_DEEP = f"it is nested more than {_MAX_DEPTH} deep, or holds itself"
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
@@ -34,14 +34,18 @@ class _Question(_Strict, tag_field="kind"):
 
 
 class Boolean(_Question, tag="boolean"):
-    pass
+    """A question that is answered with true or false."""
 
 
 class Choice(_Question, tag="choice"):
+    """A question that is answered with the label of one criterion."""
+
     criteria: dict[str, str]
 
 
 class Score(_Question, tag="score"):
+    """A question that is answered with one of its levels, which run from lowest to highest."""
+
     levels: list[str]
 
 
@@ -49,6 +53,8 @@ Question = Boolean | Choice | Score
 
 
 class Policy(_Strict):
+    """The model to ask, the confidence to require, and the cost limits."""
+
     provider: Name
     model: Name
     threshold: Probability
@@ -59,6 +65,8 @@ class Policy(_Strict):
 
 
 class Request(_Strict):
+    """The validated arguments of `evaluate`."""
+
     site_id: Name
     state: Any
     questions: dict[str, Question]
@@ -70,11 +78,11 @@ class Normalised(NamedTuple):
 
     request: Request
     plain: dict[str, Any]  # as JSON values, with the defaults and the contract filled in
-    spelled: bytes
+    encoded: bytes
 
 
 def normalise(given: Any) -> Normalised:
-    """Raises a UsageError that names the field."""
+    """Validate and copy a request, or raise a UsageError that names the bad field."""
     try:
         request = msgspec.convert(given, Request)
     except msgspec.ValidationError as error:
@@ -82,15 +90,15 @@ def normalise(given: Any) -> Normalised:
     try:
         fields = _as_json(request)
         plain = {"contract": CONTRACT, "params": fields}  # `params` is where the json:PATH of a field starts
-        spelled = encode_sorted(plain)
+        encoded = encode_sorted(plain)
     except (TypeError, ValueError, RecursionError) as error:
         raise _not_json(request, error) from None
     request.state = fields["state"]
     # These searches are quick, and spare most states the walk.
-    has_null = spelled.count(b"null") > sum(value is None for value in fields["policy"].values())
-    if has_null or spelled.count(b"{") + spelled.count(b"[") > _DEEPEST:
+    has_null = encoded.count(b"null") > sum(value is None for value in fields["policy"].values())
+    if has_null or encoded.count(b"{") + encoded.count(b"[") > _MAX_DEPTH:
         _check_values(request.state)
-    return Normalised(request, plain, spelled)
+    return Normalised(request, plain, encoded)
 
 
 def _as_json(value: Any) -> Any:
@@ -114,9 +122,9 @@ def _not_json(request: Request, error: Exception) -> UsageError:
 
 
 def _check_values(state: Any) -> None:
-    """A NaN would be spelled null, and a tape that holds a very deep state could not be read back."""
+    """Reject NaN and infinity, which would be encoded as null, and nesting too deep to read back from a tape."""
     level = [state]
-    for _ in range(_DEEPEST + 1):
+    for _ in range(_MAX_DEPTH + 1):
         below: list[Any] = []
         for value in level:
             if isinstance(value, dict | list | tuple):
@@ -153,7 +161,7 @@ def _is_question(given: Any) -> bool:
 
 
 def read_request(path: Path, data: bytes) -> Normalised:
-    """The request in a JSON file. Raises UsageError."""
+    """Parse the bytes of a JSON request file, or raise a UsageError that names `path`."""
     try:
         return normalise(json.loads(data, object_pairs_hook=_without_repeats))
     except UsageError as error:

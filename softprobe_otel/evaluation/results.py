@@ -30,12 +30,12 @@ AccountingStatus = Literal["settled", "not_dispatched", "usage_unknown", "price_
 
 class _Record(Struct, kw_only=True, omit_defaults=True, frozen=True, repr_omit_defaults=True):
     def to_dict(self) -> dict[str, Any]:
-        """As JSON values."""
+        """Return the record as JSON values."""
         return msgspec.to_builtins(self)  # type: ignore[no-any-return]
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        """The reverse of `to_dict`. Raises UsageError."""
+        """Build a record from the output of `to_dict`, or raise UsageError."""
         try:
             return msgspec.convert(stored, cls)
         except msgspec.ValidationError as error:
@@ -43,7 +43,7 @@ class _Record(Struct, kw_only=True, omit_defaults=True, frozen=True, repr_omit_d
 
 
 class QuestionAnswer(_Record, kw_only=True, frozen=True):
-    """It has one of `verdict`, `choice` and `level`, by the question's kind."""
+    """The answer to one question. Its kind says which of `verdict`, `choice` and `level` is set."""
 
     kind: Literal["boolean", "choice", "score"]
     verdict: bool | None = None
@@ -54,6 +54,8 @@ class QuestionAnswer(_Record, kw_only=True, frozen=True):
 
 
 class EvaluationOutcome(_Record, kw_only=True, frozen=True):
+    """How an evaluation ended, with its answers if it has any."""
+
     kind: Kind
     reason: str  # a fixed word, for programs
     detail: str = ""  # a sentence, for people
@@ -64,7 +66,7 @@ class EvaluationOutcome(_Record, kw_only=True, frozen=True):
 
 
 class EvaluationReceipt(_Record, kw_only=True, frozen=True):
-    """None stands for what is not known."""
+    """The source, token usage and cost of an evaluation. An unknown value is None."""
 
     evaluation_id: str
     invocation_id: str | None = None  # a stored receipt may lack it
@@ -81,15 +83,18 @@ class EvaluationReceipt(_Record, kw_only=True, frozen=True):
 
     @property
     def handle(self) -> str:
+        """The id by which an outcome refers to this receipt."""
         return self.invocation_id or self.evaluation_id
 
 
 class EvaluationResult(_Record, frozen=True):
+    """The outcome and the receipt that `evaluate` returns."""
+
     outcome: EvaluationOutcome
     receipt: EvaluationReceipt
 
 
-class Stopped(Exception):
+class EvaluationStopped(Exception):
     """Ends an evaluation with an outcome that holds no answers. It never reaches the program."""
 
     def __init__(self, kind: Kind, reason: str, detail: str, retry_after_s: float | None = None) -> None:
@@ -100,16 +105,18 @@ decode_result = msgspec.json.Decoder(EvaluationResult).decode
 
 
 def new_invocation_id() -> str:
+    """Return a random id that is neither taped nor seeded."""
     with unobserved():  # it is no draw of the program's, to be taped or seeded
         return "inv_" + os.urandom(16).hex()
 
 
 def result_of(outcome: EvaluationOutcome, receipt: EvaluationReceipt) -> EvaluationResult:
+    """Pair an outcome with its receipt, and set the outcome's `receipt` to its handle."""
     return EvaluationResult(msgspec.structs.replace(outcome, receipt=receipt.handle), receipt)
 
 
 def reused(original: EvaluationResult, source: Source) -> EvaluationResult:
-    """A new occurrence of an earlier result, which costs nothing."""
+    """Return a copy of an earlier result, with a new receipt that shows no cost."""
     receipt = msgspec.structs.replace(
         original.receipt,
         invocation_id=new_invocation_id(),

@@ -17,7 +17,7 @@ import msgspec
 from softprobe_otel._util.clock import wall_ns
 from softprobe_otel.evaluation.endpoints import Endpoint, is_loopback
 from softprobe_otel.evaluation.providers.base import Post, not_a_reply
-from softprobe_otel.evaluation.results import Stopped
+from softprobe_otel.evaluation.results import EvaluationStopped
 
 _TIMEOUT = httpx.Timeout(300, connect=10)
 _TOO_LONG = re.compile(
@@ -26,7 +26,7 @@ _TOO_LONG = re.compile(
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance", re.I)
 
 
-class Unbilled(Stopped):
+class Unbilled(EvaluationStopped):
     """The request never arrived, or was turned away before any model ran."""
 
 
@@ -42,12 +42,13 @@ def _client_options(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def send(endpoint: Endpoint, post: Post) -> dict[str, Any]:
-    """The provider's reply. Raises Stopped."""
+    """Send the request and return the JSON reply, or raise EvaluationStopped."""
     with _translated(endpoint), httpx.Client(**_client_options(endpoint)) as client:
         return _reply_in(client.post(endpoint.base_url + post.path, headers=post.headers, json=post.body))
 
 
 async def send_async(endpoint: Endpoint, post: Post) -> dict[str, Any]:
+    """Do what `send` does, without blocking the event loop."""
     with _translated(endpoint):
         async with httpx.AsyncClient(**_client_options(endpoint)) as client:
             return _reply_in(await client.post(endpoint.base_url + post.path, headers=post.headers, json=post.body))
@@ -60,9 +61,11 @@ def _translated(endpoint: Endpoint) -> Iterator[None]:
     except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
         raise Unbilled("unavailable", "connection_failed", f"{endpoint.host} cannot be reached: {error!r}") from None
     except httpx.TimeoutException:
-        raise Stopped("unavailable", "timeout", f"{endpoint.host} was silent for {_TIMEOUT.read:g} s") from None
+        raise EvaluationStopped(
+            "unavailable", "timeout", f"{endpoint.host} was silent for {_TIMEOUT.read:g} s"
+        ) from None
     except httpx.HTTPError as error:
-        raise Stopped("unavailable", "connection_lost", f"{endpoint.host} broke off: {error!r}") from None
+        raise EvaluationStopped("unavailable", "connection_lost", f"{endpoint.host} broke off: {error!r}") from None
     except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:  # its text may quote a URL's password
         detail = f"the base URL, proxy or certificate settings cannot be used ({type(error).__name__})"
         raise Unbilled("unavailable", "invalid_settings", detail) from None
@@ -77,7 +80,7 @@ def _reply_in(response: httpx.Response) -> dict[str, Any]:
         raise not_a_reply(str(error)) from None
 
 
-def _rejection(response: httpx.Response) -> Stopped:
+def _rejection(response: httpx.Response) -> EvaluationStopped:
     status, text = response.status_code, response.text
     if status in (401, 403):  # the server's words are left out, since they quote parts of the key
         return Unbilled("unavailable", "not_authorised", f"the provider does not accept the key (HTTP {status})")
@@ -91,7 +94,7 @@ def _rejection(response: httpx.Response) -> Stopped:
     if status == 413 or (status == 400 and _TOO_LONG.search(text)):
         return Unbilled("state_too_large", "context_window", detail)
     if status >= 500:
-        return Stopped("unavailable", "provider_error", detail)
+        return EvaluationStopped("unavailable", "provider_error", detail)
     return Unbilled("unavailable", "request_rejected", detail)
 
 
@@ -104,7 +107,7 @@ def _message_in(text: str) -> str:
 
 
 def _retry_after(response: httpx.Response) -> float | None:
-    """The header holds seconds or a date."""
+    """Return the seconds to wait by the Retry-After header, which holds seconds or a date."""
     given = response.headers.get("retry-after", "")
     with contextlib.suppress(ValueError):
         return max(float(given), 0.0) if math.isfinite(float(given)) else None

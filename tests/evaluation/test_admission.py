@@ -108,7 +108,7 @@ def test_unknown_usage_is_charged_as_the_worst_case_and_a_rejection_as_nothing(m
 def test_outside_an_episode_the_process_is_the_run(model, monkeypatch):
     from softprobe_otel.evaluation import budget
 
-    monkeypatch.setattr(budget, "of_process", budget.Budget())
+    monkeypatch.setattr(budget, "process_budget", budget.Budget())
     model.edit = lambda reply: reply.pop("usage")
     assert kinds(3) == ["answered", "answered", "budget_cut"]
 

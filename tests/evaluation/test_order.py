@@ -93,7 +93,7 @@ def test_a_thread_that_comes_early_waits_for_its_turn(tape, world):
 
 def test_a_turn_that_never_comes_is_a_miss(tape, monkeypatch):
     in_threads(tape, "ab", together=False)
-    monkeypatch.setattr("softprobe_otel.evaluation.order.PATIENCE_S", 0)
+    monkeypatch.setattr("softprobe_otel.evaluation.order.TURN_TIMEOUT_S", 0)
     with pytest.raises(sp.ReplayMissError, match="out of order: record 1 was due, which has a different state"):
         in_threads(tape, "ba", together=False)
 
@@ -103,13 +103,13 @@ def test_a_program_that_cannot_race_does_not_wait(tape, monkeypatch):
         return [await value_for(state) for state in states]
 
     run(tape, lambda: main("ab"))
-    monkeypatch.setattr("softprobe_otel.evaluation.order.PATIENCE_S", 1000)
+    monkeypatch.setattr("softprobe_otel.evaluation.order.TURN_TIMEOUT_S", 1000)
     with pytest.raises(sp.ReplayMissError, match="out of order"):
         run(tape, lambda: main("ba"))
 
 
 def test_nobody_waits_once_the_replay_has_failed(tape, monkeypatch):
     in_threads(tape, "ab", together=False)
-    monkeypatch.setattr("softprobe_otel.evaluation.order.PATIENCE_S", 1000)
+    monkeypatch.setattr("softprobe_otel.evaluation.order.TURN_TIMEOUT_S", 1000)
     with pytest.raises(sp.ReplayMissError):
         in_threads(tape, "bx", together=True)

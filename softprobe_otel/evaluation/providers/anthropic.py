@@ -30,10 +30,13 @@ class _Message(Struct):
 
 
 class Anthropic(Provider):
-    def post(self, prompt: Prompt, policy: Policy, most_output: int, key: str) -> Post:
+    """The wire format of Anthropic's Messages API."""
+
+    def post(self, prompt: Prompt, policy: Policy, max_output: int, key: str) -> Post:
+        """Build the request for `/v1/messages`."""
         body: dict[str, Any] = {
             "model": policy.model,
-            "max_tokens": most_output,
+            "max_tokens": max_output,
             "system": prompt.system,
             "messages": [{"role": "user", "content": prompt.user}],
             "output_config": {"format": {"type": "json_schema", "schema": prompt.schema}},
@@ -46,6 +49,7 @@ class Anthropic(Provider):
         return Post("/v1/messages", headers, body)
 
     def text(self, reply: dict[str, Any]) -> str:
+        """Return the message's text, or raise EvaluationStopped if it is a refusal or was cut off."""
         message = reply_as(_Message, reply)
         if message.stop_reason == "refusal":
             raise declined(message.stop_details.explanation if message.stop_details else None)

@@ -26,9 +26,12 @@ class _Completion(Struct):
 
 
 class OpenAI(Provider):
+    """The wire format of OpenAI's Chat Completions API."""
+
     output_limit_field = "max_completion_tokens"
 
-    def post(self, prompt: Prompt, policy: Policy, most_output: int, key: str) -> Post:
+    def post(self, prompt: Prompt, policy: Policy, max_output: int, key: str) -> Post:
+        """Build the request for `/chat/completions`."""
         body: dict[str, Any] = {
             "model": policy.model,
             "messages": [{"role": "system", "content": prompt.system}, {"role": "user", "content": prompt.user}],
@@ -36,13 +39,14 @@ class OpenAI(Provider):
                 "type": "json_schema",
                 "json_schema": {"name": "evaluation", "strict": True, "schema": prompt.schema},
             },
-            self.output_limit_field: most_output,
+            self.output_limit_field: max_output,
         }
         if policy.temperature is not None:
             body["temperature"] = policy.temperature
         return Post("/chat/completions", {"Authorization": f"Bearer {key}"} if key else {}, body)
 
     def text(self, reply: dict[str, Any]) -> str:
+        """Return the first choice's text, or raise EvaluationStopped if it is a refusal or was cut off."""
         choice = reply_as(_Completion, reply).choices[0]
         if choice.message.refusal or choice.finish_reason == "content_filter":
             raise declined(choice.message.refusal)
@@ -52,5 +56,7 @@ class OpenAI(Provider):
 
 
 class Local(OpenAI):
+    """The wire format of an OpenAI-compatible server, such as llama.cpp or Ollama."""
+
     output_limit_field = "max_tokens"  # the older name, which every compatible server knows
-    tokens_to_think = 1024  # some servers refuse a limit that their small context cannot hold
+    reasoning_tokens = 1024  # some servers refuse a limit that their small context cannot hold
