@@ -20,7 +20,7 @@ class SubprocessInstrumentor(Instrumentor):
     """Records and replays the commands that the program starts."""
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
-        """Return the patchers for os, subprocess, asyncio, uvloop and python-dotenv. POSIX only."""
+        """Return the patchers for the ways to start a command and to wait for one. POSIX only."""
         if os.name != "posix":
             return {}  # the guard refuses what is not taped
         return {
@@ -28,6 +28,10 @@ class SubprocessInstrumentor(Instrumentor):
             "subprocess": self._patch_subprocess,
             "asyncio.subprocess": self._patch_streams,
             "asyncio.base_subprocess": self._patch_transport,
+            "select": lambda select: self.wrap(select, "select", hooks.select),
+            "selectors": self._patch_selectors,
+            "threading": self._patch_threading,
+            "queue": self._patch_queue,
             "uvloop": self._patch_uvloop,
             "dotenv.main": lambda main: self.wrap(main.DotEnv, "set_as_environment_variables", ambient.load_dotenv),
         }
@@ -51,6 +55,18 @@ class SubprocessInstrumentor(Instrumentor):
         self.wrap(subprocess.Popen, "_communicate", when_followed("communicate_step"))
         for name in ("poll", "wait", "communicate"):
             self.wrap(subprocess.Popen, name, when_followed(name))
+
+    def _patch_selectors(self, selectors: Any) -> None:
+        for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):
+            if hasattr(selectors, name):
+                self.wrap(getattr(selectors, name), "select", hooks.selector_select)
+
+    def _patch_threading(self, threading: Any) -> None:
+        self.wrap(threading.Event, "wait", hooks.thread_wait(lambda _, outcome: outcome is False))
+        self.wrap(threading.Thread, "join", hooks.thread_wait(lambda thread, _: thread.is_alive()))
+
+    def _patch_queue(self, queue: Any) -> None:
+        self.wrap(queue.Queue, "get", hooks.thread_wait(lambda _, outcome: outcome is queue.Empty))
 
     def _patch_uvloop(self, uvloop: Any) -> None:
         for name in ("subprocess_exec", "subprocess_shell"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -68,6 +69,11 @@ class RecordedCommand:
         """The index of the last step that waits for the program, or -1."""
         return max((index for index, step in enumerate(self.steps) if step.kind in PROGRAM_EVENTS), default=-1)
 
+    @functools.cached_property
+    def other_events(self) -> list[int]:
+        """The indexes of the steps that wait for the program to do something other than poll."""
+        return [index for index, step in enumerate(self.steps) if step.kind in PROGRAM_EVENTS - {"poll_timeout"}]
+
     @property
     def is_playable(self) -> bool:
         """Whether the command started and its streams were recorded."""
@@ -87,6 +93,7 @@ class ProgramInput:
         self.digest: str | None = None  # of the whole request, once the input has ended
         self.signals: list[int] = []
         self.give_ups = 0
+        self.poll_timeouts = 0
         self.hung_up: set[str] = set()
 
     def add(self, data: bytes) -> None:
@@ -123,7 +130,7 @@ class CandidateCursor:
     def __init__(self, recording: RecordedCommand, sent: ProgramInput) -> None:
         self.recording = recording
         self._sent = sent
-        self._at = self._signals = self._give_ups = self._same_lines = 0
+        self._at = self._signals = self._give_ups = self._poll_timeouts = self._same_lines = 0
         self._peeked: bytes | None = None
 
     @property
@@ -143,6 +150,9 @@ class CandidateCursor:
         while (awaited_event := self.awaited_event) and self._has_happened(awaited_event):
             self._signals += awaited_event.kind == "signal"
             self._give_ups += awaited_event.kind == "give_up"
+            self._poll_timeouts += (
+                awaited_event.kind == "poll_timeout" and self._sent.poll_timeouts > self._poll_timeouts
+            )
             self._at += 1
         return self._at > start
 
@@ -159,7 +169,14 @@ class CandidateCursor:
                 return sent.signals[self._signals : self._signals + 1] == [awaited_event.signal]
             case "give_up":  # which a signal implies
                 return sent.give_ups > self._give_ups or len(sent.signals) > self._signals
+            case "poll_timeout":
+                return sent.poll_timeouts > self._poll_timeouts or self._has_done_next_event()
         return False
+
+    def _has_done_next_event(self) -> bool:
+        events = self.recording.other_events
+        later = bisect.bisect(events, self._at)
+        return later < len(events) and self._has_happened(self.recording.steps[events[later]])
 
     def _has_input(self, position: list[int] | None = None) -> bool:
         sent, lines = self._sent, self.recording.lines

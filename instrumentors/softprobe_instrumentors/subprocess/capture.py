@@ -46,7 +46,8 @@ class CommandRecorder(RunningCommand):
         self.outlets = {tap.name: tap.outlet for tap in self._taps}
         self._input = input_tap(spawn, self._transcript) if taped and command.source == "stream" else None
         self._file = spawn.take("stdin") if taped and command.source == "file" else Descriptor(-1)
-        self._waiting = inherited.waiting() if taped and command.source == "inherited" and spawn.is_awaited else b""
+        self._waiting = inherited.waiting() if taped and command.source == "inherited" else None
+        self._is_only_reader = spawn.is_awaited and inherited.is_only_thread()
         self._ending = Descriptor(-1)  # readable once the command has exited
         self._closed_at: dict[str, float] = {}
         self._lost_at: float | None = None
@@ -129,7 +130,8 @@ class CommandRecorder(RunningCommand):
             left = os.fstat(self._file.number).st_size - os.lseek(self._file.number, 0, os.SEEK_CUR)
             self._script.left_in_file = max(left, 0)
             self._file.close()
-        inherited.note_read(self._waiting, self._script)
+        if self._waiting:
+            inherited.note_read(self._waiting, self._script, is_only_reader=self._is_only_reader)
         self._tape()
 
     def _tape(self) -> None:
@@ -194,9 +196,17 @@ class CommandRecorder(RunningCommand):
 
     def gave_up(self, timeout: float | None = None) -> None:
         """Record that the program stopped waiting, before any output that it had not read."""
+        self._note_before_unread(CommandStep("give_up", timeout=timeout))
+
+    def poll_timed_out(self) -> None:
+        """Record the timeout, before any output that the program had not read."""
+        if self._live.is_open:
+            self._note_before_unread(CommandStep("poll_timeout"))
+
+    def _note_before_unread(self, step: CommandStep) -> None:
         with self.lock:
             unread = {name: outlet.unread() for name, outlet in self.outlets.items()}
-            self._transcript.note_before_unread(CommandStep("give_up", timeout=timeout), unread)
+            self._transcript.note_before_unread(step, unread)
 
     def timed(
         self, attempt: Callable[[float], Any], timeout: float | None, expired: type[Exception], reads: bool

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from softprobe_instrumentors.subprocess.registry import Wait, by_pid, by_popen
+from softprobe_otel._util import PATCH_LAYER, first_caller_outside, is_unobserved, module_of
 from softprobe_otel.instrumentor import current_episode
 
 Args = tuple[Any, ...]
@@ -49,6 +51,47 @@ def when_followed(name: str, popen_of: Callable[[Any], Any] = lambda popen: pope
         from softprobe_instrumentors.subprocess import waits
 
         return getattr(waits, name)(running, instance, wrapped, *args, **kwargs)
+
+    return wrapper
+
+
+def select(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `select.select`, whose timeout may be a wait for a command's output."""
+    if not by_pid or kwargs or len(args) not in (3, 4) or module_of(first_caller_outside(PATCH_LAYER)) == "selectors":
+        return wrapped(*args, **kwargs)
+    from softprobe_instrumentors.subprocess import polling
+
+    files = args[0] if isinstance(args[0], Collection) else ()
+    return polling.select(functools.partial(wrapped, *args[:3]), files, args[3] if args[3:] else None, any)
+
+
+def selector_select(wrapped: Any, selector: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap a selector's `select`. The timeouts of asyncio and of Popen's own methods are followed elsewhere."""
+    if not by_pid or len(args) + len(kwargs) > 1 or kwargs.keys() - {"timeout"}:
+        return wrapped(*args, **kwargs)
+    from softprobe_instrumentors.subprocess import polling
+
+    is_followed = module_of(first_caller_outside(PATCH_LAYER)).partition(".")[0] in ("asyncio", "subprocess")
+    files = () if is_followed else list(selector.get_map() or ())
+    return polling.select(wrapped, files, args[0] if args else kwargs.get("timeout"), bool)
+
+
+def thread_wait(has_timed_out: Callable[[Any, Any], bool]) -> Callable[..., Any]:
+    """Return a wrapper for a wait on another thread. `has_timed_out` gets the object and the result or error."""
+
+    def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
+        outcome = None
+        try:
+            outcome = wrapped(*args, **kwargs)
+        except Exception as error:
+            outcome = type(error)
+            raise
+        finally:
+            if by_pid and has_timed_out(instance, outcome) and not is_unobserved():
+                from softprobe_instrumentors.subprocess import polling
+
+                polling.thread_wait_timed_out()
+        return outcome
 
     return wrapper
 

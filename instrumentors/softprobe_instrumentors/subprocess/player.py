@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import select
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -47,6 +48,8 @@ class CommandPlayer(RunningCommand):
         self._recorded_polls = selector.candidates[0].recording.script.polls
         self._polls = 0
         self._waits: list[Wait] = []
+        self._starter_waits = 0  # those in which the thread that started the command cannot poll
+        self._still_polls = True
         self._is_watched = False
         self._returncode: int | None = None
         self._delays = command.episode.state(timeouts.Delays)
@@ -122,6 +125,8 @@ class CommandPlayer(RunningCommand):
     def _wait_for(self, distinct: list[CandidateCursor]) -> bool:
         self._awaited_event = awaited_event = distinct[0].awaited_event
         assert awaited_event
+        if awaited_event.kind == "poll_timeout":
+            return self._wait_for_poll(awaited_event)
         feeding = awaited_event.kind in ("input", "end_input") and any(wait.gathers for wait in self._waits)
         stuck = not self._depends_on_others and not feeding and timeouts.is_stuck(self._waits)
         seconds = timeouts.STUCK_S if stuck else timeouts.timeout_for(awaited_event)
@@ -139,6 +144,15 @@ class CommandPlayer(RunningCommand):
                 self._miss(f"{timeouts.describe_expected(awaited_event)}, but this run waits for the command")
             return True
         return False
+
+    def _wait_for_poll(self, step: CommandStep) -> bool:
+        """Hold the output back, unless the program has stopped polling. Return whether to go on."""
+        if self._still_polls and not self._starter_waits:
+            if not self._has_passed(step.after_ms / 500 + timeouts.STUCK_S):
+                return False
+            self._still_polls = False
+        self._sent.poll_timeouts += 1
+        return True
 
     def _perform_step(self, candidate: CandidateCursor) -> bool:
         step, script = candidate.step, candidate.recording.script
@@ -216,8 +230,10 @@ class CommandPlayer(RunningCommand):
     @contextlib.contextmanager
     def awaited(self, wait: Wait) -> Iterator[None]:
         """Note, for the length of the block, that the program is waiting for the command."""
+        stops_polling = (wait.blocks or wait.gathers) and threading.get_ident() == self.starter
         with self.lock:
             self._waits.append(wait)
+            self._starter_waits += stops_polling
             self._keeps_order &= not wait.gathers
             if timeouts.is_stuck([wait]):
                 self._since = now()
@@ -227,6 +243,7 @@ class CommandPlayer(RunningCommand):
         finally:
             with self.lock:
                 self._waits.remove(wait)
+                self._starter_waits -= stops_polling
 
     def polled(self, poll: Callable[[], int | None], wait: Callable[[], int]) -> int | None:
         """Return None as often as the recorded `poll` did, and then the command's real state."""
@@ -253,6 +270,12 @@ class CommandPlayer(RunningCommand):
             self._sent.give_ups += bool(self._awaited_event and self._awaited_event.kind == "give_up")
         self.pump()
 
+    def poll_timed_out(self) -> None:
+        """Advance past a recorded timeout of a poll, if that is the next step."""
+        with self.lock:
+            self._sent.poll_timeouts += bool(self._awaited_event and self._awaited_event.kind == "poll_timeout")
+        self.pump()
+
     def timed(
         self, attempt: Callable[[float], Any], timeout: float | None, expired: type[Exception], reads: bool
     ) -> Any:
@@ -271,7 +294,9 @@ class CommandPlayer(RunningCommand):
                     or (reads and any(to.unread() for to in self.outlets.values()))
                 ):
                     continue
-                if awaited_event.kind == "give_up":
+                if awaited_event.kind == "poll_timeout":
+                    self.poll_timed_out()
+                elif awaited_event.kind == "give_up":
                     self.gave_up()
                     # A much longer wait might have seen the command end.
                     if timeout is not None and timeout <= 2 * (awaited_event.timeout or timeout) + 1:

@@ -8,6 +8,7 @@ import contextlib
 import contextvars
 import os
 import select
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -39,6 +40,8 @@ class RunningCommand:
         self.error: SoftprobeError | None = None  # for the program's next read or wait
         self.has_thread = True
         self.is_reaped = False
+        self.starter = threading.get_ident()
+        self._older_threads = set(threading.enumerate())
         self._is_pumping = self._is_over = False
         self._wakeup_pipe: tuple[Descriptor, Descriptor] | None = None
 
@@ -65,6 +68,14 @@ class RunningCommand:
     def gave_up(self, timeout: float | None = None) -> None:
         """Note that the program has stopped waiting for the command, which still runs."""
         raise NotImplementedError
+
+    def poll_timed_out(self) -> None:
+        """Note that a `select`, or a wait for a thread that may be reading the output, has timed out."""
+        raise NotImplementedError
+
+    def has_newer_threads(self) -> bool:
+        """Return whether a thread is running that was started after the command."""
+        return not self._older_threads.issuperset(threading.enumerate())
 
     def reaped(self, status: int) -> int:
         """Return the wait status for the program, once all that must come before it has happened."""
@@ -148,6 +159,8 @@ class RunningCommand:
             with self.lock:
                 self._wakeup_pipe[0].read()
                 self._pump_locked()
+                # A library that asked for the current thread, as psutil does on import, has listed this one for good.
+                threading._active.pop(threading.get_ident(), None)  # type: ignore[attr-defined]
                 if (interest := self.interest()) is None:
                     self._close_wakeup_pipe()
                     return

@@ -16,8 +16,8 @@ from softprobe_otel.tape import Pair, Size
 Output = Literal["stdout", "stderr"]
 # What the command did, and what the program did. A replay performs the former, and waits for the latter.
 CommandEvent = Literal["stdout", "stderr", "close_output", "close_input", "exit"]
-ProgramEvent = Literal["input", "end_input", "hang_up", "signal", "give_up", "unfinished"]
-PROGRAM_EVENTS = frozenset({"input", "end_input", "hang_up", "signal", "give_up", "unfinished"})
+ProgramEvent = Literal["input", "end_input", "hang_up", "signal", "give_up", "poll_timeout", "unfinished"]
+PROGRAM_EVENTS = frozenset({"input", "end_input", "hang_up", "signal", "give_up", "poll_timeout", "unfinished"})
 _MOST_INLINE_STEPS = 64
 
 
@@ -47,8 +47,10 @@ class CommandScript(Struct, omit_defaults=True, forbid_unknown_fields=True):
     left_input: bool = False  # it ended with input unread, so more input changes nothing
     left_in_file: Size = 0  # bytes of an input file that it did not read
     stdin_was: str = ""  # see inherited.py
+    stdin_digest: str = ""
     read_of_stdin: Size = 0
     inherited: dict[str, str] = {}  # see variables.py
+    has_few_variables: bool = False
 
     def put_in(self, answer: Answer) -> None:
         """Store the script in the answer's head, with a long list of steps as an attachment."""

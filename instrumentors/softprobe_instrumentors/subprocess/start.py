@@ -96,8 +96,8 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
         raise served.error()
     if not recording.is_playable:
         raise served.miss(*((_UNTAPEABLE, "unsupported") if served.response.end == "untapeable" else ()))
-    if not read_again(recording.script):
-        raise served.miss("it read the program's own stdin, and this run was given other input", "differs")
+    if problem := read_again(recording.script):
+        raise served.miss(problem, "differs")
     _play(command, spawn, [recording], served)
 
 

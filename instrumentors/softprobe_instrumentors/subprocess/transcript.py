@@ -36,7 +36,7 @@ class Transcript:
     """Collects a real command's input, output and events, in order."""
 
     def __init__(self, command: Command) -> None:
-        self.script = CommandScript(inherited=command.variables.inherited)
+        self.script = CommandScript(inherited=command.variables.inherited, has_few_variables=command.variables.are_few)
         self.times_output = False
         self._command = command
         self._data = {"input": Spool(), "stdout": Spool(), "stderr": Spool()}
@@ -47,14 +47,19 @@ class Transcript:
         """Append a step, with its delay where a replay needs that. `end` is its stream's size after it."""
         if step.kind in ("input", "end_input"):
             step.after_ms, self._last_input = _ms_since(self._last_input), now()
-        elif (
-            step.kind in PROGRAM_EVENTS
-        ):  # it may come from a timer, which runs as long on replay however fast the output is
+        elif step.kind == "poll_timeout":
+            step.after_ms = _ms_since(self._last)
+        elif step.kind in PROGRAM_EVENTS:
+            # It may come from a timer, which runs as long on replay however fast the output is.
             step.after_ms = _ms_since(self._start)
             self._start = self._start if step.timeout is None else now()
         elif self.times_output and step.kind in ("stdout", "stderr"):
             step.after_ms = _ms_since(self._last)
         self._last = now()
+        if step.kind in PROGRAM_EVENTS and step.kind != "poll_timeout":
+            # With no output in between, those timeouts come by themselves on replay.
+            while self._events and self._events[-1].step.kind == "poll_timeout":
+                self._events.pop()
         self._events.append(_Event(step, end))
 
     def add(self, stream: Any, data: bytes) -> None:

@@ -34,7 +34,8 @@ class Variables:
         self.chosen: Chosen = {name: value for name in changed if (value := self._as_matched(name)) is not None}
         removed = [name for name in ambient if name not in self._child_env and not _VOLATILE.fullmatch(name)]
         # What a short list of allowed names leaves out says more about the machine than about the program.
-        self.chosen |= {name: None for name in removed if len(removed) <= len(self._child_env) or name == "PATH"}
+        self.are_few = len(removed) > len(self._child_env)
+        self.chosen |= {name: None for name in removed if not self.are_few or name == "PATH"}
         self.inherited = {} if env is None else self._common_and_unchanged()
 
     def _common_and_unchanged(self) -> dict[str, str]:
