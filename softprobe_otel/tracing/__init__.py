@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel.tracing.variables import export_is_configured
+from softprobe_otel.tracing.variables import export_is_configured, is_configured_endpoint as is_configured_endpoint
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from opentelemetry.context import Context
@@ -17,7 +16,7 @@ from softprobe_otel.tracing import application_provider
 from softprobe_otel.tracing.application import ApplicationProvider
 from softprobe_otel.tracing.exporters import Exporter
 from softprobe_otel.tracing.sender import Sender
-from softprobe_otel.tracing.settings import ExportSettings, current_variables
+from softprobe_otel.tracing.settings import Destination, ExportSettings, current_variables
 from softprobe_otel.tracing.spans import PendingSpan, ids
 from softprobe_otel.tracing.tape_archive import TapeArchive
 
@@ -40,22 +39,28 @@ class Pipeline:
 
     def __init__(self, settings: ExportSettings, provider: Any) -> None:
         self.settings = settings
+        self._senders: dict[Destination, Sender] = {}
         self.application = None if provider is None else ApplicationProvider(provider, settings)
         # Made only for the sampler and the resource that the standard variables describe.
         self._defaults = TracerProvider(shutdown_on_exit=False, resource=_resource_of(provider))
 
-    @functools.cached_property
+    @property
     def senders(self) -> list[Sender]:
-        """The senders for the destinations that the application's provider does not serve. Imports their exporters."""
-        settings, application = self.settings, self.application
-        standard = application is None or application.exports_elsewhere_only()
+        """The senders for the destinations that the application's provider does not serve. Imports their exporters.
+
+        It is decided anew each time: `opentelemetry-instrument` adds its exporter only after it has set the provider.
+        """
+        application, destinations = self.application, self.settings.destinations
+        if application is not None and not all(destination.key for destination in destinations):
+            standard = application.exports_elsewhere_only()
+            destinations = [one for one in destinations if one.key or (standard and one.protocol != "console")]
+        return [self._senders.get(destination) or self._add_sender(destination) for destination in destinations]
+
+    def _add_sender(self, destination: Destination) -> Sender:
         with unobserved():
-            resource = self._defaults.resource.merge(Resource(settings.resource_attributes))
-            return [
-                Sender(str(destination), Exporter(destination, settings, resource), settings)
-                for destination in settings.destinations
-                if destination.key or application is None or (standard and destination.protocol != "console")
-            ]
+            resource = self._defaults.resource.merge(Resource(self.settings.resource_attributes))
+            sender = Sender(str(destination), Exporter(destination, self.settings, resource), self.settings)
+        return self._senders.setdefault(destination, sender)
 
     def start(self, name: str, kind: SpanKind, beneath: Context, start_ns: int) -> PendingSpan:
         """Start a span.

@@ -112,7 +112,7 @@ class SpanObserver(Observer):
             pending, hop = self._open[live] = self._start(call.category, call.operation, wrapper=is_wrapper(call))
             if hop is None:
                 live.within = pending
-            live.watched = pending.sampled and call.model_call
+            live.watched |= pending.sampled and call.model_call
 
     @never_raising
     def finishing(self, live: Live, answer: Answer | None) -> None:
