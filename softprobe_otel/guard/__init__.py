@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     )
     from softprobe_otel.guard.linux.write_broker import (
         BROKERED_CALLS as BROKERED_CALLS,
+        bind_through_broker as bind_through_broker,
         has_write_broker as has_write_broker,
         with_broker_fallback as with_broker_fallback,
     )
@@ -37,7 +38,7 @@ else:
             "softprobe_otel.config.rules": "Rules",
             ".addresses": "Address covers hosts_in internet_address names_in resolve_host unix_address",
             ".linux.allowlist_client": "allow allow_once is_filter_active register_process",
-            ".linux.write_broker": "BROKERED_CALLS has_write_broker with_broker_fallback",
+            ".linux.write_broker": "BROKERED_CALLS bind_through_broker has_write_broker with_broker_fallback",
             ".refusals": "command_line refusal",
         },
     )

@@ -12,6 +12,7 @@ from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import ReplayMissError
+from softprobe_otel.guard.absence import missing_kernel_guards
 from softprobe_otel.pytest_plugin.settings import MarkedTestSettings
 from softprobe_otel.pytest_plugin.summary import Summary
 from softprobe_otel.runs.owned import OwnedEpisode
@@ -97,6 +98,8 @@ class MarkedTest:
         for dependency in outcome.closure.dependencies:
             if dependency.provider in ("live", "unsupported") and dependency.category not in READINGS:
                 summary.add(dependency.provider, f"{test}: {dependency.operation}")
+        if outcome.mode == "replay":
+            summary.add("unguarded", *missing_kernel_guards())
         summary.add("notes", *(f"{test}: {note}" for note in outcome.notes))
 
 

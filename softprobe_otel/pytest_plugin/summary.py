@@ -10,6 +10,7 @@ _HEADINGS = {
     "allowed": "misses allowed by allow_misses",
     "live": "ran live",
     "unsupported": "not taped, and refused on replay",
+    "unguarded": "replayed without the kernel's guards",
     "notes": "notes",
 }
 _LISTED = 20

@@ -314,8 +314,9 @@ def test_a_refused_grpc_call_opens_no_connection(world):
         channel.unary_unary("/echo/Say")(b"", timeout=5)
 
 
-def test_the_programs_own_grpc_server_and_its_span_exports_are_let_through():
+def test_the_programs_own_grpc_server_and_its_span_exports_are_let_through(monkeypatch):
     with Echo() as collector, replaying() as episode:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.target)
         exporter = OTLPSpanExporter(collector.target, insecure=True)
         assert exporter.export([]) is SpanExportResult.SUCCESS
         exporter.shutdown()

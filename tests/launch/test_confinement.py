@@ -117,6 +117,25 @@ print(write(data + "/report.txt"), (workspace.root / "notes.txt").read_text())
     assert list((tmp_path / "app/__pycache__").glob("helper.*.pyc"))
 
 
+def test_fifos_and_sockets_leave_no_real_file_and_pythons_own_still_work(replay, data):
+    source = """
+import socket, struct
+address = struct.pack("=H", socket.AF_UNIX) + os.fsencode(data + "/native.sock")
+print(libc.mkfifo(os.fsencode(data + "/pipe"), 0o600), libc.bind(libc.socket(1, 1, 0), address, len(address)))
+with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
+    server.bind(data + "/own.sock")
+    server.listen()
+    client.connect(data + "/own.sock")
+    client.send(b"hello")
+    print(server.accept()[0].recv(9).decode())
+with multiprocessing.get_context("fork").Manager() as manager:
+    print(len(manager.list([1, 2])))
+"""
+    before = sorted(data.iterdir())
+    assert replay(source) == ["-1", "-1", "hello", "2"]
+    assert sorted(data.iterdir()) == before
+
+
 def test_a_file_rule_opens_its_folder_and_no_other(replay, data):
     source = 'print(write(data + "/open/new.txt"), write(data + "/report.txt"))'
     assert replay(source, "--live", f"file:{data}/open/*.txt", "--live", "model") == ["True", "False"]

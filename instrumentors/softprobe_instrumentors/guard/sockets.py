@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from softprobe_instrumentors.guard.addresses import check_connection, check_lookup, learn_name, note_served
+from softprobe_instrumentors.guard.socket_files import bind_to_file
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, is_called_from
 from softprobe_otel._util import is_unobserved
 from softprobe_otel.episodes import open_scope
@@ -153,9 +154,12 @@ def _serve(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def _bind(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A stream socket that is only bound serves nothing: programs do that to find a free port."""
+    if args and (address := address_on(sock, args[0])) and address.host.startswith("/"):
+        bind_to_file(wrapped, sock, *args)
+    else:
+        wrapped(*args, **kwargs)
     if sock.type == sys.modules["_socket"].SOCK_DGRAM:
-        return _serve(wrapped, sock, args, kwargs)
-    return wrapped(*args, **kwargs)
+        note_serving(sock)
 
 
 def note_serving(sock: Any) -> None:

@@ -17,6 +17,7 @@ _ASK_VERSION = _PATH_BENEATH = 1
 _WRITE_FILE, _REMOVE_DIR, _REMOVE_FILE, _MAKE_DIR, _MAKE_REG, _MAKE_SYM, _REFER, _TRUNCATE = (
     1 << bit for bit in (1, 4, 5, 7, 8, 12, 13, 14)
 )
+_MAKE_SPECIAL = sum(1 << bit for bit in (6, 9, 10, 11))  # a character device, a socket, a FIFO, a block device
 
 
 def version() -> int:
@@ -32,7 +33,7 @@ def write_only_to(paths: Iterable[str]) -> bool:
     A path that does not exist is skipped.
     """
     on_files = _WRITE_FILE | (_TRUNCATE if version() > 2 else 0)
-    on_folders = on_files | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _REFER
+    on_folders = on_files | _REMOVE_DIR | _REMOVE_FILE | _MAKE_DIR | _MAKE_REG | _MAKE_SYM | _MAKE_SPECIAL | _REFER
     if (ruleset := system_call(_CREATE_RULESET, struct.pack("=Q", on_folders), 8, 0)) < 0:
         return False
     try:

@@ -15,6 +15,7 @@ from softprobe_otel.config.policy import Policy
 from softprobe_otel.filesystem.layout import places_of_run
 from softprobe_otel.filesystem.passthrough import cache_folder, passing_folders
 from softprobe_otel.filesystem.places import Places, is_within
+from softprobe_otel.guard.absence import DISK_UNGUARDED
 from softprobe_otel.guard.linux import landlock, write_broker
 from softprobe_otel.shared_state.run_state import Noted
 from softprobe_otel.tape.format import Category, Setup
@@ -39,17 +40,23 @@ def is_possible(run: GuardedRun) -> bool:
     The writable paths must be known beforehand, since a ruleset cannot be widened later.
     """
     plan, setup = run.plan, run.tape.setup
-    if sys.platform != "linux" or not plan.is_isolated or setup.http_only:
+    if not plan.is_isolated:
         return False
-    if rule := next(filter(_UNBOUNDED_RULE.match, Policy.of(plan.options).live_and_fallback), None):
+    if sys.platform != "linux":
+        obstacle = "only Linux has Landlock, which prevents it"
+    elif setup.http_only:
+        obstacle = "the tape was made from a cassette, so all files are real"
+    elif rule := next(filter(_UNBOUNDED_RULE.match, Policy.of(plan.options).live_and_fallback), None):
         obstacle = f"the rule {rule} may write anywhere"
     elif setup.writes_anywhere:
         obstacle = "the recorded program began episodes of its own, or imported pytest or coverage"
     elif landlock.version() < 2:  # the first version refuses every move between two folders
         obstacle = "this kernel offers no Landlock, which needs Linux 5.19"
+    elif not write_broker.can_listen_in(plan.folder):
+        obstacle = "the launcher cannot make a socket in the temporary folder, or there is no /proc"
     else:
         return True
-    run.run_state.post(Noted(f"native code could have written to the real disk: {obstacle}"))
+    run.run_state.post(Noted(f"{DISK_UNGUARDED}: {obstacle}"))
     return False
 
 
@@ -93,7 +100,8 @@ def confine(episode: Episode) -> None:
         with contextlib.suppress(OSError):
             os.mkdir(cache_folder(), 0o700)  # only a folder that exists can be allowed
         os.makedirs(os.path.join(folder, _SCRATCH), exist_ok=True)
-        landlock.write_only_to(_writable(episode))
+        if not landlock.write_only_to(_writable(episode)):
+            episode.note(f"{DISK_UNGUARDED}: the kernel refused Landlock's rules")
     redirect_tmpdir(episode.plan)
 
 

@@ -27,7 +27,8 @@ _NAMES = dict(zip(_NUMBERS, _CALLS, strict=False))
 _SET_FILTER = 1
 _FLAGS = 1 << 2 | 1 << 3 | 1 << 5  # leave speculation alone, give a listener, let no signal break off a question
 _LOAD, _IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_ASK, _ALLOW = 0x7FC00000, 0x7FFF0000
+_ASK, _ALLOW, _FAIL = 0x7FC00000, 0x7FFF0000, 0x00050000
+_IO_URING_SETUP = 425  # on both machines
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _NOTIFICATION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _CONTINUE = 1
@@ -80,16 +81,15 @@ def _assembled() -> list[bytes]:
             (_LOAD, 4),
             (_IF_EQUAL, _ARCHITECTURE, "", "allow"),
             (_LOAD, 0),
-            *((_IF_EQUAL, number[call], "ask", "") for call in ("connect", "sendmmsg", "execve", "execveat")),
-            (_IF_EQUAL, number["sendto"], "sendto", ""),
+            *((_IF_EQUAL, number[call], "ask", "") for call in ("connect", "sendto", "sendmmsg", "execve", "execveat")),
+            (_IF_EQUAL, _IO_URING_SETUP, "absent", ""),  # it would connect unseen, and libraries can do without it
             (_IF_EQUAL, number["sendmsg"], "sendmsg", ""),
             (_IF_EQUAL, number["pwrite"], "", "allow"),
             argument(0),
             (_IF_EQUAL, MESSAGE_FD, "ask", "allow"),
         ],
-        # One byte with no address is how an event loop is woken.
-        "sendto": [argument(5), (_IF_EQUAL, 0, "", "ask"), argument(2), (_IF_EQUAL, 1, "allow", "ask")],
         "sendmsg": [argument(2), (_IF_EQUAL, UNFILTERED_FLAGS, "allow", "ask")],
+        "absent": [(_RETURN, _FAIL | errno.ENOSYS)],
         "ask": [(_RETURN, _ASK)],
         "allow": [(_RETURN, _ALLOW)],
     }

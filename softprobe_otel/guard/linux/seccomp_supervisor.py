@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel._util.threads import start_thread_with_signals_blocked
 from softprobe_otel.config.policy import Policy
+from softprobe_otel.guard.absence import NETWORK_UNGUARDED
 from softprobe_otel.guard.linux import seccomp
 from softprobe_otel.guard.linux.kernel import image_of, needs_privileges
 from softprobe_otel.shared_state.run_state import Failed, Noted
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
 
     from softprobe_otel.guard.linux.guarded_run import GuardedRun
     from softprobe_otel.guard.linux.syscall_policy import SyscallPolicy
-
-UNGUARDED = "native code could have reached the network"
 
 
 class SeccompSupervisor:
@@ -43,10 +42,10 @@ class SeccompSupervisor:
         self._own_image = b""
         self._policy: SyscallPolicy | None = None
         self._working = _thread.allocate_lock()
-        self._is_active = sys.platform == "linux" and run.plan.is_isolated
+        self._is_active = run.plan.is_isolated
         if self._is_active and (obstacle := _obstacle([*command[:1], *_programs_in_rules(run)])):
             self._is_active = False
-            run.run_state.post(Noted(f"{UNGUARDED}: {obstacle}"))
+            run.run_state.post(Noted(f"{NETWORK_UNGUARDED}: {obstacle}"))
         if self._is_active:
             self._near, self._far = _socket.socketpair()
 
@@ -88,7 +87,9 @@ class SeccompSupervisor:
                 self._listener = int.from_bytes(ancillary[0][2], sys.byteorder)
                 self._answer(self._near.fileno())
             elif word:
-                self._run.run_state.post(Noted(f"{UNGUARDED}: something around the launcher has a seccomp listener"))
+                self._run.run_state.post(
+                    Noted(f"{NETWORK_UNGUARDED}: the kernel refused the filter, as it does beneath another listener")
+                )
         except Exception as error:
             self._run.run_state.post(Failed(f"the launcher could not go on guarding the program: {error!r}"))
             if self._listener >= 0:  # closed, it fails each call that would otherwise wait for ever
@@ -160,6 +161,8 @@ def _programs_in_rules(run: GuardedRun) -> list[str]:
 
 def _obstacle(programs: Sequence[str]) -> str | None:
     """Return why the filter cannot be used, or None."""
+    if sys.platform != "linux":
+        return "only Linux has the filter that prevents it"
     if not seccomp.is_supported():
         return "this kernel cannot ask the launcher, which needs Linux 5.19 on x86-64 or AArch64"
     if not os.path.exists(f"/proc/self/task/{os.getpid()}"):

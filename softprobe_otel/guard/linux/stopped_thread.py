@@ -14,6 +14,7 @@ from softprobe_otel.guard.addresses import Address, unix_address
 from softprobe_otel.guard.linux.seccomp import SeccompNotification
 
 _PAGE = 4096
+_MOST_LINKS = 40
 _MESSAGE = struct.Struct("=QI4xQ")  # the start of a msghdr: the address, its length, and the list of buffers
 _MESSAGE_STRIDE, _MOST_MESSAGES = 64, 1024
 _STACK_SEARCHED = 16 * _PAGE
@@ -72,7 +73,25 @@ class StoppedThread:
         """Return the file that an exec would run, as a path that is valid in this process too."""
         folder, path = (-1, self.arguments[0]) if self.call == "execve" else self.arguments[:2]
         start = f"fd/{folder}" if 0 <= folder < 1 << 31 else "cwd"
-        return os.path.normpath(os.path.join(f"/proc/{self.thread}/{start}", self._text(path)))
+        if not (name := self._text(path)):  # `fexecve`
+            return f"/proc/{self.thread}/{start}"
+        if not name.startswith("/"):
+            name = os.path.join(os.readlink(f"/proc/{self.thread}/{start}"), name)
+        return self._through_proc_self(name) or name
+
+    def _through_proc_self(self, path: str) -> str | None:
+        """Return the thread's own entry for a path that leads through /proc/self, as /dev/fd does, or else None."""
+        resolved, parts, links = "/", path.split("/"), 0
+        while parts and links < _MOST_LINKS:
+            step = os.path.normpath(os.path.join(resolved, parts.pop(0)))
+            if step in ("/proc/self", "/proc/thread-self"):
+                return "/".join([f"/proc/{self.thread}", *parts])
+            if os.path.islink(step):
+                target, links = os.readlink(step), links + 1
+                resolved, parts = "/" if target.startswith("/") else resolved, [*target.split("/"), *parts]
+            else:
+                resolved = step
+        return None
 
     def command(self) -> list[str]:
         """Return the arguments of an exec."""

@@ -17,11 +17,12 @@ from softprobe_otel.bootstrap.environment import BUILD_TOOL
 from softprobe_otel.bootstrap.roles import invocation, is_python, role_of
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.config.rules import Rules
+from softprobe_otel.guard.absence import NETWORK_UNGUARDED
 from softprobe_otel.guard.addresses import Address, covers, names_in, resolve_host
 from softprobe_otel.guard.linux import dns
 from softprobe_otel.guard.linux.allowlist import Allowlist
+from softprobe_otel.guard.linux.corked_sockets import CorkedSockets
 from softprobe_otel.guard.linux.kernel import needs_privileges
-from softprobe_otel.guard.linux.seccomp_supervisor import UNGUARDED
 from softprobe_otel.guard.linux.stopped_thread import StoppedThread, executable_of, parent_of, words_of
 from softprobe_otel.guard.refusals import command_line, refusal
 from softprobe_otel.shared_state.closure import Dependency, Provider
@@ -62,6 +63,7 @@ class SyscallPolicy:
         self._posted: list[Event] = []
         self._announced: set[str] = set()
         self._deferred_misses: dict[Address, list[Event]] = {}  # for refused places where the program may yet listen
+        self._corked = CorkedSockets()
         self._is_over = False
 
     def decide(self, notification: SeccompNotification) -> int | None:
@@ -76,9 +78,8 @@ class SyscallPolicy:
                 return None if self._may_start(caller) else errno.EACCES
             return None if self._may_send(caller) else errno.ECONNREFUSED
         except OSError as error:  # it has gone, has named nonsense, or may not be looked into
-            with contextlib.suppress(OSError):
-                if isinstance(error, PermissionError) and self._allowlist.has_joined(caller.thread):
-                    self._post(Noted(f"{UNGUARDED}: the launcher was not let look into a process of the program"))
+            if isinstance(error, PermissionError):
+                self._post(Noted(f"{NETWORK_UNGUARDED}: the launcher may not look into one of the run's processes"))
             return None
         except Exception as error:
             self._post(Failed(f"a native {caller.call} could not be judged, and was refused: {error!r}"))
@@ -110,7 +111,8 @@ class SyscallPolicy:
         for named, content in caller.messages():
             if caller.call == "connect" and named and named.is_datagram:
                 self._peers[socket] = named  # this sends nothing, and the C library does it to sort addresses
-            elif address := named or self._peers.get(socket):
+                return self._connect_datagrams(caller, named)
+            if address := named or self._peers.get(socket):
                 is_allowed: bool | None
                 if not self._allowlist.has_joined(caller.thread) and not self._is_unjoined_python(caller):
                     return True
@@ -123,8 +125,25 @@ class SyscallPolicy:
                     is_allowed = self._may_reach(caller, address)
                     if address.is_datagram:
                         self._datagram_verdicts[socket, address] = is_allowed
-                if not is_allowed:
+                if not is_allowed or (address.is_datagram and not self._corked.uncork(caller)):
                     return False
+        return True
+
+    def _connect_datagrams(self, caller: StoppedThread, address: Address) -> bool:
+        """Cork a UDP socket that is being connected to a place that it may not reach."""
+        allowlist, cover = self._allowlist, functools.partial(self._cover, address=address)
+        if (
+            address.port in (0, dns.PORT)
+            or self._is_over
+            or not (allowlist.has_joined(caller.thread) or self._is_unjoined_python(caller))
+            or allowlist.is_live(caller)
+            or cover(allowlist.rules)
+            or (provider := self._verdict(cover)) == "live"
+            or (address.is_this_machine and allowlist.is_served(address, caller))
+        ):
+            return self._corked.uncork(caller)
+        _, events = self._describe(caller, "SOCKET", str(address), provider)
+        self._corked.cork(caller, functools.partial(self._post, *events))
         return True
 
     def _may_look_up(self, caller: StoppedThread, asked: str) -> bool:
@@ -191,7 +210,9 @@ class SyscallPolicy:
         if self._is_over or not is_python(executable_of(process)) or _role_of(process) != "program":
             return False
         while process != self._launcher:
-            if process <= 1 or process in self._released or _is_build_tool(process):
+            if process <= 1:  # an orphan, which only a command that was allowed to start could rightly have left
+                return not self._released
+            if process in self._released or _is_build_tool(process):
                 return False
             process = parent_of(process)
         return True
@@ -208,6 +229,22 @@ class SyscallPolicy:
         address: Address | None = None,
     ) -> bool:
         provider = self._verdict(cover)
+        operation, events = self._describe(caller, category, target, provider)
+        if provider == "unsupported":
+            if operation not in self._announced and not self._is_over:
+                self._announced.add(operation)  # a client may try again for ever, and the summary would never come
+                with contextlib.suppress(OSError):
+                    os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
+            if address and (address.port is None or address.is_this_machine):
+                self._deferred_misses.setdefault(address, events)
+                return False
+        self._post(*events)
+        return provider == "live"
+
+    def _describe(
+        self, caller: StoppedThread, category: str, target: str, provider: Provider
+    ) -> tuple[str, list[Event]]:
+        """Return the name of a native call, and the events that report it."""
         target, has_joined = self._scrubbed(target), self._allowlist.has_joined(caller.thread)
         library = caller.library() if has_joined else executable_of(caller.process)
         operation = f"{target} via {library}"
@@ -220,18 +257,11 @@ class SyscallPolicy:
             events.append(
                 Missed(refusal(category, operation, _SITE, library, rule)) if has_joined else Failed(unjoined)
             )
-            if operation not in self._announced and not self._is_over:
-                self._announced.add(operation)  # a client may try again for ever, and the summary would never come
-                with contextlib.suppress(OSError):
-                    os.write(2, f"softprobe-otel: refused {operation!a}\n".encode())
-            if address and (address.port is None or address.is_this_machine):
-                self._deferred_misses.setdefault(address, events)
-                return False
-        self._post(*events)
-        return provider == "live"
+        return operation, events
 
     def finish(self) -> None:
         """Report the deferred misses. What the program has left running is still judged, but no longer reported."""
+        self._corked.finish()
         for events in self._deferred_misses.values():
             self._post(*events)
         self._is_over = True

@@ -24,7 +24,7 @@ SOCKET_NAME = "write-broker"
 # The functions of os, each with its positional parameters.
 BROKERED_CALLS = {
     "open": ("path", "flags", "mode"),
-    "mkdir": ("path", "mode"),
+    **dict.fromkeys(("mkdir", "mkfifo"), ("path", "mode")),
     "truncate": ("path", "length"),
     **dict.fromkeys(("remove", "unlink", "rmdir"), ("path",)),
     **dict.fromkeys(("rename", "replace", "link", "symlink"), ("src", "dst")),
@@ -44,6 +44,17 @@ def _address(folder: str) -> Iterator[str]:
         yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
     finally:
         os.close(descriptor)
+
+
+def can_listen_in(folder: str) -> bool:
+    """Return whether the broker's socket can be made in a folder, which some mounted file systems refuse."""
+    try:
+        with _address(folder) as address, contextlib.closing(_socket.socket(_socket.AF_UNIX)) as trial:
+            trial.bind(address)
+            os.unlink(address)
+    except OSError:
+        return False
+    return True
 
 
 class WriteBroker:
@@ -85,10 +96,14 @@ def _accept(listener: Any) -> None:
 def _answer(line: _socket.socket) -> None:
     with contextlib.suppress(OSError, EOFError), contextlib.ExitStack() as stack:
         stack.callback(line.close)
-        name, arguments = marshal.loads(line.recv(_LONGEST))
+        request, passed, *_ = line.recvmsg(_LONGEST, _socket.CMSG_SPACE(_NUMBER.size), _socket.MSG_CMSG_CLOEXEC)
+        name, arguments = marshal.loads(request)
         code, ancillary = 0, []
         try:
-            if name in BROKERED_CALLS and (descriptor := getattr(os, name)(**arguments)) is not None:
+            if name == "bind":
+                with contextlib.closing(_socket.socket(fileno=_NUMBER.unpack(passed[0][2])[0])) as unbound:
+                    unbound.bind(arguments["path"])
+            elif name in BROKERED_CALLS and (descriptor := getattr(os, name)(**arguments)) is not None:
                 stack.callback(os.close, descriptor)
                 ancillary = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _NUMBER.pack(descriptor))]
         except OSError as error:
@@ -110,7 +125,8 @@ def with_broker_fallback(function: Callable[..., Any]) -> Callable[..., Any]:
             refusal = error
         code, descriptor = refusal.errno or 0, None
         with unobserved(), contextlib.suppress(OSError, struct.error):  # the launcher may be gone
-            code, descriptor = _ask(run_folder, name, dict(zip(BROKERED_CALLS[name], args, strict=False)) | kwargs)
+            given = dict(zip(BROKERED_CALLS[name], args, strict=False)) | kwargs
+            code, descriptor = _ask(run_folder, name, _for_another_process(name, given))
         if code:
             raise OSError(code, os.strerror(code), refusal.filename, None, refusal.filename2)
         return descriptor
@@ -118,13 +134,20 @@ def with_broker_fallback(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _ask(folder: str, name: str, given: dict[str, Any]) -> tuple[int, int | None]:
-    request = marshal.dumps((name, _for_another_process(name, given)))
+def bind_through_broker(descriptor: int, path: str) -> bool:
+    """Have the launcher bind a Unix socket to an absolute path that Landlock refuses here. Returns whether it did."""
+    with unobserved(), contextlib.suppress(OSError, struct.error):
+        return run_folder is not None and not _ask(run_folder, "bind", {"path": os.fsencode(path)}, descriptor)[0]
+    return False
+
+
+def _ask(folder: str, name: str, arguments: dict[str, Any], *descriptors: int) -> tuple[int, int | None]:
+    request = marshal.dumps((name, arguments))
     with contextlib.closing(_socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)) as line:
         line.settimeout(None)
         with _address(folder) as address:
             line.connect(address)
-        line.send(request)
+        line.sendmsg([request], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, _NUMBER.pack(one)) for one in descriptors])
         answer, ancillary, *_ = line.recvmsg(_NUMBER.size, _socket.CMSG_SPACE(_NUMBER.size), _socket.MSG_CMSG_CLOEXEC)
     return _NUMBER.unpack(answer)[0], _NUMBER.unpack(ancillary[0][2])[0] if ancillary else None
 
@@ -132,10 +155,10 @@ def _ask(folder: str, name: str, given: dict[str, Any]) -> tuple[int, int | None
 def _for_another_process(name: str, given: dict[str, Any]) -> dict[str, Any]:
     """Return a call's arguments made independent of this process's working folder, descriptors and umask."""
     arguments: dict[str, Any] = {key: int(given[key]) for key in ("flags", "length") if key in given}
-    if name in ("open", "mkdir"):
+    if name in ("open", "mkdir", "mkfifo"):
         with open("/proc/self/status", "rb") as status:
             umask = int(status.read().partition(b"Umask:")[2].split()[0], 8)
-        arguments["mode"] = int(given.get("mode", 0o777)) & ~umask
+        arguments["mode"] = int(given.get("mode", 0o666 if name == "mkfifo" else 0o777)) & ~umask
     follows = name == "truncate" or (name == "open" and not given["flags"] & (os.O_NOFOLLOW | os.O_EXCL))
     for key in given.keys() & {"path", "src", "dst"}:
         path = os.fsdecode(given[key])

@@ -118,6 +118,48 @@ print(libc.connect(libc.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0), path, len
         assert replay(source, *rules, port=udp.getsockname()[1]).stdout.split() == ["1", "5", "1", "5", "0"]
 
 
+@pytest.mark.parametrize("send", ['send(udp, b"x", 1, 0)', 'write(udp, b"hello", 5)'])
+def test_whatever_is_sent_on_a_connected_udp_socket_is_a_miss(replay, send):
+    source = f"udp = connects(kind=socket.SOCK_DGRAM)\nlibc.{send}\nlibc.close(udp)"
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        port = udp.getsockname()[1]
+        done = replay(source, port=port)
+        assert (done.returncode, select.select([udp], [], [], 0)[0]) == (3, [])
+        assert f"replay miss: SOCKET 127.0.0.1:{port} via native code" in done.stderr
+        assert replay(source, "--live", f"socket:127.0.0.1:{port}", port=port).returncode == 0
+        assert select.select([udp], [], [], 0)[0] == [udp]
+
+
+def test_a_udp_socket_that_sends_nothing_or_sends_only_in_a_live_tool_is_no_miss(replay):
+    source = """
+idle, used = connects(kind=socket.SOCK_DGRAM), connects(kind=socket.SOCK_DGRAM)
+sp.wrap_tool_call(operation="count", fn=lambda: libc.send(used, b"hello", 5, 0))
+"""
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
+        done = replay(source, "--live", "tool:count", port=udp.getsockname()[1])
+        assert (done.returncode, udp.recv(9, socket.MSG_DONTWAIT)) == (0, b"hello"), done.stderr
+
+
+def test_a_program_is_refused_by_whatever_path_it_is_started(replay, tmp_path):
+    source = f"""
+program = libc.dup2(libc.open({shutil.which("echo")!r}.encode(), 0), 200)
+libc.chdir(b"/usr/lib")
+words = (ctypes.c_char_p * 3)(b"echo", b"ran", None)
+for path in ("/proc/self/fd/200", "/dev/fd/200", "//proc/thread-self/./fd/200", "../..{shutil.which("echo")}"):
+    print(libc.execv(path.encode(), words), flush=True)
+print(libc.fexecve(program, words, (ctypes.c_char_p * 1)()))
+"""
+    done = replay(source)
+    assert (done.returncode, done.stdout.split()) == (3, ["-1"] * 5)
+    assert "replay miss: CHILD_PROCESS echo via native code" in done.stderr
+
+
+def test_io_uring_is_absent(replay):
+    assert replay("print(libc.syscall(425, 1, ctypes.create_string_buffer(120)))").stdout == "-1\n"
+
+
 def test_a_muted_connection_is_turned_away_without_failing_the_replay(replay, world):
     with world.unreached():
         done = replay("print(reaches())", "--mute", "socket:localhost")
@@ -285,13 +327,16 @@ async def fetch():
     async with aiohttp.ClientSession() as session, session.get(f"http://localhost:{port}/live") as response:
         return response.status
 
-print(uvloop.run(fetch()), OTLPSpanExporter(os.environ["COLLECTOR"], insecure=True).export([]).name)
+os.environ["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = os.environ["COLLECTOR"]
+print(uvloop.run(fetch()), OTLPSpanExporter(insecure=True).export([]).name)
 """
     collector = grpc.server(ThreadPoolExecutor(1), [Collector()])
     target = f"localhost:{collector.add_insecure_port('127.0.0.1:0')}"
     collector.start()
     try:
-        done = replay(source.replace('os.environ["COLLECTOR"]', repr(target)), "--live", "http:localhost")
+        done = replay(
+            source.replace('os.environ["COLLECTOR"]', repr(target)), "--live", f"http:localhost:{world.server_port}"
+        )
     finally:
         collector.stop(None).wait()
     assert (done.returncode, done.stdout) == (0, "200 SUCCESS\n"), done.stderr
