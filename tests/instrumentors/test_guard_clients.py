@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import sys
+from importlib import import_module
 from unittest import mock
 
 import confluent_kafka
@@ -117,6 +119,32 @@ def test_a_client_that_does_not_tell_its_address_is_let_through_by_any_socket_ru
     producer.flush()
 
 
+def offline(duckdb):
+    return duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+
+
+def bucket(port):
+    settings = {"anonymous": True, "region": "local", "scheme": "http", "endpoint_override": f"127.0.0.1:{port}"}
+    with mock.patch.dict(os.environ, AWS_EC2_METADATA_DISABLED="true"):
+        return import_module("pyarrow.fs").S3FileSystem(**settings)
+
+
+def write_to(filesystem, table):
+    import_module("pyarrow.dataset").write_dataset(table, "data/out", format="csv", filesystem=filesystem)
+
+
+def test_local_work_and_urls_that_are_values_pass_duckdb_and_pyarrow(tmp_path):
+    reason = "run: uv run --group native-clients pytest"
+    duckdb, parquet = (pytest.importorskip(name, reason=reason) for name in ("duckdb", "pyarrow.parquet"))
+    with replaying(live=f"file:{tmp_path}"):
+        row = offline(duckdb).execute("SELECT 'https://shop.example', ?", ["s3://a"]).fetchone()
+        table = import_module("pyarrow").table({"url": [row[0]], "more": [row[1]]})
+        parquet.write_table(table, tmp_path / "a.parquet")
+        assert parquet.read_table(tmp_path / "a.parquet").to_pylist() == [
+            {"url": "https://shop.example", "more": "s3://a"}
+        ]
+
+
 @pytest.mark.parametrize(
     ("library", "connect"),
     [
@@ -124,6 +152,12 @@ def test_a_client_that_does_not_tell_its_address_is_let_through_by_any_socket_ru
         ("pymssql", lambda module, port: module.connect("127.0.0.1", port=port)),
         ("pyodbc", lambda module, port: module.connect(f"DRIVER=none;SERVER=127.0.0.1,{port}")),
         ("polars", lambda module, port: module.scan_csv(f"http://127.0.0.1:{port}/a.csv").collect()),
+        ("duckdb", lambda module, port: offline(module).sql(f"FROM 'http://127.0.0.1:{port}/a.csv'")),
+        ("duckdb", lambda module, port: offline(module).execute(f"FROM read_csv(['http://127.0.0.1:{port}/a'])")),
+        ("duckdb", lambda module, port: offline(module).read_parquet(f"http://127.0.0.1:{port}/a.parquet")),
+        ("pyarrow", lambda module, port: bucket(port).open_input_stream("data/a.csv")),
+        ("pyarrow", lambda module, port: import_module("pyarrow.parquet").read_table("a/b", filesystem=bucket(port))),
+        ("pyarrow", lambda module, port: write_to(bucket(port), module.table({"a": [1]}))),
         ("hf_xet", lambda module, port: module.upload_bytes([b"a"], f"http://127.0.0.1:{port}")),
     ],
 )

@@ -61,7 +61,8 @@ def test_functions_classes_fixtures_and_odd_ids_each_replay_from_their_own_tape(
         *tapes
     }
     assert world.requests.count("GET /close") == 11
-    assert "= softprobe-otel =" not in suite.replays().stdout
+    section = suite.replays().stdout.partition("= softprobe-otel =")[2].splitlines()
+    assert [line for line in section if line.endswith(":")] == ["replayed without the kernel's guards (2):"]
 
 
 @given(st.text(), st.text())

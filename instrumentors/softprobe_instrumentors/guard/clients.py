@@ -21,6 +21,15 @@ _IMMUTABLE = 1 << 8  # among the flags of a type
 _REMOTE = r"(?:(https?)|s3a?|gc?s|az|azure|adl|abfss?|hf)://"
 _VERBS = ("get", "head", "options", "delete", "post", "put", "patch")
 _ON_STORES = "copy delete get get_range get_ranges head list list_with_delimiter open_reader open_writer put rename"
+_ON_FILE_SYSTEMS = (
+    "get_file_info create_dir delete_dir delete_dir_contents delete_file move copy_file "
+    "open_input_file open_input_stream open_output_stream open_append_stream"
+)
+# A URL where DuckDB takes a file, as opposed to one that is a value.
+_REMOTE_IN_SQL = re.compile(
+    r"""(?<!['\w])(?:from|join|to|attach(?:\s+database)?|(?:read_\w+|\w+_scan|glob)\s*\(\s*\[?)\s*['"](\w+://[^'"]*)""",
+    re.IGNORECASE,
+)
 
 # Clients that do not say where they connect. For each module: what it reaches, and its functions or methods that do.
 _UNNAMED = {
@@ -118,15 +127,67 @@ def _patch_polars(wrap: Wrap, polars: Any) -> None:
     def opening(_: Any, source: Any = None, *__: Any, **given: Any) -> None:
         source = given.get("path", given.get("file")) if source is None else source
         for path in source if isinstance(source, list | tuple) else [source]:
-            if isinstance(path, str) and not given.get("use_pyarrow") and (remote := re.match(_REMOTE, path)):
-                if remote[1]:
-                    _check_url(path, "polars")
-                else:
-                    check_service("an object store", "polars")
+            if isinstance(path, str) and not given.get("use_pyarrow"):
+                _check_remote(path, "polars")
 
     _wrap_present(wrap, polars, "scan_csv scan_ipc scan_ndjson scan_parquet read_parquet", opening)
     _wrap_present(wrap, polars.LazyFrame, "sink_csv sink_ipc sink_ndjson sink_parquet", opening)
     _wrap_present(wrap, polars.DataFrame, "write_parquet", opening)
+
+
+def _check_remote(path: str, library: str) -> None:
+    if remote := re.match(_REMOTE, path):
+        if remote[1]:
+            _check_url(path, library)
+        else:
+            check_service("an object store", library)
+
+
+def _patch_pyarrow(wrap: Wrap, module: Any) -> None:
+    def using(filesystem: Any, *args: Any, **_: Any) -> None:
+        filesystem = args[0] if filesystem is None and args else filesystem
+        while isinstance(filesystem, module.SubTreeFileSystem):
+            filesystem = filesystem.base_fs
+        if getattr(filesystem, "type_name", "") in ("s3", "gcs", "abfs", "hdfs"):
+            check_service("an object store", "pyarrow")
+
+    def resolving(_: Any, path: Any = None, filesystem: Any = None, **__: Any) -> None:
+        if filesystem is None and isinstance(path, str):
+            _check_remote(path, "pyarrow")  # for which it asks the store for its region
+        using(filesystem)
+
+    _wrap_present(wrap, module.FileSystem, _ON_FILE_SYSTEMS, using)
+    wrap(module, "_resolve_filesystem_and_path", before(resolving))
+
+
+def _patch_pyarrow_dataset(wrap: Wrap, module: Any) -> None:
+    """Its native reader and writer use a file system without calling any method of it."""
+
+    def using(_: Any, *args: Any, **given: Any) -> None:
+        for value in (*args, *given.values()):
+            if isinstance(value, str):
+                _check_remote(value, "pyarrow")
+            elif type(value).__name__ in ("S3FileSystem", "GcsFileSystem", "AzureFileSystem", "HadoopFileSystem"):
+                check_service("an object store", "pyarrow")
+
+    _wrap_present(wrap, module, "dataset write_dataset", using)
+
+
+def _patch_duckdb(wrap: Wrap, duckdb: Any) -> None:
+    def querying(_: Any, *args: Any, **given: Any) -> None:
+        for query in (*args[:2], given.get("query")):
+            for source in _REMOTE_IN_SQL.findall(query) if isinstance(query, str) else ():
+                _check_remote(source, "duckdb")
+
+    def reading(_: Any, *args: Any, **given: Any) -> None:
+        for source in (*args, *given.values()):
+            for path in source if isinstance(source, list) else [source]:
+                if isinstance(path, str):
+                    _check_remote(path, "duckdb")
+
+    for owner in (duckdb, duckdb.DuckDBPyConnection):
+        _wrap_present(wrap, owner, "execute executemany sql query from_query", querying)
+        _wrap_present(wrap, owner, "read_csv read_json read_parquet from_csv_auto from_parquet", reading)
 
 
 def _zmq_address(endpoint: Any) -> Address | None:
@@ -157,6 +218,9 @@ def _patch_zmq(wrap: Wrap, zmq: Any) -> None:
 
 PATCHERS: dict[str, Patcher] = {
     "curl_cffi.curl": _patch_curl_cffi,
+    "duckdb": _patch_duckdb,
+    "pyarrow.dataset": _patch_pyarrow_dataset,
+    "pyarrow.fs": _patch_pyarrow,
     "obstore": _patch_obstore,
     "polars": _patch_polars,
     "primp": _patch_primp,

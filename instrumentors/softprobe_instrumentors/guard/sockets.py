@@ -128,7 +128,7 @@ def _peer_of(sock: Any) -> Address | None:
 
 
 def _may_be_listening(port: int) -> bool:
-    """Whether anything on this machine listens there. Without /proc it cannot be ruled out."""
+    """Return whether anything on this machine listens at a port; without /proc, whether this process does."""
     if port in _listening:
         return True
     tables = []
@@ -137,7 +137,18 @@ def _may_be_listening(port: int) -> bool:
             tables.append(table.read())
     if re.search(rb":%04X 0+:0000 0A " % port, b"".join(tables)):
         _listening.add(port)
-    return not tables or port in _listening
+    return port in _listening if tables else _listens_itself(port)
+
+
+def _listens_itself(port: int) -> bool:
+    with unobserved():
+        import psutil
+
+        try:
+            sockets = psutil.Process().net_connections("tcp")
+        except (OSError, psutil.Error):
+            return True
+    return any(own.status == psutil.CONN_LISTEN and own.laddr[1] == port for own in sockets)
 
 
 def _accept(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -16,7 +16,7 @@ Patcher = Callable[[Wrap, Any], None]
 guarded: set[Episode] = set()
 
 # These watch the program, and are no dependency of it.
-_OBSERVING_TOOLS = ("opentelemetry.exporter.", "debugpy", "pydevd", "_pydevd_")
+_OBSERVING_TOOLS = ("debugpy", "pydevd", "_pydevd_")
 _SCHEDULERS = frozenset({"asyncio", "concurrent", "contextlib", "runpy", "threading"})
 
 

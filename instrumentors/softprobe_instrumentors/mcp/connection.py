@@ -6,6 +6,7 @@ The episode is looked up for each message and not for the connection, which may 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -34,6 +35,7 @@ from softprobe_instrumentors.mcp.replaying import McpPlayer
 from softprobe_instrumentors.mcp.rounds import Rounds
 from softprobe_instrumentors.mcp.servers import Server
 from softprobe_instrumentors.mcp.session import SessionState
+from softprobe_instrumentors.mcp.session_hooks import show_session_id, watching_session_id
 from softprobe_otel.instrumentor import Call, Episode, Live, Served, current_episode
 from softprobe_otel.redaction import placeholders_in_value
 
@@ -63,11 +65,15 @@ class Connection:
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._session = SessionState(Server(transport.arguments), lambda: (get := self._link.session_id) and get())
+        self._session = SessionState(Server(transport.arguments), self._live_session_id)
+        self._id_in_header: str | None = None
         self._recorder = McpRecorder(self._session)
         self._inbox = Inbox(self._recorder.received)
         self._link = Link(transport, self._inbox)
         self.player = McpPlayer(self._session, self._inbox)
+
+    def _live_session_id(self) -> str | None:
+        return get() if (get := self._link.session_id) else self._id_in_header
 
     def _ends(self) -> tuple[Any, ...]:
         ends = (self._inbox, Writer(self))
@@ -154,7 +160,8 @@ class Connection:
         async with anyio.create_task_group() as tasks:
             self._link.tasks = self.player.tasks = tasks
             try:
-                yield tasks
+                with watching_session_id(self._transport.arguments, functools.partial(setattr, self, "_id_in_header")):
+                    yield tasks
             finally:
                 self.close()
                 tasks.cancel_scope.cancel()
@@ -188,6 +195,8 @@ class Connection:
             turn = self._decide(episode, call, message)
             if isinstance(turn, Served):
                 self._remember(message, item)
+                if message.method == "initialize" and not turn.muted and (session_id := turn.head().get("session")):
+                    await show_session_id(self._transport.arguments, str(session_id))
                 self.player.play(message, call, turn, self._link.senders_context())
                 return
             live = turn

@@ -30,6 +30,12 @@ _OTLP_MODULES = {
         ("_log_exporter", "Log"),
     )
 }
+# For each module: a class that calls an exporter, the method that does, and the field that holds the exporter.
+_PROCESSORS = {
+    "opentelemetry.sdk.trace.export": ("SimpleSpanProcessor", "on_end", "span_exporter"),
+    "opentelemetry.sdk.logs._internal.export": ("SimpleLogRecordProcessor", "on_emit", "_exporter"),
+    "opentelemetry.sdk.metrics._internal.export": ("PeriodicExportingMetricReader", "_receive_metrics", "_exporter"),
+}
 
 _episodes: list[Episode] = []
 _queued_in_replay: weakref.WeakSet[Any] = weakref.WeakSet()  # batch processors
@@ -45,7 +51,7 @@ class OpenTelemetryInstrumentor(Instrumentor):
         """Return the patchers for the OTLP exporters, and for the SDK's processors, which cover all other exporters."""
         return {
             **dict.fromkeys(_OTLP_MODULES, self._patch_otlp),
-            "opentelemetry.sdk.trace.export": self._patch_simple_processor,
+            **dict.fromkeys(_PROCESSORS, self._patch_processor),
             "opentelemetry.sdk._shared_internal": self._patch_batch_processor,
             "opentelemetry.trace": self._watch_provider,
         }
@@ -57,8 +63,9 @@ class OpenTelemetryInstrumentor(Instrumentor):
             for method in vars(exporter).keys() & {"__init__", "shutdown"}:
                 self.wrap(exporter, method, _unobserved)
 
-    def _patch_simple_processor(self, module: Any) -> None:
-        self.wrap(module.SimpleSpanProcessor, "on_end", functools.partial(_process, "span_exporter"))
+    def _patch_processor(self, module: Any) -> None:
+        name, method, field = _PROCESSORS[module.__name__]
+        self.wrap(getattr(module, name), method, functools.partial(_process, field))
 
     def _patch_batch_processor(self, module: Any) -> None:
         self.wrap(module.BatchProcessor, "_export", functools.partial(_process, "_exporter"))

@@ -1,5 +1,6 @@
 """The SDK's own server, over stdio, streamable HTTP and SSE."""
 
+import importlib
 import socket
 
 import anyio
@@ -225,6 +226,25 @@ def test_a_transports_error_keeps_its_class_and_cause(runs, world):
     error, cause = runs.both(agent)
     assert (error[0].__name__, cause[0].__name__) == ("ConnectionClosedError", "RemoteProtocolError")
     assert len(world.requests) == 1
+
+
+def test_a_response_hook_is_shown_the_session_id(runs, url):
+    async def agent():
+        ids = set()
+
+        async def capture(response):
+            ids.add(response.headers.get("mcp-session-id"))
+
+        httpx = importlib.import_module("httpx" if IS_FIRST else "httpx2")
+        async with httpx.AsyncClient(event_hooks={"response": [capture]}) as client:
+            async with session(streamable_http_client(f"{url}/mcp", http_client=client)):
+                pass
+            assert client.event_hooks["response"] == [capture]
+        return ids - {None}
+
+    (recorded,) = runs.record(agent)
+    assert recorded not in runs.tape.read_text()
+    assert runs.replay(agent) == {"__secret_issued_session_1__"}
 
 
 def test_session_ids_are_given_back(runs, url):
