@@ -1,5 +1,6 @@
 """What an instrumentor hands to the gate: a call, and later its answer."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +25,7 @@ class Call(Struct, gc=False):
         False  # it has no empty answer, as a handshake has none, so a `mute` rule leaves it on the tape
     )
     piecewise: bool = False  # the instrumentor hands its entry out in pieces, and itself records those that are taken
+    alternatives: Callable[[], Iterable[dict[str, Any]]] | None = None  # other forms that `request` may be taped in
 
 
 class Answer(Struct, gc=False):

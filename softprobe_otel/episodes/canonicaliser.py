@@ -52,6 +52,8 @@ class Canonicaliser:
         """
         # Text that happens to equal this run's folder, such as /app, was no path in the recording.
         yield self.keys.canonical(call.request, call.scope or call.operation, self._recorded_folders), {}
+        for request in call.alternatives() if call.alternatives else ():
+            yield self.keys.canonical(request, call.scope or call.operation), {}
         if recognised := self._secrets.recognise(canonical):
             for word, placeholder in recognised.items():
                 canonical = canonical.replace(word.encode(), placeholder.encode())

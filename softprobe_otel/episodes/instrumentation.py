@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 ENTRY_POINT_GROUP = "softprobe_instrumentors"
 # These tape nothing. Without them, a tool that a thread or a worker calls would be outside its episode,
 # and the application's own spans would be taped on their way out.
-CARRIERS = {"opentelemetry", "threads", "workers"}
+# Without `logins`, an HTTP instrumentor could not tell who has signed a request.
+CARRIERS = {"logins", "opentelemetry", "threads", "workers"}
 _IDLE_WITHOUT_TAPE = {"clock", "guard"}  # they would only slow every clock reading and socket write
 
 _lock = ForkSafeLock(LockRank.INSTRUMENTOR_USERS)

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
+from softprobe_otel.redaction import stand_ins
 from softprobe_otel.redaction.exporter_variables import is_exporter_variable
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.secret_names import may_be_secret_variable
@@ -26,8 +27,9 @@ _lent: dict[str, str] = {}
 
 def placeholder_variables(setup: Setup) -> dict[str, str]:
     named = Fields(setup.redact).has_variable
+    shapes = stand_ins.shapes_of(setup)
     return {
-        name: value
+        name: stand_ins.stand_in(value, shapes[value]) if not shapes.get(value, "bytes").startswith("bytes") else value
         for name, value in setup.environment.items()
         if re.fullmatch(r"[\w.-]+", name)
         and PLACEHOLDER.fullmatch(value)
@@ -52,7 +54,7 @@ def placeholder_env(variables: Mapping[str, str]) -> Iterator[None]:
             _users.subtract(variables.keys())
             for name in [name for name in _lent if not _users[name]]:
                 was_empty = _lent.pop(name) == ""
-                if PLACEHOLDER.fullmatch(os.environ.get(name, "")):
+                if stand_ins.is_made_up(os.environ.get(name, "")):
                     del os.environ[name]
                     os.environ.update({name: ""} if was_empty else {})
 
@@ -60,9 +62,7 @@ def placeholder_env(variables: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def placeholders_withdrawn() -> Iterator[None]:
     """For a loader that leaves set variables alone, as dotenv does: a real value must win over a placeholder."""
-    withdrawn = {
-        name: os.environ.pop(name) for name, value in os.environ.copy().items() if PLACEHOLDER.fullmatch(value)
-    }
+    withdrawn = {name: os.environ.pop(name) for name, value in os.environ.copy().items() if stand_ins.is_made_up(value)}
     try:
         yield
     finally:

@@ -15,8 +15,9 @@ from softprobe_otel.episodes.context import Scope, scope
 from softprobe_otel.episodes.damage import as_tape_error
 from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry, live_remedy
 from softprobe_otel.errors import ReplayMissError, TapeError
+from softprobe_otel.redaction import stand_ins
 from softprobe_otel.serialization.exceptions import load_exception
-from softprobe_otel.tape.format import Entry, Payload
+from softprobe_otel.tape.format import Category, Entry, Payload
 from softprobe_otel.tape.spool import cut, unpack_sizes
 
 if TYPE_CHECKING:
@@ -51,9 +52,11 @@ class Served:
         if payload is None:
             return b""
         try:
-            return self.episode.redactor.secrets.restore(self.episode.tape.store.read(payload))
+            data = self.episode.redactor.secrets.restore(self.episode.tape.store.read(payload))
         except TapeError as error:
             self._damaged(error)
+        is_value = self.entry.category in (Category.TOOL_CALL, Category.MCP_CALL) and not self.response.chunks
+        return stand_ins.expand(self.episode.redactor.secrets.known, data) if is_value else data
 
     def blocks(self, payload: Payload | None) -> Iterator[bytes]:
         try:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shlex
 from typing import TYPE_CHECKING
 
-from softprobe_otel.filesystem import secret_files
+from softprobe_otel.filesystem import dotenv_files, secret_files
 from softprobe_otel.filesystem.facts import SIZE_LIMIT, Signature, signature_of
 from softprobe_otel.filesystem.places import Places
 from softprobe_otel.filesystem.state_index import FileStateIndex
-from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER
+from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER_BYTES
 from softprobe_otel.tape.format import digest_of
 
 if TYPE_CHECKING:
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from softprobe_otel.shared_state.plan import Plan
 
 MADE = "made"  # in place of a digest: the recording made the file, so it is no input
-_PLACEHOLDER = re.compile(PLACEHOLDER.pattern.encode())
-_ANY_SECRET = rb"(?:-----BEGIN[^-]+-----[^-]+-----END[^-]+-----|\S+?)"
 
 
 def read_small(path: str) -> bytes | None:
@@ -35,8 +32,8 @@ def read_small(path: str) -> bytes | None:
 
 def fingerprint(path: str, data: bytes, episode: Episode) -> str:
     """Return a digest of a file without its secrets, which could otherwise be guessed from it."""
-    data = secret_files.hide_dotenv(data, episode.redactor.secrets) if secret_files.is_dotenv(path) else data
-    return digest_of(_PLACEHOLDER.sub(b"", episode.redactor.scrubber.scrub(data)))
+    data = dotenv_files.hide_dotenv(data, episode.redactor.secrets) if secret_files.is_dotenv(path) else data
+    return digest_of(PLACEHOLDER_BYTES.sub(b"", episode.redactor.scrubber.scrub(data)))
 
 
 def what_was_left(state: FileStateIndex, places: Places, episode: Episode) -> dict[str, str]:
@@ -67,20 +64,12 @@ def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:
     if taped == real:
         return True
     if secret_files.is_dotenv(path):
-        return secret_files.same_settings(taped, real, episode.redactor.secrets)
+        return dotenv_files.same_settings(taped, real, episode.redactor.secrets)
     if episode.redactor.scrubber.is_taped_as(real, taped):
         return True
     if MARK.encode() not in taped:
         return False
-    real = episode.redactor.scrubber.scrub_json_paths(real)
-    first, *pieces = _PLACEHOLDER.split(taped)
-    at = len(first) if real.startswith(first) else -1
-    for piece in pieces:  # piece by piece, so that a tape cannot make the search backtrack for ever
-        found = re.compile(_ANY_SECRET + (re.escape(piece) or rb"(?!\S)")).match(real, at)
-        if at < 0 or found is None:
-            return False
-        at = found.end()
-    return at == len(real)
+    return secret_files.secrets_in(episode.redactor.scrubber.scrub_json_paths(real), taped) is not None
 
 
 def tests_todays_agent(plan: Plan) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple
 
-from softprobe_otel.filesystem import secret_files
+from softprobe_otel.filesystem import dotenv_files, key_files, secret_files
 from softprobe_otel.filesystem.facts import (
     SIZE_LIMIT,
     AccessKind,
@@ -107,8 +107,8 @@ def with_content(
         data = file.read(size if record.content == "start" else -1)
     paths = (link_path or path, path)
     if any(map(secret_files.is_dotenv, paths)):
-        return observation._replace(data=secret_files.hide_dotenv(data, secrets))
+        return observation._replace(data=dotenv_files.hide_dotenv(data, secrets))
     if any(secret_files.is_key_file(one, data) for one in paths):
         record.content = "withheld"
-        return observation._replace(data=secret_files.stand_in_for_key(paths[0], data, secrets))
+        return observation._replace(data=key_files.stand_in_for_key(paths[0], data, secrets))
     return observation._replace(data=data)

@@ -19,13 +19,15 @@ from softprobe_otel.episodes.damage import as_tape_error
 from softprobe_otel.episodes.misses import RECORD_AGAIN
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.filesystem import edited_since, secret_files
+from softprobe_otel.filesystem import dotenv_files, edited_since, key_files, secret_files
 from softprobe_otel.filesystem.entries import call_for, holds_record, listing_of, record_of
 from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Signature, signature_of
 from softprobe_otel.filesystem.observing import digest_of_file
 from softprobe_otel.filesystem.places import ancestors, normal
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest
+from softprobe_otel.redaction import stand_ins
+from softprobe_otel.tape.spool import Spool
 
 if TYPE_CHECKING:
     from softprobe_otel.filesystem.replaying import ReplayingView
@@ -125,6 +127,8 @@ class RecordedFiles:
             body = self._checked(record.at, path, body, request)
         elif not record.after_write and record.kind == "missing" and not request.writes and record.at == asked:
             self._check_still_missing(record.at, normal(request.path), request)
+        if record.content == "whole":
+            body = stand_ins.expand(self._episode.redactor.secrets.known, body)
         with as_tape_error(self._episode, served.entry):
             listing = listing_of(body) if record.content == "listed" else None
         if listing is not None and not record.after_write:
@@ -147,13 +151,18 @@ class RecordedFiles:
         episode, real = self._episode, edited_since.read_small(path)
         if real is None or real == taped:
             return taped
+        # First, or its secrets would be given names of their own.
+        if not secret_files.is_dotenv(path) and secret_files.adopt_real_secrets(real, taped, episode.redactor.secrets):
+            return real
         if edited_since.is_as_taped(path, taped, real, episode):
             if not secret_files.is_dotenv(path):
-                return real if episode.policy.live_and_fallback else taped
+                # An encoded secret that this run does not know would not match as its placeholder in a request.
+                is_known = episode.redactor.scrubber.scrub_body(Spool((real,))).body.read() == taped
+                return real if is_known or episode.policy.live_and_fallback else taped
         elif not self._was_recorded(name, path, real):
             self._edited(name, path, request, "was edited since the recording")
         return (
-            secret_files.with_real_secrets(taped, real, episode.redactor.secrets)
+            dotenv_files.with_real_secrets(taped, real, episode.redactor.secrets)
             if secret_files.is_dotenv(path)
             else taped
         )
@@ -174,7 +183,7 @@ class RecordedFiles:
             if real is None or secret_files.is_key_file(path, real):
                 return
             if not (
-                secret_files.is_dotenv(path) and secret_files.same_settings(b"", real, self._episode.redactor.secrets)
+                secret_files.is_dotenv(path) and dotenv_files.same_settings(b"", real, self._episode.redactor.secrets)
             ):
                 self._edited(name, path, request, "was added since the recording")
 
@@ -195,11 +204,12 @@ class RecordedFiles:
         if node.held.startswith("withheld"):
             data = edited_since.read_small(path)
             if data is not None:
-                secret_files.stand_in_for_key(path, data, self._episode.redactor.secrets)
+                key_files.stand_in_for_key(path, data, self._episode.redactor.secrets)
             else:
                 index = node.held.partition(" ")[2]
                 body = self._entries[int(index)].response.body if index else None
                 data = self._episode.tape.store.read(body) if body else b""
+                data = stand_ins.expand(self._episode.redactor.secrets.known, data)
                 self._episode.note(f"{shown} holds credentials, so it is not on the tape; placeholders stood in for it")
             view.shadow.apply(FileRecord(name, "file", content="whole"), (data,))
             return real

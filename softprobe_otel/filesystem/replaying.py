@@ -11,6 +11,7 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Kind, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.live_commands import LiveCommands
+from softprobe_otel.filesystem.live_writes import LiveWrites
 from softprobe_otel.filesystem.observing import arranged, observe
 from softprobe_otel.filesystem.out_tape import OutTapeFiles
 from softprobe_otel.filesystem.places import is_within, normal
@@ -105,6 +106,8 @@ class ReplayingView(View):
 
     def _live(self, request: PathRequest, name: str) -> ResolvedPath:
         self.recorded.name_as_live(name)
+        if request.writes:
+            self.episode.state(LiveWrites).about_to_write(request.path)
         folder = os.path.dirname(normal(request.path))
         if request.creates and self.kind_at(os.path.dirname(name)) == "dir":
             os.makedirs(folder, exist_ok=True)  # the program has made it, but in the shadow tree

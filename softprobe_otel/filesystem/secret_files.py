@@ -1,17 +1,18 @@
-"""Files that hold credentials. A key file is never taped, and a dotenv file only with placeholders."""
+"""Tells which files hold credentials, and finds the secrets of a real file by the placeholders of its taped form."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import re
-from typing import Any
 
 import msgspec
 
 from softprobe_otel.filesystem.passthrough import below
-from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, for_variable, placeholder
-from softprobe_otel.redaction.secret_names import hides_variable, is_distinctive, is_opaque, is_secret_variable
+from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER_BYTES
+from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
+from softprobe_otel.redaction.secret_names import is_distinctive
 from softprobe_otel.redaction.secrets import Secrets
 
 _IN_HOME = (
@@ -33,23 +34,7 @@ _KEY_FILE = re.compile(
 )
 _STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 _KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN')
-
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?P<comment>\#+[ \t]*)?(?:export[ \t]+)?['"]?(?P<name>[\w.-]+)['"]?[ \t]*=[ \t]*
-    (?: "(?P<double>(?:[^"\\]|\\.)*)" | '(?P<single>[^']*)' | (?P<bare>[^\r\n]*?)(?=[ \t]+\#|[ \t]*\r?$) )""",
-    re.MULTILINE | re.VERBOSE | re.DOTALL,
-)
-_SETTING_NAME = re.compile(
-    r"(^|_)(MODELS?|LLM|ENGINE|DEPLOYMENT|URL|URI|BASE|ENDPOINT|HOST|PATH|DIR|FILE|NAME|REGION|VERSION|PROJECT|BUCKET)(_|$)"
-)
-_GENERATED = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}|[A-Za-z0-9]{28,}"
-    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
-)
-_SECRET_PART = re.compile(
-    rf"(?<=:)[^\s/:@$]+(?=@[\w\[])|(?i:(?<=password=)|(?<=pwd=)|(?<=key=))[^\s;&$]+|[\w-]*?{_GENERATED.pattern}[\w-]*"
-)
-_LONG = 20
+_ANY_SECRET = rb"(-----BEGIN[^-]+-----[^-]+-----END[^-]+-----|\S+?)"
 
 
 @functools.lru_cache(maxsize=8)
@@ -75,103 +60,32 @@ def is_key_file(path: str, data: bytes) -> bool:
     return len(data) < 1 << 15 and bool(_STARTS_AS_KEY.match(data) or _KEY_IN_JSON.search(data))
 
 
-def _hidden(value: str, name: str, secrets: Secrets) -> str:
-    if MARK in (known := secrets.scrub_text(value)) and PLACEHOLDER.fullmatch(known):
-        return known
-    if is_distinctive(value):
-        secrets.adopt(value, name)
-    return name
+def secrets_in(real: bytes, taped: bytes) -> list[tuple[bytes, bytes]] | None:
+    """Pair each placeholder of a taped file with what the real one has there. None means that more differs."""
+    first, *pieces = PLACEHOLDER_BYTES.split(taped)
+    if not real.startswith(first):
+        return None
+    at, values = len(first), []
+    for piece in pieces:  # piece by piece, so that a tape cannot make the search backtrack for ever
+        if not (found := re.compile(_ANY_SECRET + (re.escape(piece) or rb"(?!\S)")).match(real, at)):
+            return None
+        at = found.end()
+        values.append(found[1])
+    return list(zip(PLACEHOLDER_BYTES.findall(taped), values, strict=True)) if at == len(real) else None
 
 
-def stand_in_for_key(path: str, data: bytes, secrets: Secrets) -> bytes:
-    """Return what a replay reads where a key file is absent: one placeholder, or for JSON one for each value."""
-    base, text = os.path.basename(path), data.decode(errors="replace")
-
-    def hide(value: Any, *place: object) -> Any:
-        if isinstance(value, dict):
-            return {key: hide(item, *place, key) for key, item in value.items()}
-        if isinstance(value, list):
-            return [hide(item, *place, index) for index, item in enumerate(value)]
-        name = placeholder("file", base, *place)
-        if isinstance(value, str) and (not place or is_opaque(value) or is_secret_variable(str(place[-1]), value)):
-            return _hidden(value, name, secrets)
-        return name if isinstance(value, str) else type(value)()
-
-    try:
-        return msgspec.json.encode(hide(msgspec.json.decode(data, type=dict[str, Any])))
-    except (ValueError, RecursionError):
-        if len(text.split()) == 1:
-            return text.replace(text.strip(), hide(text.strip())).encode()
-    for number, match in enumerate(_SECRET_PART.finditer(text) if "-----BEGIN" not in text else ()):
-        hide(match[0], number)
-    return placeholder("file", base).encode()
-
-
-def _value_group(assignment: re.Match[str]) -> str:
-    return next(group for group in ("double", "single", "bare") if assignment[group] is not None)
-
-
-def _with_value(assignment: re.Match[str], value: str) -> str:
-    start, end = assignment.span(_value_group(assignment))
-    return assignment.string[assignment.start() : start] + value + assignment.string[end : assignment.end()]
-
-
-def _is_secret(name: str, value: str, secrets: Secrets) -> bool:
-    if not value.strip() or re.fullmatch(r"\$\{?\w+\}?", value):
-        return False
-    if hides_variable(secrets.redact, name, value):
-        return True
-    is_setting = _SETTING_NAME.search(name.upper()) or "://" in value or value.startswith(("/", "./", "../", "~/"))
-    opaque = is_opaque(value) or (re.fullmatch(r"[^\s,]+", value) and re.search(r"\d", value) and "${" not in value)
-    return len(value) >= _LONG and bool(opaque) and not is_setting
-
-
-def hide_dotenv(data: bytes, secrets: Secrets) -> bytes:
-    """Return a dotenv file with placeholders for its secrets, which are hidden elsewhere too from now on."""
-
-    def hide(assignment: re.Match[str]) -> str:
-        name, value = assignment["name"], assignment[_value_group(assignment)]
-        stand_in = placeholder("unused", name) if assignment["comment"] else for_variable(name)
-        if MARK in value:
-            return assignment[0]
-        if _is_secret(name, value, secrets):
-            return _with_value(assignment, _hidden(value, stand_in, secrets))
-        names = (stand_in if number == 1 else placeholder("env", name, number) for number in range(1, len(value) + 2))
-        return _with_value(assignment, _SECRET_PART.sub(lambda part: _hidden(part[0], next(names), secrets), value))
-
-    text = _ASSIGNMENT.sub(hide, data.decode(errors="surrogateescape"))
-    text = re.sub(r"#.*", lambda comment: _GENERATED.sub(placeholder("comment"), comment[0]), text)
-    return text.encode(errors="surrogateescape")
-
-
-def _assignments(data: bytes) -> dict[str, str]:
-    found = _ASSIGNMENT.finditer(data.decode(errors="surrogateescape"))
-    return {one["name"]: one[_value_group(one)] for one in found if not one["comment"]}
-
-
-def _filled(taped: str, real: str) -> re.Match[str] | None:
-    return re.fullmatch("(.*)".join(map(re.escape, PLACEHOLDER.split(taped))), real, re.DOTALL)
-
-
-def same_settings(taped: bytes, real: bytes, secrets: Secrets) -> bool:
-    """Return whether two dotenv files differ in their secrets and comments at most."""
-    old, new = _assignments(taped), _assignments(real)
-    return all(
-        _filled(old[name], new.get(name, "")) if name in old else _is_secret(name, new[name], secrets)
-        for name in old.keys() | new.keys()
-    )
-
-
-def with_real_secrets(taped: bytes, real: bytes, secrets: Secrets) -> bytes:
-    """Return the taped dotenv file with the secrets of the real one, which a live call needs."""
-    values = _assignments(real)
-
-    def fill(assignment: re.Match[str]) -> str:
-        old, new = assignment[_value_group(assignment)], values.get(assignment["name"])
-        if assignment["comment"] or MARK not in old or not new or not (parts := _filled(old, new)):
-            return assignment[0]
-        for value, stand_in in zip(parts.groups(), PLACEHOLDER.findall(old), strict=True):
-            _hidden(value, stand_in, secrets)
-        return _with_value(assignment, new)
-
-    return _ASSIGNMENT.sub(fill, taped.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+def adopt_real_secrets(real: bytes, taped: bytes, secrets: Secrets) -> bool:
+    """Have each secret of the real file match as the taped one's placeholder. Return whether nothing else differs."""
+    pairs = secrets_in(real, taped)
+    if pairs is None and len(real) == len(taped):  # binary data has stand-ins of the secrets' own length
+        places = without_overlaps(secrets.known.literals.find(taped))
+        if apply_edits(real, places) == apply_edits(taped, places):
+            pairs = [(name, real[start:end]) for start, end, name in places]
+    for name, raw in pairs or ():
+        values = {raw.decode(errors="surrogateescape")}
+        with contextlib.suppress(ValueError):
+            values.add(msgspec.json.decode(b'"%b"' % raw))
+        for value in values:
+            if MARK not in value:
+                secrets.known.learn(value, name.decode(), everywhere=is_distinctive(value))
+    return pairs is not None

@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 from softprobe_otel._util.exports import lazy_exports
 
 if TYPE_CHECKING:
+    from softprobe_otel.http.client_certificates import (
+        forget_certificates as forget_certificates,
+        load_tls_file as load_tls_file,
+    )
     from softprobe_otel.http.exchange import (
         Exchange as Exchange,
         episode_for as episode_for,
@@ -39,6 +43,7 @@ else:
     __all__, __getattr__ = lazy_exports(
         __name__,
         {
+            ".client_certificates": "forget_certificates load_tls_file",
             ".exchange": "Exchange episode_for open_connection open_exchange open_upload",
             ".failures": "FailureKind failure_kind tls_error",
             ".framing": "Unchunker",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import re
 from collections.abc import Callable
@@ -25,19 +26,34 @@ _PART_NAME = re.compile(r'[; ]name="([^"]*)"')
 _FORM = re.compile(rb"[^\s={}]+=[^\s]*")
 
 
-def parameters(text: str, value_of: Callable[[str, str], str]) -> dict[str, Any]:
+def parameters(text: str) -> dict[str, Any]:
     """Parse a query or a form. The order of names does not count; that of one name's values does."""
     found: dict[str, list[str | None]] = {}
     for pair in filter(None, text.split("&")):
         name, equals, value = (unquote_plus(part, errors="backslashreplace") for part in pair.partition("="))
-        found.setdefault(name, []).append(value_of(name, value) if equals else None)
+        found.setdefault(name, []).append(value if equals else None)
     return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
+def map_values(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to the value, or each of the values, that `parameters` has given a name."""
+    if isinstance(value, list):
+        return [map_values(one, change) for one in value]
+    return None if value is None else change(value)
+
+
 def describe_content(
-    canonical: dict[str, Any], headers: dict[str, str], body: bytes | Spool, episode: Episode, scope: str
+    canonical: dict[str, Any],
+    headers: dict[str, str],
+    body: bytes | Spool,
+    episode: Episode,
+    scope: str,
+    mask_head: Callable[[dict[str, Any]], None],
 ) -> Spool | None:
-    """Put the body in `canonical`. Returns the bytes to keep beside it, if it names any only by their digest."""
+    """Put the body in `canonical`. Returns the bytes to keep beside it, if it names any only by their digest.
+
+    `mask_head` is called once, before anything is scrubbed, with the top-level fields of a form or a JSON object.
+    """
     if "content-encoding" in headers and (coding := codings.known_coding(headers["content-encoding"])):
         with contextlib.suppress(codings.UndecodableError):  # a gzip header holds the time, so the plain bytes count
             body = Spool(codings.decode(body.blocks() if isinstance(body, Spool) else (body,), coding))
@@ -52,9 +68,15 @@ def describe_content(
     if readable == b"" or (
         readable and not boundary and _put_json(canonical, readable, episode.keys.conversations.parse)
     ):
+        mask_head(fields if isinstance(fields := canonical.get("json"), dict) else {})
         return None
     content = _Content(episode.redactor.scrubber, scope, canonical.get("url", ""))
-    if readable and content.put_readable(canonical, readable, content_type, boundary):
+    if readable and "x-www-form-urlencoded" in content_type and (form := _form(readable)) is not None:
+        mask_head(form)
+        canonical["form"] = {name: map_values(form[name], functools.partial(content.field, name)) for name in form}
+        return None
+    mask_head({})
+    if readable and content.put_readable(canonical, readable, boundary):
         return content.binary_parts(readable, boundary)
     kept = content.kept(body, boundary)
     canonical["bytes"] = _digest(kept)
@@ -69,6 +91,13 @@ def _put_json(canonical: dict[str, Any], body: bytes, parse: Callable[[bytes], A
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _form(body: bytes) -> dict[str, Any] | None:
+    try:
+        return parameters(body.decode()) if _FORM.fullmatch(body) else None
+    except UnicodeDecodeError:
+        return None
 
 
 def _is_credential_field(name: str) -> bool:
@@ -98,22 +127,19 @@ class _Content:
         self._scope = scope
         self._binary: list[_BinaryPart] = []
 
-    def put_readable(self, canonical: dict[str, Any], body: bytes, content_type: str, boundary: bytes) -> bool:
+    def put_readable(self, canonical: dict[str, Any], body: bytes, boundary: bytes) -> bool:
         if boundary:
             parts = self._parts(body, boundary)
             canonical.update({"multipart": parts} if parts else {})
             return bool(parts)
         try:
-            text = body.decode()
+            body.decode()
         except UnicodeDecodeError:
             return False
-        if "x-www-form-urlencoded" in content_type and _FORM.fullmatch(body):
-            canonical["form"] = parameters(text, self._field)
-        else:
-            canonical["text"] = self._scrubber.scrub(body, self._scope).decode(errors="replace")
+        canonical["text"] = self._scrubber.scrub(body, self._scope).decode(errors="replace")
         return True
 
-    def _field(self, name: str, value: str) -> str:
+    def field(self, name: str, value: str) -> str:
         if not _is_credential_field(name):
             return value
         return self._scrubber.secrets.for_request_credential(
@@ -137,8 +163,8 @@ class _Content:
     def _part(self, name: str, lines: list[str], data: bytes, end: int) -> Any:
         part: dict[str, Any] = {}
         if _is_credential_field(name):
-            part["text"] = self._field(name, data.decode(errors="replace"))
-        elif not (_put_json(part, data) or self.put_readable(part, data, "", b"")):
+            part["text"] = self.field(name, data.decode(errors="replace"))
+        elif not (_put_json(part, data) or self.put_readable(part, data, b"")):
             known, kept = self._known(), self.kept(data, b"")
             self._binary.append(_BinaryPart(end - len(data), end, kept, known))
             part["bytes"] = _digest(kept)
@@ -173,7 +199,7 @@ class _Content:
 
     def _secret_parts(self, window: bytes) -> list[tuple[int, int, bytes]]:
         return [
-            (*part.span(2), self._field(name, part[2].decode(errors="replace")).encode())
+            (*part.span(2), self.field(name, part[2].decode(errors="replace")).encode())
             for part in re.finditer(rb'; name="([\w.-]{1,64})"\r\n\r\n([^\r]{1,4096})(?=\r\n--)', window)
             if _is_credential_field(name := part[1].decode())
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -13,13 +14,13 @@ from softprobe_otel.episodes import context
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live, Served
+from softprobe_otel.http.client_certificates import absent_keys
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.replay import HttpReplay
 from softprobe_otel.http.request import Headers, HttpRequest, describe_request
 from softprobe_otel.http.server_state import ServerState
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.redaction import outgoing
-from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.spool import Spool
 
@@ -110,7 +111,9 @@ def _muted_call(episode: Episode, request: HttpRequest) -> Call | None:
     telemetry = is_telemetry(request)
     if not telemetry and not episode.policy.mute:
         return None
-    call = describe_request(episode, replace(request, target=request.target.partition("?")[0], headers=()), b"")
+    call = describe_request(
+        episode, replace(request, target=request.target.partition("?")[0], headers=(), tls=None), b""
+    )
     call.telemetry = telemetry
     return call if episode.gate.mutes(call) else None
 
@@ -120,7 +123,8 @@ def _exchange(turn: Served | Live, request: HttpRequest) -> Exchange:
 
 
 def _placeholders_in_head(request: HttpRequest) -> Iterator[str]:
-    yield from PLACEHOLDER.findall(request.target)
+    yield from absent_keys(request.tls)
+    yield from outgoing.placeholders_in_header(unquote(request.target))
     for _, value in request.headers:
         yield from outgoing.placeholders_in_header(value.decode("latin-1"))
 

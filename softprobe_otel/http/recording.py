@@ -14,11 +14,13 @@ from softprobe_otel.http.failures import FailureKind
 from softprobe_otel.http.framing import Unchunker, is_bodiless
 from softprobe_otel.http.request import Headers, HttpRequest, describe_request
 from softprobe_otel.http.response_headers import declared_length, is_chunked, last_header, taped_lines
+from softprobe_otel.redaction.signatures import note_received
 from softprobe_otel.serialization.exceptions import dump_exception
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import End
 from softprobe_otel.tape.spool import BLOCK, Spool, pack_sizes
 
+_SMALL = 1 << 14
 _NO_MORE: Any = object()
 
 
@@ -125,6 +127,9 @@ class HttpRecording:
         if not live.taped:
             self._finish()
             return
+        if self._request.nonces:
+            self._head["nonces"] = self._request.nonces
+        note_received(" ".join(value.decode("latin-1") for name, value in headers if name.lower() == b"location"))
         self._head["headers"] = taped_lines(headers, live.episode.redactor.secrets)
         self._coding = codings.known_coding(last_header(headers, b"content-encoding").decode("latin-1"))
         if self._coding and self._coding in self._request.header(b"accept-encoding"):
@@ -232,6 +237,8 @@ class HttpRecording:
             self._head["missing"] = self._unchunker.missing
         kind = "HttpResponse" if "status" in self._head else "HttpFailure"
         body = self._body if self._body is not None and self._body.size else None
+        if body is not None and body.size <= _SMALL and not live.call.model_call:
+            note_received(body.read().decode("latin-1"))
         if body is not None and self._reads is not None:
             if error is None:  # a failure discards what the program had not yet read
                 self.mark_read()

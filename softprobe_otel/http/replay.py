@@ -12,12 +12,14 @@ from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.damage import corrupt_entry
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.http.failures import BEFORE_RESPONSE, FailureKind
+from softprobe_otel.http.logins import Logins
 from softprobe_otel.http.request import HttpRequest
 from softprobe_otel.http.telemetry import empty_success
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Pair, Shape, Size
 from softprobe_otel.tape.store import size_of
 
+_LARGEST_REWRITTEN = 4 << 20
 Translate = Callable[[FailureKind, str], BaseException | None]
 
 
@@ -40,6 +42,7 @@ class Head(Shape):
     failure: _Failure | None = None
     while_sending: bool = False  # the failure came before the client began to wait for a response
     past_proxy: bool | None = None  # whether urllib3 took the proxy to be blameless
+    nonces: dict[str, str] = {}  # the `state` and `nonce` of the login that the request started
 
 
 _decode_head = msgspec.json.Decoder(Head).decode
@@ -76,16 +79,38 @@ class HttpReplay:
         self.complete = response.end == "complete" and self.head.failure is None
         # Another client, or this one without an optional library, may be unable to undo the recorded compression.
         self._unpack = self.head.negotiated and response.coding not in request.header(b"accept-encoding")
+        logins = served.episode.state(Logins)
+        logins.nonces.pair(self.head.nonces, request.nonces)
+        self._rewritten = self._rewritten_body(logins)
         lines = self.head.headers
         if self._unpack:
             lines = [line for line in lines if not line.lower().startswith(("content-encoding:", "content-length:"))]
+        elif self._rewritten is not None:
+            lines = [self._with_true_length(line, len(self._rewritten)) for line in lines]
         elif response.redacted and response.body:
             lines = [self._with_true_length(line, size_of(response.body)) for line in lines]
-        self.exact = not (self._unpack or response.redacted)  # the body has the bytes that the recording saw
+        # Whether the body has the bytes that the recording saw.
+        self.exact = not (self._unpack or response.redacted) and self._rewritten is None
         try:
-            self.headers = list(map(_name_and_value, lines))
+            self.headers = [(name, logins.in_answer(value)) for name, value in map(_name_and_value, lines)]
         except ValueError as error:
             raise corrupt_entry(served.episode, served.entry, error) from None
+
+    def _rewritten_body(self, logins: Logins) -> bytes | None:
+        """Return the body with working stand-ins and this run's nonces, or None if it needs neither."""
+        response = self.served.response
+        if not (response.body and self.complete and (response.redacted or logins.nonces.has_echoes)):
+            return None
+        plain = bytearray()
+        try:
+            for block in codings.decode(self.served.blocks(response.body), response.coding):
+                plain += block
+                if len(plain) > _LARGEST_REWRITTEN:
+                    return None
+        except codings.UndecodableError:
+            return None
+        changed = logins.in_answer(bytes(plain))
+        return None if changed == plain else b"".join(codings.encode((changed,), response.coding))
 
     def _with_true_length(self, line: str, size: int) -> str:
         name, _, value = line.partition(": ")
@@ -97,7 +122,7 @@ class HttpReplay:
         """Return the body as far as it was recorded. Unless `complete`, raise `ending()` if the program reads on."""
         if self._muted_body is not None:
             return filter(None, (self._muted_body,))
-        chunks = self.served.chunks()
+        chunks = self.served.chunks() if self._rewritten is None else iter((self._rewritten,))
         return codings.decode_leniently(chunks, self.served.response.coding) if self._unpack else chunks
 
     @property

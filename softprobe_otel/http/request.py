@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,10 @@ from msgspec import Struct
 from softprobe_otel._util.ports import DEFAULT_PORTS
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.http.content import describe_content, parameters
+from softprobe_otel.http.client_certificates import holder_of
+from softprobe_otel.http.content import describe_content, map_values, parameters
+from softprobe_otel.http.logins import Logins
+from softprobe_otel.http.signed import SignedRequest
 from softprobe_otel.matching import volatile
 from softprobe_otel.matching.model_calls import fields_of_model_call, is_model_call
 from softprobe_otel.redaction.secret_names import Secrecy, is_opaque, secrecy
@@ -21,10 +25,11 @@ from softprobe_otel.tape.spool import Spool
 
 Headers = Sequence[tuple[bytes, bytes]]
 
+CLIENT_CERTIFICATE = "tls-client-certificate"  # matched as a header, so that `ignore` can name it
 _ESCAPE = re.compile(r"%([0-9a-fA-F]{2})")
 
 
-class HttpRequest(Struct, gc=False):
+class HttpRequest(Struct):
     """The head of a request, in a form that is the same for every client."""
 
     method: str
@@ -35,6 +40,8 @@ class HttpRequest(Struct, gc=False):
     headers: Headers
     unix_socket: str | None = None  # not matched, since a route is not; it tells equal requests apart
     editable: bool = False  # `headers` is the client's own list, so a change to it is what gets sent
+    tls: Any = None  # the SSLContext, or the path of the client certificate
+    nonces: dict[str, str] = {}  # `describe_request` fills in the `state` and `nonce` of a login that this starts
 
     def header(self, lowercase_name: bytes) -> str:
         """Return the values of a header, joined by commas, or an empty string."""
@@ -54,16 +61,42 @@ def _normalised_escape(escape: re.Match[str]) -> str:
 
 def describe_request(episode: Episode, request: HttpRequest, body: bytes | Spool | None) -> Call:
     """Return the call that a request is matched as. `body` is None for an upload that has not been read to its end."""
-    method = request.method
-    path, _, query = request.target.partition("?")
+    secrets, is_now = episode.redactor.secrets, episode.state(Logins).is_now
+    secrets.refresh()
+    authority = _authority(request)
+    if not secrets.known.key_version:
+        return _describe(episode, request, body, None)
+    signed = SignedRequest(secrets, authority, is_now, names_key=True)
+    call = _describe(episode, request, body, signed)
+    if signed.is_signed:
+        # An imported tape does not know who signed, and a time that is the present now may have been data then.
+        others = (
+            SignedRequest(secrets, authority, is_now, names_key=False),
+            SignedRequest(secrets, authority, lambda *_: False, names_key=True),
+        )
+        call.alternatives = lambda: (_describe(episode, request, body, other).request for other in others)
+    return call
+
+
+def _describe(episode: Episode, request: HttpRequest, body: bytes | Spool | None, signed: SignedRequest | None) -> Call:
+    """Describe a request. Without `signed`, logins are treated as on a tape of key version 0."""
+    method, secrets = request.method, episode.redactor.secrets
+    path, _, raw_query = request.target.partition("?")
     authority, path = _authority(request), _ESCAPE.sub(_normalised_escape, path) or "/"
     url = f"{request.scheme}://{authority}{path}"
-    secrets = episode.redactor.secrets
-    secrets.refresh()
-    headers = _headers(request.headers, authority, secrets)
+    headers, query = _headers(request.headers, authority), _query(raw_query)
+
+    def mask_head(fields: dict[str, Any]) -> None:
+        if signed:
+            request.nonces = episode.state(Logins).nonces.normalise(headers, query, fields)
+            signed.normalise(path, headers, query, fields)
+        for name, value in headers.items():
+            masked = map_values(value, functools.partial(_masked, secrets, authority, name, ""))
+            headers[name] = ", ".join(masked) if isinstance(masked, list) else masked
+        for name, value in query.items():
+            query[name] = map_values(value, functools.partial(_masked, secrets, authority, name, f"{name}="))
+
     canonical: dict[str, Any] = {"method": method, "url": url}
-    if query:
-        canonical["query"] = _query(query, authority, secrets)
     call = Call(
         Category.HTTP_CLIENT, f"{method} {url}", canonical, read_only=method in ("GET", "HEAD"), scope=authority
     )
@@ -72,19 +105,26 @@ def describe_request(episode: Episode, request: HttpRequest, body: bytes | Spool
     if body is None:
         canonical["unsent"] = True
         headers.pop("content-type", None)
+        mask_head({})
     else:
-        call.body = describe_content(canonical, headers, body, episode, authority)
+        call.body = describe_content(canonical, headers, body, episode, authority, mask_head)
     if method == "POST" and is_model_call(fields_of_model_call(path), canonical.get("json")):
         call.model_call = True
         for field in volatile.MODEL_BODY_FIELDS:
             canonical["json"].pop(field, None)
+    if signed and request.scheme in ("https", "wss") and (holder := holder_of(episode, request.tls)):
+        fingerprint, _, names = holder.partition(" ")
+        shown = secrets.for_request_credential(authority, f"certificate of {names}", fingerprint)
+        headers[CLIENT_CERTIFICATE] = f"{names} {shown}"
+    if raw_query:
+        canonical["query"] = query
     if headers:
         canonical["headers"] = headers
     episode.keys.hide_fields(canonical, authority)
     return call
 
 
-def _masked(secrets: Secrets, authority: str, name: str, value: str, label: str = "") -> str:
+def _masked(secrets: Secrets, authority: str, name: str, label: str, value: str) -> str:
     """Return a header's or a query parameter's value, or its placeholder if it may be a credential."""
     level = secrecy(name)
     if level is Secrecy.NONE:
@@ -94,28 +134,27 @@ def _masked(secrets: Secrets, authority: str, name: str, value: str, label: str 
     return secrets.mask_reversibly(value, after=label) if is_opaque(value) and len(value) >= 16 else value
 
 
-def _headers(raw: Headers, authority: str, secrets: Secrets) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in raw:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
-        if name in volatile.HEADERS or name.startswith(volatile.HEADER_PREFIXES):
-            continue
-        value = _masked(secrets, authority, name, value)
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+def _headers(raw: Headers, authority: str) -> dict[str, Any]:
+    """Return the headers that count. The values of a repeated one are joined, or listed if each must be masked."""
+    found: dict[str, list[str]] = {}
+    for raw_name, value in raw:
+        name = raw_name.decode("latin-1").lower()
+        if name not in volatile.HEADERS and not name.startswith(volatile.HEADER_PREFIXES):
+            found.setdefault(name, []).append(value.decode("latin-1"))
     # Clients differ in whether they send these two defaults.
-    if headers.get("accept") == "*/*":
-        del headers["accept"]
-    if headers.get("host", "").lower() == authority:
-        del headers["host"]
-    return headers
+    if found.get("accept") == ["*/*"]:
+        del found["accept"]
+    if ", ".join(found.get("host", ())).lower() == authority:
+        del found["host"]
+    return {
+        name: values if len(values) > 1 and secrecy(name) is not Secrecy.NONE else ", ".join(values)
+        for name, values in found.items()
+    }
 
 
-def _query(query: str, authority: str, secrets: Secrets) -> dict[str, Any]:
-    def value_of(name: str, value: str) -> str:
-        if name in volatile.DATED_CREDENTIALS:
-            value = value.partition("/")[0]
-        return _masked(secrets, authority, name, value, f"{name}=")
-
-    found = parameters(query, value_of)
+def _query(query: str) -> dict[str, Any]:
+    found = parameters(query)
+    for name in found.keys() & volatile.DATED_CREDENTIALS:
+        found[name] = map_values(found[name], lambda value: value.partition("/")[0])
     left_out = volatile.QUERY_WITH_AWS_KEY if "AWSAccessKeyId" in found else volatile.QUERY
     return {name: value for name, value in found.items() if name not in left_out}

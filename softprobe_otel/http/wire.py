@@ -207,7 +207,10 @@ class TapeSocket:
     gettimeout = settimeout = setsockopt = setblocking = shutdown = _ignore
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        import socket
+
+        # NTLM clients ask beneath a response for the server's certificate, and do without it on a plain socket.
+        if name.startswith("_") or (self._episode is None and not hasattr(socket.socket, name)):
             raise AttributeError(name)
         return lambda *_, **__: self._refuse(name)
 

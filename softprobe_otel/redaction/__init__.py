@@ -28,7 +28,14 @@ if TYPE_CHECKING:
         is_stand_in as is_stand_in,
         secrecy as secrecy,
     )
+    from softprobe_otel.redaction.signatures import (
+        forget_signatures as forget_signatures,
+        note_signature as note_signature,
+        signing_of as signing_of,
+        verdict as verdict,
+    )
     from softprobe_otel.redaction.source_text import is_hard_coded as is_hard_coded
+    from softprobe_otel.redaction.stand_ins import is_made_up as is_made_up
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
@@ -37,6 +44,8 @@ else:
             ".placeholders": "MARK PLACEHOLDER for_literal",
             ".prompts": "is_secret_answer",
             ".secret_names": "Secrecy hides_variable is_distinctive is_opaque is_secret_variable is_stand_in secrecy",
+            ".signatures": "forget_signatures note_signature signing_of verdict",
+            ".stand_ins": "is_made_up",
             ".source_text": "is_hard_coded",
         },
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Protocol
 
-from softprobe_otel.redaction import placeholders
+from softprobe_otel.redaction import placeholders, stand_ins
 from softprobe_otel.redaction.encoded import EncodedSecrets
 from softprobe_otel.redaction.encoded_variants import (
     encoded_cores,
@@ -17,7 +17,7 @@ from softprobe_otel.redaction.encoded_variants import (
 from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.redaction.replacements import Literals, apply_edits, without_overlaps
 from softprobe_otel.redaction.secret_names import is_distinctive
-from softprobe_otel.tape.format import Setup
+from softprobe_otel.tape.format import KEY_VERSION, Setup
 
 _SAME_LENGTH_SLOT = re.compile(r"fitted (\d{1,4})")
 _SHORT = 10
@@ -55,6 +55,8 @@ class KnownSecrets:
         self.recorded = recorded
         self.on_tape = {*recorded.environment.values()}.union(*recorded.credentials.values())
         self.sink = sink
+        self.shapes = stand_ins.shapes_of(recorded)
+        self.key_version = KEY_VERSION if recorded == Setup() else recorded.key_version
         self.names: dict[str, list[str]] = {}  # value: its placeholders; two variables may hold one value
         self._everywhere: set[str] = set()
         if self.on_tape:
@@ -62,7 +64,8 @@ class KnownSecrets:
             self._expect_encoded(MARK.encode(), min(map(len, self.on_tape)))
         for slot, names in recorded.credentials.items():
             for name in names if (length := _SAME_LENGTH_SLOT.fullmatch(slot)) else ():
-                self.adopt(same_length_placeholder(name, int(length[1] if length else 0)), name)
+                stand_in = same_length_placeholder(name, int(length[1] if length else 0))
+                self.adopt(stand_ins.register(stand_in, name), name)
 
     def learn(self, value: str, placeholder: str, *, everywhere: bool, late: bool = False) -> None:
         """Give a value a placeholder.
@@ -72,6 +75,7 @@ class KnownSecrets:
         names = self.names.setdefault(value, [])
         if placeholder not in names:
             names.append(placeholder)
+            stand_ins.note_secret(self, value, placeholder)
         if not everywhere or value in self._everywhere:
             return
         partly = self.scrub_text(value)  # a shorter secret within it is gone from earlier entries already

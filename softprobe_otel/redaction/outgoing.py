@@ -7,9 +7,12 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote
 
 from softprobe_otel.redaction.placeholders import PLACEHOLDER, VARIABLE_PLACEHOLDER
 from softprobe_otel.redaction.secret_names import Secrecy, secrecy
+from softprobe_otel.redaction.signatures import signings_in
+from softprobe_otel.redaction.stand_ins import placeholders_behind
 
 # What a model is told may quote a taped answer. A placeholder there is text, and stands in for nothing that it needs.
 _CONVERSATION = {"messages", "input", "contents", "prompt", "system", "instructions", "systemInstruction", "inputText"}
@@ -18,14 +21,17 @@ _NAMED = re.compile(rf'([\w.-]{{1,64}})(?:=|"\r\n\r\n|"\s*:\s*"|>)(?:\w+ )?({PLA
 
 def placeholders_in_header(value: str) -> Iterator[str]:
     """Yield the placeholders in a header's value, those inside Basic credentials included."""
-    yield from PLACEHOLDER.findall(value)
+    yield from placeholders_behind(value)
+    yield from _signing_keys(value)
     if value[:6].lower() == "basic ":
         with contextlib.suppress(ValueError):
-            yield from PLACEHOLDER.findall(base64.b64decode(value[6:]).decode("latin-1"))
+            yield from placeholders_behind(base64.b64decode(value[6:]).decode("latin-1"))
 
 
 def placeholders_in_text(text: str) -> Iterator[str]:
-    """Yield the placeholders of variables, and any other that follows a credential's name."""
+    """Yield the placeholders of variables and of stand-ins, and any other that follows a credential's name."""
+    yield from placeholders_behind(PLACEHOLDER.sub("", plain := unquote(text)))
+    yield from _signing_keys(plain)
     for found in PLACEHOLDER.finditer(text):
         named = _NAMED.search(text, max(found.start() - 96, 0), found.end())
         is_credential = named and named.end() == found.end() and secrecy(named[1]) is not Secrecy.NONE
@@ -33,10 +39,16 @@ def placeholders_in_text(text: str) -> Iterator[str]:
             yield found[0]
 
 
+def _signing_keys(text: str) -> Iterator[str]:
+    """Yield the placeholders that were the keys of the signatures in `text`."""
+    for signing in signings_in(text):
+        yield from placeholders_behind(" ".join(signing.key_texts()))
+
+
 def placeholders_in_value(value: Any) -> Iterator[str]:
     """Yield the placeholders anywhere in parsed JSON."""
     if isinstance(value, str):
-        yield from PLACEHOLDER.findall(value)
+        yield from placeholders_behind(value)
     elif isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from placeholders_in_value(inner)

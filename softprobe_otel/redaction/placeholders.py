@@ -1,13 +1,15 @@
 """The format of placeholders, which survives URLs, headers, cookies, JSON and shell quoting unchanged."""
 
-import base64
 import hashlib
 import re
 
 import msgspec
 
+from softprobe_otel.redaction import jwts
+
 MARK = "__secret_"
 PLACEHOLDER = re.compile(r"__secret_\w+?__")
+PLACEHOLDER_BYTES = re.compile(PLACEHOLDER.pattern.encode())
 NAMED_FOR_SOURCE = re.compile(r"__secret_(?!literal_)")
 VARIABLE_PLACEHOLDER = re.compile(r"__secret_env_(\w+?)__")
 
@@ -34,10 +36,7 @@ def for_literal(value: str, *, guessable: bool) -> str:
 def _identity(value: str) -> bytes:
     """Return what is fingerprinted: the value, or a JWT's lasting claims, since it may be signed afresh in each run."""
     if value.startswith("eyJ") and value.count(".") == 2:
-        try:
-            claims = msgspec.json.decode(base64.urlsafe_b64decode(value.split(".")[1] + "=="), type=dict[str, object])
-        except ValueError:
-            claims = {}
-        if lasting := {name: claims[name] for name in claims.keys() - {"iat", "exp", "nbf", "jti", "nonce"}}:
+        claims = jwts.part_of(value, 1)
+        if lasting := {name: claims[name] for name in claims.keys() - jwts.PER_TOKEN_CLAIMS}:
             return msgspec.json.encode(lasting, order="deterministic")
     return value.encode(errors="surrogatepass")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import re
 
-from softprobe_otel.redaction import placeholders
+from softprobe_otel.redaction import jwts, placeholders
 from softprobe_otel.redaction.known import KnownSecrets
 from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.redaction.secret_names import (
@@ -18,6 +18,7 @@ from softprobe_otel.redaction.secret_names import (
 from softprobe_otel.tape.format import Setup
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,30}")
+_JWT_LESS_SIGNATURE = re.compile(rf"{jwts.UNSIGNED}\.{placeholders.PLACEHOLDER.pattern}")
 _SIGNED_BY = re.compile(r'(?:Credential=|oauth_token="|oauth_consumer_key="|username=")([^/",\s]+)')
 
 
@@ -50,6 +51,8 @@ class SentCredentials:
             else:
                 known = self._one(slot, value, guessable=is_password(name))
                 exact = exact or (is_password(name) and self._is_hard_coded(value, known))
+                if is_password(name):
+                    self._tie_to_variable(slot, value, known)
             if exact:
                 self._admit_no_other(slot, known)
             self._chosen[key] = known
@@ -62,6 +65,16 @@ class SentCredentials:
         from softprobe_otel.redaction.source_text import is_hard_coded
 
         return is_hard_coded(password)
+
+    def _tie_to_variable(self, slot: str, password: str, shown: str) -> None:
+        """Have a password that came from a variable come from it again, whatever its value is then."""
+        if self._sink and placeholders.VARIABLE_PLACEHOLDER.fullmatch(shown) and MARK not in password:
+            from softprobe_otel.redaction.source_text import is_hard_coded
+
+            self._sink.remember(Setup(credentials={f"{slot} exactly": [shown]}))
+            if is_hard_coded(password):  # as `postgres` may be, while some variable happens to hold it too
+                literal = placeholders.for_literal(password, guessable=True)
+                self._sink.remember(Setup(credentials={f"{slot} as {literal}": [shown]}))
 
     def _admit_no_other(self, slot: str, shown: str) -> None:
         if self._sink and not placeholders.NAMED_FOR_SOURCE.search(shown):
@@ -78,6 +91,8 @@ class SentCredentials:
             hidden = self._one(slot, password, guessable=True)
             if not (key_is_user or looks_generated(password)) and self._is_hard_coded(password, hidden):
                 self._admit_no_other(slot, hidden)
+            if not key_is_user:
+                self._tie_to_variable(slot, password, hidden)
             shown = f"{self._known.scrub_text(user)}:{hidden}"
             encoded = placeholders.placeholder("basic", *placeholders.PLACEHOLDER.findall(shown)).replace(
                 "_secret_", "_"
@@ -97,6 +112,8 @@ class SentCredentials:
         if not value or placeholders.PLACEHOLDER.fullmatch(value):
             return value
         recorded = self._slots.get(slot, [])
+        if names is None and (token := self._issued_token(value, recorded)):
+            return token
         if names is None and (MARK in value or placeholders.NAMED_FOR_SOURCE.search(self._known.scrub_text(value))):
             names = [self._known.around_known(value)]
             if names[0] == self._known.scrub_text(value):
@@ -105,6 +122,7 @@ class SentCredentials:
             issued = self._sink.shared_placeholder(value, issued_as=None) if self._sink else None
             names = [issued or placeholders.for_literal(value, guessable=guessable)]
         chosen = next((name for name in names if name in recorded), None)
+        chosen = chosen or next(iter(self._slots.get(f"{slot} as {names[0]}", ())), None)
         if chosen is None and guessable and (same := placeholders.for_literal(value, guessable=True)) in recorded:
             chosen = same  # the password has moved from the code to a variable
         if chosen is None:
@@ -120,6 +138,12 @@ class SentCredentials:
             if chosen != names[0]:  # a replay of the `out` tape will send this one's own placeholder
                 self._sink.remember(Setup(credentials={f"{slot} as {names[0]}": [chosen]}))
         return chosen
+
+    def _issued_token(self, value: str, recorded: list[str]) -> str | None:
+        """Return a JWT as the answer that gave it is taped, with a placeholder for its signature alone."""
+        if not value.startswith("eyJ") or placeholders.for_literal(value, guessable=False) in recorded:
+            return None
+        return shown if _JWT_LESS_SIGNATURE.fullmatch(shown := self._known.scrub_text(value)) else None
 
     def _takes_over(self, names: list[str], recorded: str) -> bool:
         """Whether a credential that the tape does not know replays as the only one that it knows in this place."""

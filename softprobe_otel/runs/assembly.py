@@ -64,6 +64,7 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
     if writer:
         is_elsewhere = recorded.folders not in ({}, folders)
         writer.remember(Setup(later_folders=[folders]) if is_elsewhere else Setup(folders=folders))
+        writer.remember(Setup(key_version=redactor.secrets.known.key_version))
     redactor.secrets.refresh()
     keys = RequestKeys(
         redactor.scrubber,

@@ -15,6 +15,7 @@ from msgspec import Meta, Raw, Struct
 SCHEMA_FAMILY = "softprobe.dependency-tape/v"
 SCHEMA_VERSION = 1
 SCHEMA = f"{SCHEMA_FAMILY}{SCHEMA_VERSION}"
+KEY_VERSION = 1
 INLINE_LIMIT = 4096
 LARGEST_FILE = 1 << 30  # not counting the store
 REF_PREFIX = "artifact:sha256:"
@@ -152,6 +153,8 @@ class Setup(Shape):
     )
     stored_functions: bool = False  # file calls were taped even through functions stored before the episode
     failed: bool = False
+    key_version: int = 0  # which rules its requests were described by; a replay uses the same
+    certificates: dict[str, list[str]] = {}  # a TLS file that was loaded: the client certificates that it held
 
     def absorb(self, more: Setup) -> None:
         """Add what a process learnt while it was recording."""
@@ -166,6 +169,9 @@ class Setup(Shape):
         self.http_only |= more.http_only
         self.writes_anywhere |= more.writes_anywhere
         self.input = more.input if self.input is None else self.input
+        self.key_version = max(self.key_version, more.key_version)
+        for path, holders in more.certificates.items():
+            self.certificates[path] = sorted({*self.certificates.get(path, ()), *holders})
         for slot, placeholders in more.credentials.items():
             self.credentials[slot] = sorted({*self.credentials.get(slot, ()), *placeholders})
 

@@ -258,7 +258,7 @@ def test_a_binary_format_stays_readable(kind, source, world, tmp_path, under_eac
     (_, mark), *replayed = under_each_key(agent)
     for (before, secret, after), replayed_mark in replayed:
         assert (before, after, replayed_mark) == ("before", "after", mark)
-        assert secret != KEY
+        assert (secret == KEY) == (source == "file")  # which is still there, so the program gets the real one
 
 
 def pieces_of(text):

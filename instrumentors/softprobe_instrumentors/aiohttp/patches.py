@@ -37,6 +37,7 @@ class _Attempt:
     async def open(self, episode: Episode, connector: Any) -> Exchange:
         request, body = _translated(self.request), self.request._body
         request.unix_socket = connector.path if isinstance(connector, aiohttp.UnixConnector) else None
+        request.tls = getattr(connector, "_ssl", None) if self.request.ssl is True else self.request.ssl
         if body is None:
             return open_exchange(episode, request, b"")
         length = self.request._get_content_length()

@@ -23,6 +23,7 @@ from softprobe_otel.http import (
 from softprobe_otel.instrumentor import Episode, Spool
 
 UNDER_WAY = "_softprobe_outgoing"
+_TLS_SETTINGS = ("cert_file", "_context", "ssl_context")  # the last is urllib3's
 
 
 def origin_of(connection: Any) -> HttpRequest:
@@ -45,7 +46,8 @@ def translated(connection: Any) -> HttpRequest:
         with contextlib.suppress(ValueError):
             port, scheme, host = url.port, url.scheme, url.hostname or host
             target = url.path + ("?" + url.query if url.query else "")
-    return HttpRequest(method, scheme, host, port, target if target.startswith("/") else "/" + target, headers)
+    tls = next(filter(None, (getattr(connection, name, None) for name in _TLS_SETTINGS)), None)
+    return HttpRequest(method, scheme, host, port, target if target.startswith("/") else "/" + target, headers, tls=tls)
 
 
 class Outgoing:

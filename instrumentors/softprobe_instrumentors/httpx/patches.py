@@ -47,9 +47,9 @@ class PoolPatches:
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
             return wrapped(request)
-        exchange = _open(episode, request, _unix_socket(pool))
+        exchange = _open(episode, request, pool)
         if exchange is None:
-            exchange = _open_spooled(episode, request, _unix_socket(pool), Spool(map(as_bytes, request.stream)))
+            exchange = _open_spooled(episode, request, pool, Spool(map(as_bytes, request.stream)))
         if isinstance(exchange, HttpReplay):
             if not exchange.head.status:
                 exchange.wait_for_the_end()
@@ -68,12 +68,12 @@ class PoolPatches:
         episode = episode_for(_translated, request)
         if episode is None or request.url.scheme not in _SCHEMES:
             return await wrapped(request)
-        exchange = _open(episode, request, _unix_socket(pool))
+        exchange = _open(episode, request, pool)
         if exchange is None:
             body = Spool()
             async for piece in request.stream:
                 body.append(as_bytes(piece))
-            exchange = _open_spooled(episode, request, _unix_socket(pool), body)
+            exchange = _open_spooled(episode, request, pool, body)
         if isinstance(exchange, HttpReplay):
             if not exchange.head.status:
                 await exchange.served.await_cancellation()
@@ -119,11 +119,7 @@ class PoolPatches:
             raise error
 
 
-def _unix_socket(pool: Any) -> str | None:
-    return getattr(pool, "_uds", None)
-
-
-def _translated(request: Any, uds: str | None = None) -> HttpRequest:
+def _translated(request: Any, pool: Any = None) -> HttpRequest:
     url = request.url
     target = url.target.decode("latin-1")
     return HttpRequest(
@@ -133,28 +129,29 @@ def _translated(request: Any, uds: str | None = None) -> HttpRequest:
         url.port,
         target,
         request.headers,
-        uds,
+        getattr(pool, "_uds", None),
         editable=True,
+        tls=getattr(pool, "_ssl_context", None),
     )
 
 
-def _open(episode: Episode, request: Any, uds: str | None) -> Exchange | None:
+def _open(episode: Episode, request: Any, pool: Any) -> Exchange | None:
     stream = request.stream
     if type(stream).__name__ == "ByteStream":
-        return open_exchange(episode, _translated(request, uds), b"".join(stream))
-    exchange = open_upload(episode, _translated(request, uds))
+        return open_exchange(episode, _translated(request, pool), b"".join(stream))
+    exchange = open_upload(episode, _translated(request, pool))
     if isinstance(exchange, HttpRecording):
         request.stream = _Upload(lambda: exchange.watch(stream), lambda: exchange.watch_async(stream))
     return exchange
 
 
-def _open_spooled(episode: Episode, request: Any, uds: str | None, body: Spool) -> Exchange:
+def _open_spooled(episode: Episode, request: Any, pool: Any, body: Spool) -> Exchange:
     async def blocks() -> AsyncIterator[bytes]:
         for block in body.blocks():
             yield block
 
     request.stream = _Upload(body.blocks, blocks)
-    return open_exchange(episode, _translated(request, uds), body)
+    return open_exchange(episode, _translated(request, pool), body)
 
 
 class _Upload:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from softprobe_instrumentors.mcp.auth import ACCOUNT, direct_credentials, identity_of
 from softprobe_otel.http import HttpRequest, describe_request
 from softprobe_otel.instrumentor import Episode
 from softprobe_otel.redaction import (
@@ -45,12 +45,13 @@ class Server:
         self._client = opened_with.get("http_client")
         self._known: tuple[Episode, object, str, dict[str, Any]] | None = None
         # A client's headers may be changed while it is open; its cookies are the server's own doing.
-        self._credentials = [*_credentials(opened_with.get("auth") or getattr(self._client, "auth", None))]
+        auth = opened_with.get("auth") or getattr(self._client, "auth", None)
+        self._identity, self._credentials = identity_of(auth), direct_credentials(auth)
 
     def placeholders(self) -> Iterator[str]:
         """Yield the placeholders that the server would be given if it were really started or reached."""
         process = [self._process.args, self._process.env] if self._process else []
-        yield from placeholders_in_value([*process, str(self._opened_with.get("url")), self._credentials])
+        yield from placeholders_in_value([*process, str(self._opened_with.get("url")), self._identity])
         headers = self._client.headers if self._client is not None else self._opened_with.get("headers") or {}
         for value in headers.values():
             yield from placeholders_in_header(str(value))
@@ -90,37 +91,29 @@ class Server:
             lambda token: episode.redactor.secrets.mask_reversibly(token[0]), quote(url.path, safe="/%:@")
         )
         target = f"{path}?{url.query}" if url.query else path
+        tls = getattr(getattr(getattr(self._client, "_transport", None), "_pool", None), "_ssl_context", None)
         call = describe_request(
-            episode, HttpRequest("POST", url.scheme, url.hostname or "", url.port, target, headers), b""
+            episode, HttpRequest("POST", url.scheme, url.hostname or "", url.port, target, headers, tls=tls), b""
         )
         identity = {part: value for part, value in call.request.items() if part != "method"}
-        credentials = self._credentials + ([("password", url.password)] if url.password else [])
-        if credentials:
-            identity["auth"] = {
-                name: episode.redactor.for_request_credential(call.scope, name, value) for name, value in credentials
-            }
+        auth = self._identity if episode.redactor.secrets.known.key_version else self._credentials
+        if auth := auth | ({"password": url.password} if url.password else {}):
+            identity["auth"] = {name: _auth_value(episode, call.scope, name, value) for name, value in auth.items()}
         if url.username:
             identity["user"] = episode.redactor.mask_here(url.username)
         return call.scope, identity
 
 
+def _auth_value(episode: Episode, scope: str, name: str, value: str) -> str:
+    """Return an account's name as it is, a credential as its placeholder, and anything else as a fingerprint."""
+    if secrecy(name) is not Secrecy.NONE:
+        return episode.redactor.for_request_credential(scope, name, value)
+    shown = episode.keys.name(value)
+    return shown if ACCOUNT.fullmatch(name) or name == "function" else episode.redactor.mask_here(shown)
+
+
 def _as_bytes(value: object) -> bytes:
     return value if isinstance(value, bytes) else str(value).encode()
-
-
-def _credentials(auth: object) -> Iterator[tuple[str, str]]:
-    """Those that an auth object was made with. What it fetches later is there only in a live run."""
-    held = getattr(auth, "__dict__", {})
-    if isinstance(auth, tuple):
-        yield "password", ":".join(map(str, auth))
-    elif "_auth_header" in held:
-        yield "authorization", held["_auth_header"]
-    elif held:
-        for name in inspect.signature(type(auth).__init__).parameters:
-            value: Any = held.get(name, held.get(f"_{name}"))
-            value = value.get_secret_value() if hasattr(value, "get_secret_value") else value
-            if isinstance(value, str) and secrecy(name) is not Secrecy.NONE:
-                yield name, value
 
 
 def _portable(command: str) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from softprobe_instrumentors.subprocess.credentials import Credentials
+from softprobe_otel.redaction import is_made_up
 from softprobe_otel.runs import as_text
 
 Chosen = dict[str, str | None]  # None: the program took it away
@@ -47,6 +48,8 @@ class Variables:
 
     def _as_matched(self, name: str) -> str | None:
         value = self._child_env[name]
+        if value == os.environ.get(name) and is_made_up(value):
+            return None  # the replay has set it, and not the program
         if hidden := self._credentials.in_variable(name, value):
             return None if value == os.environ.get(name) else hidden  # the program's own key, whenever it was loaded
         if name.endswith("PATH"):

@@ -131,7 +131,8 @@ def _translated(pool: Any, given: dict[str, Any]) -> HttpRequest:
         (_header_bytes(name), _header_bytes(value)) for name, value in headers.items() if value != util.SKIP_HEADER
     ]
     unix_socket = getattr(pool, "socket_path", None)  # as Docker's SDK names it
-    return HttpRequest(given["method"], scheme, host, port, target, encoded, unix_socket)
+    tls = getattr(pool, "cert_file", None) or getattr(given["conn"], "ssl_context", None)
+    return HttpRequest(given["method"], scheme, host, port, target, encoded, unix_socket, tls=tls)
 
 
 def _header_bytes(value: object) -> bytes:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import calendar
+import contextlib
+import email.utils
 import http.client
 import itertools
 import re
@@ -13,8 +16,10 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.errors import TapeError
 from softprobe_otel.http.framing import is_bodiless
+from softprobe_otel.http.logins import Logins
 from softprobe_otel.http.recording import HttpRecording
 from softprobe_otel.http.request import Headers, describe_request
+from softprobe_otel.http.response_headers import last_header
 from softprobe_otel.http.telemetry import is_telemetry
 from softprobe_otel.importing.vcr.cassette import Interaction, read_cassette
 from softprobe_otel.importing.vcr.filtered import fields_to_ignore, may_have_lost_body
@@ -41,15 +46,17 @@ def tape_from(cassette: Path, ignore: Sequence[str], redact: Sequence[str]) -> t
     with api.episode(empty_tape(), mode="record", instrument=False) as rehearsal:
         calls = [describe_request(rehearsal, one.request, one.sent) for one in interactions]
     ignore = list(dict.fromkeys([*fields_to_ignore(interactions, calls), *ignore]))
+    dates = _dates(interactions)
     name = cassette.stem.encode(errors="replace").decode()
     with api.episode(
         empty_tape(), mode="record", instrument=False, episode_id=name, ignore=ignore, redact=redact
     ) as recording:
         _name_variables(recording, interactions, redact)
-        for interaction in interactions:
+        for interaction, date in zip(interactions, dates, strict=True):
+            recording.state(Logins).imported_at = date
             _play(recording, interaction, f"{name}{cassette.suffix}:{interaction.number}")
     doubtful = None if "json:*" in ignore else next(filter(may_have_lost_body, interactions), None)
-    return _without_times(recording.tape), _LOST_BODY.format(cassette, doubtful.number) if doubtful else ""
+    return _dated(recording.tape, dates), _LOST_BODY.format(cassette, doubtful.number) if doubtful else ""
 
 
 def _refuse_swelling(cassette: Path, interactions: list[Interaction]) -> None:
@@ -125,8 +132,23 @@ def _is_in_coding(body: bytes, content_encoding: str) -> bool:
         return False
 
 
-def _without_times(tape: Tape) -> Tape:
-    """A cassette has none, and the import's own would pass for the calls'."""
-    for entry in tape.entries:
-        entry.start_us = entry.duration_us = 0
+def _dates(interactions: list[Interaction]) -> list[int]:
+    """Return when each was answered, in seconds since 1970, by the `Date` headers. All are 0 if there is none."""
+    dates = [0] * len(interactions)
+    for index, one in enumerate(interactions):
+        with contextlib.suppress(ValueError, OverflowError):
+            date = email.utils.parsedate_to_datetime(last_header(one.headers, b"date").decode("latin-1"))
+            age = last_header(one.headers, b"age")  # a cache keeps the Date of the answer that it stored
+            seconds = calendar.timegm(date.utctimetuple()) + (int(age) if age.isdigit() else 0)
+            dates[index] = seconds if 0 < seconds < 1 << 32 else 0
+    first = next(filter(None, dates), 0)
+    return list(itertools.accumulate(dates, max, initial=first))[1:]
+
+
+def _dated(tape: Tape, dates: list[int]) -> Tape:
+    """Give the tape the cassette's times in place of the import's own, so that its cookies and tokens are fresh."""
+    first = min(dates, default=0)
+    tape.setup.started_us = first * 10**6 or tape.setup.started_us
+    for entry, date in zip(tape.entries, dates, strict=True):
+        entry.start_us, entry.duration_us = (date - first) * 10**6, 0
     return tape
