@@ -19,6 +19,7 @@ _OVERLAP = 1024
 _RUN = re.compile(rf"[A-Za-z0-9+/_-]{{{_SHORTEST},}}")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CAPITALISED = re.compile(r"[A-Z][a-z]{2,}")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 _ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2})|%(?!2[BF])[0-9A-F]{2}")
 _WRAPPED_BASE64 = re.compile(
@@ -38,7 +39,7 @@ _CREDENTIAL_WORDS = frozenset({
     "secrets", "session", "sig", "token", "tokens",
 })
 _ORDINARY_WORDS = frozenset({
-    "address", "arn", "base64", "boundary", "cache", "checksum", "commit", "continuation", "cursor", "dedup",
+    "address", "arn", "base", "boundary", "cache", "checksum", "commit", "continuation", "cursor", "dedup",
     "deltatoken", "digest", "etag", "fingerprint", "gclid", "hash", "id", "idempotency", "ids", "integrity", "kid",
     "marker", "match", "md", "name", "next", "nonce", "page", "pagination", "partition", "previous", "progress",
     "public", "request", "resume", "sha", "skiptoken", "slug", "sort", "sync", "uid", "uuid",
@@ -117,6 +118,8 @@ def _is_random(value: str) -> bool:
         return len(set(value)) > 4
     longest = max(re.split(r"[+/_-]", value), key=len)
     changes, syllables = len(_SYLLABLE.findall(longest)), _SYLLABLE.findall(value)
+    if len("".join(_CAPITALISED.findall(longest))) > 0.7 * len(longest):
+        return False  # a class's name
     if len(longest) >= 20 and changes >= 4 and sum(map(longest.lower().count, "aeiou")) < len(longest) / 5:
         return True
     return len(longest) >= 10 and changes >= 4 and len("".join(syllables)) < 3.2 * len(syllables)
