@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel._util import Unlocked, is_unobserved
+from softprobe_otel._util import Unlocked, is_unobserved, set_special_method
 from softprobe_otel.episodes import open_scope, running
 from softprobe_otel.http import forget_certificates, load_tls_file
 from softprobe_otel.instrumentor import Episode, Function, Instrumentor
@@ -50,9 +50,17 @@ class LoginsInstrumentor(Instrumentor):
         for module, prefix in _ALGORITHMS.items():
             for side, name, replace in (("Private", "sign", _noting), ("Public", "verify", _verifying)):
                 if kind := getattr(getattr(native, module, None), f"{prefix}{side}Key", None):
-                    original = getattr(kind, name)
-                    setattr(Unlocked(kind), name, functools.wraps(original)(replace(original)))
-                    self.on_removal(functools.partial(setattr, Unlocked(kind), name, original))
+                    self._replace_native(kind, name, replace)
+        if kind := getattr(getattr(native, "hmac", None), "HMAC", None):
+            self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
+            set_special_method(kind, "__init__", _native_hmac_begun)
+            for name, wrapping in (("update", _updating), ("finalize", _finalizing), ("verify", _verifying_hmac)):
+                self._replace_native(kind, name, wrapping)
+
+    def _replace_native(self, kind: type, name: str, replace: Callable[[Function], Function]) -> None:
+        original = getattr(kind, name)
+        setattr(Unlocked(kind), name, functools.wraps(original)(replace(original)))
+        self.on_removal(functools.partial(setattr, Unlocked(kind), name, original))
 
 
 def _episode() -> Episode | None:
@@ -100,9 +108,52 @@ def _hmac_at_once(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any])
 def _compare_digest(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> bool:
     is_equal: bool = wrapped(*args, **kwargs)
     for given, computed in (args, args[::-1]) if all(isinstance(one, bytes) for one in args) else ():
-        if (signing := signing_of(computed)) and signing.message and (episode := _episode()):
-            return verdict(episode.redactor.secrets, signing, signing.message, given, is_valid=is_equal)
+        if (signing := signing_of(computed)) and signing.message:
+            return _verdict(signing.key, signing.message, given, is_hmac=True, is_valid=is_equal)
     return is_equal
+
+
+def _native_hmac_begun(instance: Any, key: Any, *_: object, **__: object) -> None:
+    _keep(instance, (bytes(key), None))
+
+
+def _updating(update: Function) -> Function:
+    def update_and_keep(instance: Any, data: Any) -> None:
+        update(instance, data)
+        _keep(instance, _key_and_message(_hmacs.get(id(instance), (b"",))[0], data))
+
+    return update_and_keep
+
+
+def _finalizing(finalize: Function) -> Function:
+    return lambda instance: _hmac_finished(finalize, instance, (instance,), {})
+
+
+def _verifying_hmac(verify: Function) -> Function:
+    def verify_or_recall(instance: Any, signature: Any) -> None:
+        key, message = _hmacs.get(id(instance), (b"", None))
+        _checked(
+            lambda: verify(instance, signature),
+            lambda is_valid: _verdict(key, message, signature, is_hmac=True, is_valid=is_valid),
+        )
+
+    return verify_or_recall
+
+
+def _checked(verify: Callable[[], None], counts_as_valid: Callable[[bool], bool]) -> None:
+    try:
+        verify()
+    except sys.modules["cryptography.exceptions"].InvalidSignature:
+        if not counts_as_valid(False):
+            raise
+    else:
+        counts_as_valid(True)
+
+
+def _verdict(key: bytes, message: object, signature: bytes, *, is_hmac: bool, is_valid: bool) -> bool:
+    if not isinstance(message, bytes) or not message or (episode := _episode()) is None:
+        return is_valid
+    return verdict(episode.redactor.secrets, key, message, bytes(signature), is_hmac=is_hmac, is_valid=is_valid)
 
 
 def _noting(sign: Function) -> Function:
@@ -121,19 +172,16 @@ def _noting(sign: Function) -> Function:
 
 def _verifying(verify: Function) -> Function:
     def verify_or_recall(key: Any, signature: Any, data: Any, *args: Any, **kwargs: Any) -> None:
-        try:
-            verify(key, signature, data, *args, **kwargs)
-        except sys.modules["cryptography.exceptions"].InvalidSignature:
-            if not _counts_as_valid(key, signature, data, is_valid=False):
-                raise
-        else:
-            _counts_as_valid(key, signature, data, is_valid=True)
+        _checked(
+            lambda: verify(key, signature, data, *args, **kwargs),
+            lambda is_valid: _counts_as_valid(key, signature, data, is_valid=is_valid),
+        )
 
     return verify_or_recall
 
 
 def _counts_as_valid(key: Any, signature: Any, data: Any, *, is_valid: bool) -> bool:
-    if not isinstance(data, bytes) or not data.startswith(b"eyJ") or (episode := _episode()) is None:
+    if not isinstance(data, bytes) or not data.startswith(b"eyJ"):
         return is_valid
     from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
@@ -144,7 +192,7 @@ def _counts_as_valid(key: Any, signature: Any, data: Any, *, is_valid: bool) -> 
         except (ValueError, OverflowError):
             return is_valid
     public = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-    return verdict(episode.redactor.secrets, public, data, bytes(signature), is_valid=is_valid)
+    return _verdict(public, data, signature, is_hmac=False, is_valid=is_valid)
 
 
 def _load(parameter: str, wrapped: Any, context: Any, args: Arguments, kwargs: dict[str, Any]) -> None:

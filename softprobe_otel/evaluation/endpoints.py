@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from softprobe_otel.evaluation.results import EvaluationStopped
-from softprobe_otel.redaction.placeholders import MARK
+from softprobe_otel.redaction.stand_ins import placeholders_behind
 
 # provider: the variable for its address, the default address, and the variable for its key
 _SETTINGS = {
@@ -46,7 +46,7 @@ def endpoint_of(provider: str) -> Endpoint:
         )
     url_variable, _, key_variable = _SETTINGS[provider]
     key = _variable(key_variable) if key_variable else ""
-    if key_variable and (not key or MARK in key):  # a replay lends a placeholder for a key that is absent
+    if key_variable and (not key or placeholders_behind(key)):  # a replay lends a placeholder for a key that is absent
         raise EvaluationStopped("unavailable", "missing_key", f"{key_variable} is not set")
     if not re.fullmatch(r"[!-~]*", key):
         raise EvaluationStopped("unavailable", "invalid_key", f"{key_variable} holds a character that no key has")

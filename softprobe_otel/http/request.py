@@ -69,11 +69,10 @@ def describe_request(episode: Episode, request: HttpRequest, body: bytes | Spool
     signed = SignedRequest(secrets, authority, is_now, names_key=True)
     call = _describe(episode, request, body, signed)
     if signed.is_signed:
-        # An imported tape does not know who signed, and a time that is the present now may have been data then.
-        others = (
-            SignedRequest(secrets, authority, is_now, names_key=False),
-            SignedRequest(secrets, authority, lambda *_: False, names_key=True),
-        )
+        # A time that is the present now may have been data then, and an imported tape does not know who signed.
+        others = [SignedRequest(secrets, authority, lambda *_: False, names_key=True)]
+        if secrets.known.recorded.http_only:
+            others.append(SignedRequest(secrets, authority, is_now, names_key=False))
         call.alternatives = lambda: (_describe(episode, request, body, other).request for other in others)
     return call
 

@@ -41,6 +41,7 @@ _LONGEST_LIFE_S = 7 * 86400
 _SHORTEST_NONCE = 8
 _BODY_DIGESTS = ("content-md5", "content-digest", "digest", "x-ms-content-sha256")  # the body itself is matched
 _CHECKS_SIGNATURES = re.compile(r"(?i)verif|validat|check")
+_ENCODED = re.compile(r"(?=.*[A-Za-z])[\w+/=%~,:.-]{27,}", re.ASCII)  # SHA-1 in base64 is the shortest
 _SAS_TIMES = ("st", "se", "skt", "ske")
 _PARAMETER = re.compile(r'(?<![\w-])([\w-]++)=(?:"([^"]*)"|([^\s,&;]*))')
 _ACCOUNT_THEN_SIGNATURE = re.compile(r"(?i)SharedKey(Lite)?|AWS|OSS|OBS|acs|APIAuth.*|amx|.*hmac.*")
@@ -66,7 +67,8 @@ class SignedRequest:
         self._shared_access_signature(query)
         is_stamped = any(self._is_stamp(name, value) for part in parts for name, value in part.items())
         # With no sight of the signing, a signature beside a nonce or the time is taken for the request's own.
-        by_name = is_stamped and not _CHECKS_SIGNATURES.search(path)
+        # So is a `sign`, which is what APIs that hash their secret with the fields call the result.
+        by_name = (is_stamped or "sign" in query or "sign" in body) and not _CHECKS_SIGNATURES.search(path)
         signed = []
         for part in parts:
             for name, value in part.items():
@@ -136,7 +138,7 @@ class SignedRequest:
             signing = None
         elif signing:
             signing.was_sent = True
-        elif is_possible or not (by_name and (MARK in value or is_opaque(value))):
+        elif is_possible or not (by_name and (MARK in value or _ENCODED.fullmatch(value))):
             return None
         self._secrets.mask_reversibly(value)
         key = signatures.signer(self._secrets, self._scope, signing) if signing and self._names_key else ""

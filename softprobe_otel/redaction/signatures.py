@@ -86,7 +86,7 @@ def signer(secrets: Secrets, scope: str, signing: Signing) -> str:
     return given and secrets.for_request_credential(scope, "signing key", given)
 
 
-def verdict(secrets: Secrets, key: Signing | bytes, message: bytes, signature: bytes, *, is_valid: bool) -> bool:
+def verdict(secrets: Secrets, key: bytes, message: bytes, signature: bytes, *, is_hmac: bool, is_valid: bool) -> bool:
     """Return whether a JWT's signature counts as valid under an HMAC's key or a public key.
 
     A recording puts each success on the tape. A stand-in signature is valid where its real one was.
@@ -97,8 +97,8 @@ def verdict(secrets: Secrets, key: Signing | bytes, message: bytes, signature: b
     identifier = jwts.signed_token_id(unsigned, signature)
     if not (identifier or (known.sink and names)):
         return is_valid
-    if isinstance(key, Signing):
-        shown = signer(secrets, "jwt", key) or for_literal("a binary key", guessable=False)
+    if is_hmac:
+        shown = signer(secrets, "jwt", Signing(key, is_hmac)) or for_literal("a binary key", guessable=False)
     else:
         shown = for_literal(key.hex(), guessable=False)
     if identifier:

@@ -15,6 +15,8 @@ import jwt
 import pytest
 import requests
 from cryptography.hazmat.primitives.asymmetric import ed25519
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
@@ -27,6 +29,11 @@ from support.leaks import assert_absent
 
 def mac(message, variable="SHOP_SECRET"):
     return hmac.new(os.environ[variable].encode(), message.encode(), "sha256").digest()
+
+
+def native_mac(message):
+    (signer := HMAC(os.environ["SHOP_SECRET"].encode(), SHA256())).update(message.encode())
+    return signer.finalize()
 
 
 def b64(data):
@@ -74,6 +81,8 @@ SCHEMES = {
     "hmac in a header": lambda who: ("", {"X-User": who, "X-Nonce": (n := nonce()), "X-Shop-Sign": b64(mac(n))}, None),
     "webhook": lambda who: (f"/{who}", {"Shop-Signature": f"t={nonce()},v1={mac(nonce()).hex()}"}, None),
     "ed25519": lambda who: (f"/{who}", {"X-Sig": b64(ed25519.Ed25519PrivateKey.generate().sign(b"it"))}, None),
+    "cryptography's hmac": in_query(lambda who: {"user": who, "signature": native_mac(nonce()).hex()}),
+    "md5 with no time": in_query(lambda who: {"user": who, "sign": hashlib.md5(mac(who)).hexdigest()}),
     "md5 in json": md5_signed,
     "oauth 1": in_query(oauth1),
     "sas": in_query(lambda who: {"sv": "2024-05-04", "si": who, "se": nonce(), "sig": b64(os.urandom(32))}),
@@ -133,6 +142,7 @@ def test_signers_that_differ_only_in_their_key_are_told_apart(world, record, rep
     [
         lambda n: f"/tx?signature={hashlib.sha256(bytes(n)).hexdigest()}",
         lambda n: f"/verify?nonce={'ab' * 8}&signature={hashlib.sha256(bytes(n)).hexdigest()}",
+        lambda n: f"/horoscope?sign=Sagittarius_rising_{n}",
         lambda n: f"/user?id={mac(str(n)).hex()}",
         lambda n: f"/price?timestamp={1600000000 + n}&signature={mac(str(n)).hex()}",
         lambda n: f"/trades?start_time={int(time.time()) - n}&signature={mac(str(n)).hex()}",
@@ -152,6 +162,12 @@ def test_the_time_of_signing_does_not_count(world, record, replay, key):
         return httpx.get(f"{world.url}/?ts={int(time.time() + skew) * 1000}&sign={mac(str(skew)).hex()}").json()["mark"]
 
     assert record(lambda: ask(0)) == replay(lambda: ask(30))
+
+
+def test_a_real_signature_does_not_get_the_answer_to_a_made_up_one(world, record, replay, key):
+    record(lambda: httpx.get(f"{world.url}/?nonce={nonce()}&signature={'0f' * 32}"))
+    with pytest.raises(sp.ReplayMissError):
+        replay(lambda: httpx.get(f"{world.url}/?nonce={nonce()}&signature={mac('it').hex()}"))
 
 
 def test_a_url_that_a_server_in_this_process_signed_replays(world, round_trip):

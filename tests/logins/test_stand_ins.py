@@ -176,6 +176,16 @@ def test_a_variable_in_base64_decodes_and_is_never_sent_or_taken_for_a_choice(wo
         replay(agent, live="http:*")
 
 
+def test_a_live_command_does_not_inherit_a_stand_in(record, replay, monkeypatch):
+    def agent():
+        return subprocess.run("env", capture_output=True, text=True, check=True).stdout
+
+    with monkeypatch.context() as patch:
+        patch.setenv("ENCRYPTION_KEY", Fernet.generate_key().decode())
+        assert "ENCRYPTION_KEY=" in record(agent)
+    assert "ENCRYPTION_KEY=" not in replay(agent, live="process:env")
+
+
 def test_the_program_gets_a_real_file_that_differs_only_in_its_secrets(world, record, replay):
     def write():
         path.write_text(json.dumps({who: {"api_key": secrets.token_hex(16)} for who in ("ann", "bob")}))

@@ -11,7 +11,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import httpx
 import jwt
 import pytest
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 
 import softprobe_otel as sp
 from support import clients
@@ -99,6 +102,22 @@ def test_a_token_verifies_on_replay_exactly_where_it_did_when_recorded(world, ta
     assert [one == "forged" for one in recorded[0]] == [True, False, True, True]
     assert replayed == recorded
     assert_absent(tape, *(token.rpartition(".")[2] for token in tokens))
+
+
+def test_a_token_verifies_under_cryptographys_hmac(world, round_trip):
+    key = secrets.token_hex(32)
+    world.route("/token")(lambda exchange: exchange.reply({"id_token": jwt.encode({"sub": "ann"}, key)}))
+
+    def agent():
+        unsigned, _, signature = httpx.get(f"{world.url}/token").json()["id_token"].rpartition(".")
+        right, wrong = (HMAC(one.encode(), SHA256()) for one in (key, key[::-1]))
+        right.update(unsigned.encode()), wrong.update(unsigned.encode())
+        right.verify(base64.urlsafe_b64decode(signature + "="))
+        with pytest.raises(InvalidSignature):
+            wrong.verify(base64.urlsafe_b64decode(signature + "="))
+
+    round_trip(agent)
+    agent()  # the class works as before once its patches are gone
 
 
 def test_a_token_from_a_variable_or_a_tool_keeps_its_claims_but_no_credential(tape, record, replay, monkeypatch):

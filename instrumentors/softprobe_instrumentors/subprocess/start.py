@@ -18,7 +18,7 @@ from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.waits import follow_reads
 from softprobe_otel.filesystem import real_path, visible_path
 from softprobe_otel.instrumentor import Answer, Episode, Live, Served, end_for, unobserved
-from softprobe_otel.redaction import PLACEHOLDER, placeholders_in_text, placeholders_in_value
+from softprobe_otel.redaction import PLACEHOLDER, is_made_up, placeholders_in_text, placeholders_in_value
 from softprobe_otel.runs import as_text, command_environment, is_part_of_program, is_worker, joining_environment
 from softprobe_otel.tape import Response
 
@@ -122,7 +122,11 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
             capture = CommandRecorder(command, spawn, live, taped=live.taped and (episode.gate.replaying or not joins))
             env = joining_environment(episode, env, command.operation) if joins else command_environment(env)
             if episode.gate.replaying:
-                env = {name: value for name, value in as_text(env).items() if not PLACEHOLDER.search(value)}
+                env = {
+                    name: value
+                    for name, value in as_text(env).items()
+                    if not (PLACEHOLDER.search(value) or is_made_up(value))
+                }
             moved = _in_real_places(episode, spawn) if episode.gate.replaying else {}
         with live:
             spawn.run(env=env, **moved)
