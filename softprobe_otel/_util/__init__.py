@@ -25,19 +25,25 @@ if TYPE_CHECKING:
     from softprobe_otel._util.packages import (
         CONSOLES as CONSOLES,
         DEBUGGERS as DEBUGGERS,
+        LOG_WRITERS as LOG_WRITERS,
         LOGGERS as LOGGERS,
         MACHINE_PROBES as MACHINE_PROBES,
+        OURS as OURS,
         PATCH_LAYER as PATCH_LAYER,
         POPEN_PLUMBING as POPEN_PLUMBING,
         PROCESS_POOLS as PROCESS_POOLS,
         QUEUE_PLUMBING as QUEUE_PLUMBING,
+        READ_FOR_BOOKKEEPING as READ_FOR_BOOKKEEPING,
+        REPORT_WRITERS as REPORT_WRITERS,
         USERS_OF_REAL_FILES as USERS_OF_REAL_FILES,
     )
+    from softprobe_otel._util.real_os import private_copy as private_copy
     from softprobe_otel._util.stack import (
         callers as callers,
         calling_frame as calling_frame,
         first_caller_outside as first_caller_outside,
         frames_from as frames_from,
+        is_library as is_library,
         library_callers as library_callers,
         module_of as module_of,
         thread_stacks as thread_stacks,
@@ -53,9 +59,11 @@ else:
             ".in_place_patches": "InPlacePatch patch_in_place",
             ".locks": "ForkSafeLock LockRank",
             ".native_types": "Unlocked set_special_method",
-            ".packages": "CONSOLES DEBUGGERS LOGGERS MACHINE_PROBES PATCH_LAYER POPEN_PLUMBING "
-            "PROCESS_POOLS QUEUE_PLUMBING USERS_OF_REAL_FILES",
-            ".stack": "callers calling_frame first_caller_outside frames_from library_callers module_of thread_stacks",
+            ".packages": "CONSOLES DEBUGGERS LOGGERS LOG_WRITERS MACHINE_PROBES OURS PATCH_LAYER POPEN_PLUMBING "
+            "PROCESS_POOLS QUEUE_PLUMBING READ_FOR_BOOKKEEPING REPORT_WRITERS USERS_OF_REAL_FILES",
+            ".real_os": "private_copy",
+            ".stack": "callers calling_frame first_caller_outside frames_from is_library "
+            "library_callers module_of thread_stacks",
             ".unobserved": "is_unobserved",
         },
     )

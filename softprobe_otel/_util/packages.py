@@ -74,6 +74,9 @@ USERS_OF_REAL_FILES = Packages("""
     softprobe_otel.bootstrap softprobe_otel.runs importlib._bootstrap* _frozen_importlib* zipimport
 """)
 LOGGERS = Packages("logging")
+# What these write through a handle that is older than a replay stays real.
+LOG_WRITERS = Packages("loguru structlog", LOGGERS)
+REPORT_WRITERS = Packages("pytest_* IPython ipykernel opentelemetry", DEVELOPER_TOOLS)
 
 # Processes.
 POPEN_PLUMBING = Packages("subprocess os", PATCH_LAYER)

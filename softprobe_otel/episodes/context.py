@@ -70,7 +70,7 @@ def current_episode(category: Category | None = None) -> Episode | None:
         if running:
             current = _episode_of_unscoped_work()
         elif (ended := owning_replay_id.get()) is not None:
-            raise _outlived(ended)
+            raise outlived_error(ended)
     while current is not None and current is not OUTSIDE:
         episode = current.episode
         if current.is_open and episode.accepts(category):
@@ -115,9 +115,9 @@ def _episode_of_unscoped_work() -> Episode | None:
     return None
 
 
-def _outlived(episode_id: str) -> ReplayMissError:
+def outlived_error(episode_id: str, attempt: str = "go live") -> ReplayMissError:
     """Return the error for work that a replay did not wait for. The run is over, so it cannot fail any more."""
-    detail = f"the replay of {episode_id} has ended, and the work that it started may not go live"
+    detail = f"the replay of {episode_id} has ended, and the work that it started may not {attempt}"
     remedies = [
         "wait for the thread, task or job before leaving the episode",
         "start it before the episode, if it is to serve later work too",

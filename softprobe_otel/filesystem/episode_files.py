@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import os
+import shlex
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
@@ -13,17 +14,22 @@ from typing import TYPE_CHECKING, Any, cast
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.episodes.call_site import call_site
+from softprobe_otel.episodes.calls import Answer, Call
+from softprobe_otel.episodes.context import outlived_error
 from softprobe_otel.episodes.observer import Observer, observers_postponed
 from softprobe_otel.filesystem.layout import LOG_NAME, TAPE_SUFFIXES, output_of, places_of_run, shadow_root
 from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
 from softprobe_otel.filesystem.places import Places, ancestors, encode_name, is_within, mirrored, normal
+from softprobe_otel.shared_state.temp_dirs import is_in_temporary_folder
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
-    from softprobe_otel.episodes.calls import Answer, Call
+    from softprobe_otel.config.rules import Rules
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.turns import Live, Served
+    from softprobe_otel.errors import ReplayMissError
     from softprobe_otel.filesystem.facts import Kind
     from softprobe_otel.filesystem.replaying import ReplayingView
     from softprobe_otel.filesystem.view import View
@@ -119,6 +125,50 @@ class EpisodeFiles(Observer):
             return False
         nearest = max(len(folder) for folder in self._own if inside.startswith(folder))
         return any(len(folder) > nearest and inside.startswith(folder) for folder in self._passing)
+
+    def covered(self, rules: Rules, path: str) -> bool:
+        """Return whether a `file:` rule matches the path in its absolute, relative or `~/` form."""
+        if not rules:
+            return False
+        path, here = normal(path), self.here
+        forms = [path]
+        for start, prefixes in ((here["<cwd>"], ("", "./")), (here["<home>"], ("~/",))):
+            if is_within(path, start):
+                forms += [prefix + os.path.relpath(path, start) for prefix in prefixes]
+        return any(rules.cover_target("file", one) for one in forms) or (
+            rules.cover_target("file", os.path.relpath(path, here["<cwd>"])) and not is_within(path, here["<cwd>"])
+        )
+
+    def is_in_test_folder(self, path: str) -> bool:
+        """Return whether the path is in one of pytest's temporary folders."""
+        return any(is_within(path, folder) for folder in self.episode.plan.more_folders.values())
+
+    def stays_real(self, path: str) -> bool:
+        """Return whether a replay may change this real file: it is ours, scratch, in a workspace or named as live."""
+        return (
+            self.passes(path)
+            or self.is_in_test_folder(path)
+            or self.workspace_at(path) is not None
+            or self.covered(self.episode.policy.live, path)
+            or path.endswith(PARTIAL_SUFFIX)
+            or is_in_temporary_folder(path)
+        )
+
+    def refuse_early_handle(self, path: str, how: str) -> ReplayMissError:
+        """Fail the replay for a write through something that was opened before it, and return the error."""
+        shown = self.shown(path)
+        call = Call(Category.FILESYSTEM, shown, {"to": "write", "path": self.portable(path)}, call_site())
+        remedies = [
+            "open it inside the episode",
+            "make the write in an @sp.tool function",
+            f"let the replay change the real file with --live {shlex.quote(f'file:{shown}')}",
+        ]
+        detail = f"{shown} is outside the shadow tree, since it was opened before the episode, and {how}"
+        return self.episode.gate.refuse(call, "unsupported", detail, remedies, always_fails=True)
+
+    def refuse_leftover(self, path: str) -> ReplayMissError:
+        """Return the error for a write by work that the replay started and did not wait for."""
+        return outlived_error(self.episode.episode_id, f"write to {self.shown(path)}")
 
     def hidden_in(self, folder: str) -> set[str]:
         """Return the names that the recording has put in `folder`, which a listing must leave out."""

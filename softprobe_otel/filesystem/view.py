@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.filesystem.facts import AccessKind, Kind, kind_of, status_or_none
-from softprobe_otel.filesystem.places import is_within, normal
+from softprobe_otel.filesystem.places import normal
 from softprobe_otel.filesystem.secret_files import is_credential
 from softprobe_otel.filesystem.state_index import FileStateIndex, Node
 
@@ -94,17 +94,8 @@ class View:
         return is_credential(normal(request.path))
 
     def covered(self, rules: Rules, path: str) -> bool:
-        """Return whether a `file:` rule matches the path in its absolute, relative or `~/` form."""
-        if not rules:
-            return False
-        path, here = normal(path), self.places.here
-        forms = [path]
-        for start, prefixes in ((here["<cwd>"], ("", "./")), (here["<home>"], ("~/",))):
-            if is_within(path, start):
-                forms += [prefix + os.path.relpath(path, start) for prefix in prefixes]
-        return any(rules.cover_target("file", one) for one in forms) or (
-            rules.cover_target("file", os.path.relpath(path, here["<cwd>"])) and not is_within(path, here["<cwd>"])
-        )
+        """Return whether a `file:` rule matches the path."""
+        return self.files.covered(rules, path)
 
     def name_of(self, path: str) -> str:
         """Return the recording's name for a path of this run."""

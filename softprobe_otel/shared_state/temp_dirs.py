@@ -31,6 +31,11 @@ def temporary_folder(parent: str | None = None) -> str:
     return path
 
 
+def is_in_temporary_folder(path: str) -> bool:
+    """Return whether a path lies in a folder that `temporary_folder` made, in any process."""
+    return any(map(_NAME.fullmatch, path.split(os.sep)))
+
+
 def _has_ended(process: int) -> bool:
     try:
         os.kill(process, 0)

@@ -8,11 +8,20 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_instrumentors.files import calls, imports, listing, opening, routing, working_folder
+from softprobe_instrumentors.files import (
+    calls,
+    imports,
+    leftover_work,
+    listing,
+    opening,
+    routing,
+    shelves,
+    working_folder,
+)
 from softprobe_instrumentors.files.patching import Patches
 from softprobe_otel.filesystem import EpisodeFiles, files_of_episode
 from softprobe_otel.guard import BROKERED_CALLS, has_write_broker, with_broker_fallback
-from softprobe_otel.instrumentor import Episode, Instrumentor, Wrapper
+from softprobe_otel.instrumentor import Category, Episode, Instrumentor, Wrapper
 from softprobe_otel.tape import Setup
 
 
@@ -36,7 +45,10 @@ class FilesInstrumentor(Instrumentor):
             "ctypes": lambda ctypes: self.wrap(ctypes, "_dlopen", working_folder.load_library),
             "dbm.gnu": lambda gnu: self.wrap(gnu, "open", opening.dbm_open(("",))),
             "dbm.ndbm": lambda ndbm: self.wrap(ndbm, "open", opening.dbm_open((".db", ".dir", ".pag"))),
+            "dbm.dumb": self._patch_dumb_database,
             "ssl": self._patch_ssl,
+            "atexit": lambda atexit: self.wrap_in_place(atexit.register, "register", leftover_work.registering),
+            "weakref": lambda weakref: self.wrap(weakref.finalize, "__init__", leftover_work.finalize),
         }
 
     def _patch_python(self, os: Any) -> None:
@@ -79,6 +91,11 @@ class FilesInstrumentor(Instrumentor):
     def _patch_subprocess(self, subprocess: Any) -> None:
         self.wrap(subprocess.Popen, "__init__", working_folder.popen)
 
+    def _patch_dumb_database(self, dumb: Any) -> None:
+        self.wrap(dumb._Database, "__init__", shelves.initialise)
+        for name in ("__setitem__", "__delitem__"):
+            self.wrap(dumb._Database, name, shelves.change)
+
     def _patch_ssl(self, ssl: Any) -> None:
         for name in ("load_cert_chain", "load_verify_locations"):
             self.wrap(ssl.SSLContext, name, opening.load_certificates)
@@ -87,16 +104,20 @@ class FilesInstrumentor(Instrumentor):
     def attached_to(self, episode: Episode) -> Iterator[None]:
         """Set up the episode's files, and enter its workspace or shadow tree."""
         with contextlib.ExitStack() as stack:
-            files = files_of_episode[episode] = stack.enter_context(contextlib.closing(EpisodeFiles(episode)))
+            files = files_of_episode[episode] = stack.enter_context(contextlib.closing(episode.state(EpisodeFiles)))
             stack.callback(routing.refresh)
             stack.callback(functools.partial(files_of_episode.pop, episode))
             routing.refresh()
             episode.gate.observers.insert(0, files)  # before any that reads a finished answer
             if episode.mode != "replay" and episode.recorder:
                 episode.recorder.remember(Setup(stored_functions=True))
+            stack.enter_context(working_folder.entered(files))
             if not episode.holds_process:
-                from softprobe_instrumentors.files import stored
+                from softprobe_instrumentors.files import early_handles, stored
 
                 stack.enter_context(stored.patched_in_place())
-            stack.enter_context(working_folder.entered(files))
+                if episode.has_tape and episode.accepts(Category.FILESYSTEM):
+                    early_handles.watch(files)
+                if episode.plan.is_isolated:
+                    leftover_work.listen()
             yield

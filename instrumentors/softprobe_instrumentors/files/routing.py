@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from softprobe_otel._util import LOGGERS, calling_frame, is_unobserved, library_callers, module_of
+from softprobe_instrumentors.files.real_writes import is_report_hook
+from softprobe_otel._util import LOGGERS, callers, calling_frame, is_unobserved, library_callers, module_of
 from softprobe_otel.episodes import open_scope, running
 from softprobe_otel.filesystem import (
     AccessKind,
@@ -18,7 +19,6 @@ from softprobe_otel.filesystem import (
     all_workspaces,
     classify_caller,
     files_of_episode,
-    is_within,
     normal,
     passing_folders,
     visible_path,
@@ -140,13 +140,13 @@ def was_not_taped() -> bool:
 
 
 def _is_log_of_tests(path: str, files: EpisodeFiles) -> bool:
-    """Return whether logging is opening a test's log, which stays real. One in tmp_path is for the test to read."""
-    for frame in library_callers():
-        if module_of(frame) in LOGGERS:
-            is_temporary = any(is_within(path, folder) for folder in files.episode.plan.more_folders.values())
-            with unobserved():
-                return not is_temporary and not files.workspace_at(path) and os.path.isdir(os.path.dirname(path))
-    return False
+    """Return whether a test's log or report is being opened, which stays real. One in tmp_path is for the test."""
+    if not any(module_of(frame) in LOGGERS for frame in library_callers()) and not any(map(is_report_hook, callers())):
+        return False
+    with unobserved():
+        return (
+            not files.is_in_test_folder(path) and not files.workspace_at(path) and os.path.isdir(os.path.dirname(path))
+        )
 
 
 def _is_credential(path: str) -> bool:
