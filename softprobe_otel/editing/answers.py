@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from softprobe_otel.errors import UsageError
-from softprobe_otel.filesystem.facts import FileRecord
+from softprobe_otel.filesystem.records import FileRecord
 from softprobe_otel.http.framing import is_bodiless
 from softprobe_otel.http.replay import Head, read_head
 from softprobe_otel.tape import codings

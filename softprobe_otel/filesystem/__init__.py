@@ -13,13 +13,6 @@ if TYPE_CHECKING:
         all_workspaces as all_workspaces,
         files_of_episode as files_of_episode,
     )
-    from softprobe_otel.filesystem.facts import (
-        AccessKind as AccessKind,
-        Kind as Kind,
-        kind_of as kind_of,
-        list_kinds as list_kinds,
-        status_or_none as status_or_none,
-    )
     from softprobe_otel.filesystem.passthrough import (
         CallerKind as CallerKind,
         classify_caller as classify_caller,
@@ -27,6 +20,13 @@ if TYPE_CHECKING:
     )
     from softprobe_otel.filesystem.paths import real_path as real_path, visible_path as visible_path
     from softprobe_otel.filesystem.places import ancestors as ancestors, is_within as is_within, normal as normal
+    from softprobe_otel.filesystem.records import (
+        AccessKind as AccessKind,
+        Kind as Kind,
+        kind_of as kind_of,
+        list_kinds as list_kinds,
+        status_or_none as status_or_none,
+    )
     from softprobe_otel.filesystem.secret_files import is_credential as is_credential
     from softprobe_otel.filesystem.view import PathRequest as PathRequest, ResolvedPath as ResolvedPath, View as View
 else:
@@ -34,7 +34,7 @@ else:
         __name__,
         {
             ".episode_files": "EpisodeFiles all_workspaces files_of_episode",
-            ".facts": "AccessKind Kind kind_of list_kinds status_or_none",
+            ".records": "AccessKind Kind kind_of list_kinds status_or_none",
             ".passthrough": "CallerKind passing_folders classify_caller",
             ".paths": "real_path visible_path",
             ".places": "ancestors is_within normal",

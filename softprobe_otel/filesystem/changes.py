@@ -19,7 +19,9 @@ from softprobe_otel.episodes.calls import Answer
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem import databases
 from softprobe_otel.filesystem.episode_files import CHANGES
-from softprobe_otel.filesystem.facts import (
+from softprobe_otel.filesystem.observing import Observation, with_content
+from softprobe_otel.filesystem.places import encode_name
+from softprobe_otel.filesystem.records import (
     SIZE_LIMIT,
     AccessKind,
     FileRecord,
@@ -29,8 +31,6 @@ from softprobe_otel.filesystem.facts import (
     signature_of,
     status_or_none,
 )
-from softprobe_otel.filesystem.observing import Observation, with_content
-from softprobe_otel.filesystem.places import encode_name
 from softprobe_otel.filesystem.survey import Listings, Survey
 from softprobe_otel.tape.spool import BLOCK, Spool
 

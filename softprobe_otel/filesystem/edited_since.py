@@ -8,8 +8,8 @@ import shlex
 from typing import TYPE_CHECKING
 
 from softprobe_otel.filesystem import dotenv_files, secret_files
-from softprobe_otel.filesystem.facts import SIZE_LIMIT, Signature, signature_of
 from softprobe_otel.filesystem.places import Places
+from softprobe_otel.filesystem.records import SIZE_LIMIT, Signature, signature_of
 from softprobe_otel.filesystem.state_index import FileStateIndex
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER_BYTES
 from softprobe_otel.tape.format import digest_of

@@ -9,9 +9,9 @@ from msgspec import structs
 
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.errors import TapeError
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Listing
 from softprobe_otel.filesystem.observing import Observation
 from softprobe_otel.filesystem.places import Places, decode_name, encode_name
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, Listing
 from softprobe_otel.tape.format import FILE_FACT, Category, Entry
 
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.turns import Live, Served
     from softprobe_otel.errors import ReplayMissError
-    from softprobe_otel.filesystem.facts import Kind
+    from softprobe_otel.filesystem.records import Kind
     from softprobe_otel.filesystem.replaying import ReplayingView
     from softprobe_otel.filesystem.view import View
     from softprobe_otel.filesystem.workspaces.seeded import Workspace

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, kind_of, list_kinds, signature_of, status_or_none
 from softprobe_otel.filesystem.places import is_within
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, kind_of, list_kinds, signature_of, status_or_none
 from softprobe_otel.filesystem.survey import Survey
 
 if TYPE_CHECKING:

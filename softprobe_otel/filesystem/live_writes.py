@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.filesystem.edited_since import read_small
-from softprobe_otel.filesystem.facts import SIZE_LIMIT
+from softprobe_otel.filesystem.records import SIZE_LIMIT
 from softprobe_otel.redaction.stand_ins import placeholders_behind
 
 if TYPE_CHECKING:

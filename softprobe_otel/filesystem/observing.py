@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from softprobe_otel.filesystem import dotenv_files, key_files, secret_files
-from softprobe_otel.filesystem.facts import (
+from softprobe_otel.filesystem.records import (
     SIZE_LIMIT,
     AccessKind,
     FileRecord,

@@ -13,9 +13,9 @@ from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem.entries import answer_for, call_for
 from softprobe_otel.filesystem.episode_files import CHANGES
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.observing import Observation, observe, with_content
 from softprobe_otel.filesystem.places import encode_name
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.state_index import FileStateIndex
 from softprobe_otel.filesystem.survey import Survey
 from softprobe_otel.filesystem.view import ResolvedPath

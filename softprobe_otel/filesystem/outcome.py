@@ -92,7 +92,7 @@ class RunFiles:
         folder = self._plan.folder
         if self._plan.mode != "replay" or not os.path.exists(os.path.join(folder, LOG_NAME)):
             return
-        from softprobe_otel.filesystem.facts import signature_of, status_or_none
+        from softprobe_otel.filesystem.records import signature_of, status_or_none
         from softprobe_otel.filesystem.shadow import Shadow
         from softprobe_otel.filesystem.state_index import FileStateIndex
 

@@ -13,8 +13,8 @@ from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import TapeError
 from softprobe_otel.filesystem import databases
 from softprobe_otel.filesystem.episode_files import CHANGES, MOVED_TO, WORKSPACE
-from softprobe_otel.filesystem.facts import FileRecord
 from softprobe_otel.filesystem.places import decode_name, is_within, normal
+from softprobe_otel.filesystem.records import FileRecord
 from softprobe_otel.filesystem.tree import Tree
 
 if TYPE_CHECKING:

@@ -21,9 +21,9 @@ from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.filesystem import dotenv_files, edited_since, key_files, secret_files
 from softprobe_otel.filesystem.entries import call_for, holds_record, listing_of, record_of
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Signature, signature_of
 from softprobe_otel.filesystem.observing import digest_of_file
 from softprobe_otel.filesystem.places import ancestors, normal
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, Signature, signature_of
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest
 from softprobe_otel.redaction import stand_ins
@@ -188,7 +188,7 @@ class RecordedFiles:
                 self._edited(name, path, request, "was added since the recording")
 
     def _edited(self, name: str, path: str, request: PathRequest, how: str) -> None:
-        if self._view.covered(self._pinned, path) or self._view.is_live(path):
+        if self._view.files.covered(self._pinned, path) or self._view.is_live(path):
             return
         shown = self._view.files.shown(path)
         if edited_since.tests_todays_agent(self._episode.plan):

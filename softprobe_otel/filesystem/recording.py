@@ -13,9 +13,9 @@ from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem.changes import CallChanges
 from softprobe_otel.filesystem.edited_since import what_was_left
 from softprobe_otel.filesystem.entries import answer_for, call_for
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, signature_of, status_or_none
 from softprobe_otel.filesystem.observing import Observation, observe, with_content
 from softprobe_otel.filesystem.places import is_within, normal
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, signature_of, status_or_none
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest, ResolvedPath, View
 from softprobe_otel.tape.format import Setup

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.turns import Live, Served
-from softprobe_otel.filesystem.facts import AccessKind, FileRecord, Kind, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.live_commands import LiveCommands
 from softprobe_otel.filesystem.live_writes import LiveWrites
 from softprobe_otel.filesystem.observing import arranged, observe
@@ -17,6 +16,7 @@ from softprobe_otel.filesystem.out_tape import OutTapeFiles
 from softprobe_otel.filesystem.places import is_within, normal
 from softprobe_otel.filesystem.recorded_changes import apply_changes
 from softprobe_otel.filesystem.recorded_files import RecordedFiles
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, Kind, Status, kind_of, status_or_none
 from softprobe_otel.filesystem.shadow import Shadow
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest, ResolvedPath, View
@@ -65,7 +65,7 @@ class ReplayingView(View):
 
     def is_live(self, path: str) -> bool:
         """Return whether a `live` rule covers the path."""
-        return self.covered(self.episode.policy.live, path)
+        return self.files.covered(self.episode.policy.live, path)
 
     def prepare(self, request: PathRequest) -> ResolvedPath:
         """Resolve the path of a call, and tell the `out` tape about it."""
@@ -152,7 +152,7 @@ class ReplayingView(View):
             or self.is_credential(request)
         ):
             return True
-        if self.covered(self._fallback, request.path):
+        if self.files.covered(self._fallback, request.path):
             self.recorded.name_as_live(self.name_of(normal(request.path)))
             return True
         # A library looks for its optional settings once in a process, so perhaps only before the recording began.

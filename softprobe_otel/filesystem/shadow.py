@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from softprobe_otel.filesystem.facts import FileRecord, Listing, signature_of
 from softprobe_otel.filesystem.layout import shadow_root
 from softprobe_otel.filesystem.places import mirrored, normal
+from softprobe_otel.filesystem.records import FileRecord, Listing, signature_of
 from softprobe_otel.filesystem.state_index import FileStateIndex
 from softprobe_otel.filesystem.tree import Tree
 

@@ -15,9 +15,9 @@ from msgspec import Struct, structs
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
-from softprobe_otel.filesystem.facts import FileRecord, Kind, Listing, Signature
 from softprobe_otel.filesystem.layout import LOG_NAME
 from softprobe_otel.filesystem.places import ancestors
+from softprobe_otel.filesystem.records import FileRecord, Kind, Listing, Signature
 from softprobe_otel.tape.files import SharedFile, append
 
 if sys.platform != "win32":

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from softprobe_otel.filesystem.facts import unpatched
 from softprobe_otel.filesystem.places import is_within
+from softprobe_otel.filesystem.records import unpatched
 
 # Tools fill these with thousands of files. One that the program does read is taped then, as any other.
 _BULKY = frozenset(

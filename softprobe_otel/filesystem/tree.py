@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterable
 
 from softprobe_otel._util.fs import remove
-from softprobe_otel.filesystem.facts import Kind, Status, kind_of, status_or_none
+from softprobe_otel.filesystem.records import Kind, Status, kind_of, status_or_none
 
 
 class Tree:

@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
-from softprobe_otel.config.rules import Rules
-from softprobe_otel.filesystem.facts import AccessKind, Kind, kind_of, status_or_none
 from softprobe_otel.filesystem.places import normal
+from softprobe_otel.filesystem.records import AccessKind, Kind, kind_of, status_or_none
 from softprobe_otel.filesystem.secret_files import is_credential
 from softprobe_otel.filesystem.state_index import FileStateIndex, Node
 
@@ -92,10 +91,6 @@ class View:
     def is_credential(self, request: PathRequest) -> bool:
         """Return whether the path lies where cloud libraries keep credentials."""
         return is_credential(normal(request.path))
-
-    def covered(self, rules: Rules, path: str) -> bool:
-        """Return whether a `file:` rule matches the path."""
-        return self.files.covered(rules, path)
 
     def name_of(self, path: str) -> str:
         """Return the recording's name for a path of this run."""

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from softprobe_otel.filesystem.edited_since import MADE
 from softprobe_otel.filesystem.episode_files import CHANGES
-from softprobe_otel.filesystem.facts import AccessKind
+from softprobe_otel.filesystem.records import AccessKind
 from softprobe_otel.tape.format import FILE_FACT, Entry, Payload
 from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import softprobe_otel as sp
-from softprobe_otel.filesystem.facts import SIZE_LIMIT
+from softprobe_otel.filesystem.records import SIZE_LIMIT
 from support.disks import state_of
 from support.programs import tape_bytes
 

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
-from softprobe_instrumentors.subprocess.passwords import PASSWORD_ON_STDIN
 from softprobe_otel._util import renew_in_forked_children
 from softprobe_otel.episodes import OwnEntries
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
@@ -23,6 +22,7 @@ _WITHHELD = "withheld"
 _LONGEST_KEY = 4 << 10
 # One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
 _MAY_BE_SECRET = re.compile(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
+_READS_PASSWORD = re.compile(r"--(pass\w*|token)-stdin|--with-token")
 
 
 @contextlib.contextmanager
@@ -201,7 +201,7 @@ class _Input:
 
     def _as_taped(self, data: bytes) -> Answer:
         secrets = self._episode.redactor.secrets
-        if any(re.fullmatch(PASSWORD_ON_STDIN, argument) for argument in sys.argv):
+        if any(map(_READS_PASSWORD.fullmatch, sys.argv)):
             return Answer("bytes", secrets.for_typed_password(data.decode(errors="replace").rstrip()).encode() + b"\n")
         word = data.decode(errors="replace").strip() if self._is_first and len(data) <= _LONGEST_KEY else ""
         # It may as well be an order's number, which a placeholder would mangle wherever it stands.

@@ -21,9 +21,9 @@ from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.misses import RECORD_AGAIN
 from softprobe_otel.errors import UsageError
 from softprobe_otel.filesystem.episode_files import all_workspaces, files_of_episode
-from softprobe_otel.filesystem.facts import kind_of, status_or_none
 from softprobe_otel.filesystem.observing import digest_of_file
 from softprobe_otel.filesystem.places import is_within
+from softprobe_otel.filesystem.records import kind_of, status_or_none
 from softprobe_otel.filesystem.workspaces.snapshots import Item, Snapshots, State, scan, stamp_of
 from softprobe_otel.shared_state.temp_dirs import temporary_folder
 from softprobe_otel.tape.format import Category, Setup

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from softprobe_otel._util.fs import remove
 from softprobe_otel.errors import UsageError
-from softprobe_otel.filesystem.facts import Kind, kind_of
+from softprobe_otel.filesystem.records import Kind, kind_of
 from softprobe_otel.filesystem.survey import next_tick
 
 Stamp = tuple[int, int, int, int]
