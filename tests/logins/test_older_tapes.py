@@ -5,10 +5,12 @@ import json
 import time
 
 import httpx
+import pytest
 
 import softprobe_otel as sp
 from softprobe_otel.importing.vcr.playing import tape_from
 from softprobe_otel.redaction import known
+from support import clients
 
 
 def test_a_tape_of_key_version_0_is_matched_by_its_own_rules(world, tape, record, replay, monkeypatch):
@@ -53,3 +55,16 @@ def test_an_imported_signed_request_replays_under_a_new_signature(tmp_path):
         signature = hmac.new(b"a key", b"tea", "sha256").hexdigest()
         answer = httpx.get(f"http://shop.example/price?timestamp={int(time.time())}&signature={signature}").text
     assert answer.startswith("/price?timestamp=1717408800&")
+
+
+@pytest.mark.parametrize("kind", clients.all_but(clients.Urllib3, clients.HttpClient))  # which keep no cookies
+def test_an_imported_cookie_lasts_as_long_as_it_did(tmp_path, kind):
+    cookie = "visit=k3J9x2Lm8Qw5Zt7R"
+    first = {
+        "Date": ["Mon, 03 Jun 2024 10:00:00 GMT"],
+        "Set-Cookie": [f"{cookie}; Expires=Mon, 03 Jun 2024 10:30:00 GMT"],
+    }
+    later = {"Date": ["Mon, 03 Jun 2024 11:00:00 GMT"]}
+    tape = imported(tmp_path, ("/a", {}, first), ("/b", {"Cookie": [cookie]}, later), ("/c", {}, later))
+    with kind() as client, sp.episode(tape, mode="replay"):
+        assert [client.fetch(f"http://shop.example/{page}").body for page in "abc"] == [b"/a", b"/b", b"/c"]
