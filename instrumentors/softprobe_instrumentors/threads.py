@@ -6,7 +6,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel.episodes import PropagatedContext, owning_replay_id
+from softprobe_otel.episodes import PropagatedContext, owning_replay_id, scope
+from softprobe_otel.guard import work_ended, work_started
 from softprobe_otel.instrumentor import Instrumentor
 
 _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # whose threads serve whoever gives them work
@@ -34,7 +35,7 @@ def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, A
     if module.startswith(_POOLS) or (thread.daemon and owning_replay_id.get() and _is_known_uploader(module)):
         carried = PropagatedContext.here(ends_with_replay=False)
     else:
-        carried = PropagatedContext.for_service() if thread.daemon else PropagatedContext.here(ends_with_replay=True)
+        carried = _bound_context(is_service=thread.daemon)
     if carried == PropagatedContext(None) or thread.ident is not None:
         return wrapped(*args, **kwargs)
     run, had_own = thread.run, "run" in vars(thread)
@@ -43,9 +44,14 @@ def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, A
         thread.run = run
         if not had_own:
             del thread.run
-        carried.run(run)
+        try:
+            carried.run(run)
+        finally:
+            work_ended(thread)
 
     thread.run = types.MethodType(run_carried, thread)  # Sentry calls its function with the thread
+    if carried.replay_id:
+        work_started(thread)
     return wrapped(*args, **kwargs)
 
 
@@ -65,7 +71,19 @@ def _start_bare(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _submit(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A pool's thread serves whoever submits, not whoever happened to start it."""
-    return wrapped(*_carrying(args, ends_with_replay=True), **kwargs)
+    future = wrapped(*_carrying(args, ends_with_replay=True), **kwargs)
+    if _bound_context().replay_id:
+        work_started(future)
+        future.add_done_callback(work_ended)
+    return future
+
+
+def _bound_context(*, is_service: bool = False) -> PropagatedContext:
+    """Return the context for work that ends with its replay. What leftover work starts is leftover work too."""
+    here = PropagatedContext.for_service() if is_service else PropagatedContext.here(ends_with_replay=True)
+    if here.within is None and (ended := owning_replay_id.get()) is not None:
+        return here._replace(within=scope.get(), replay_id=ended)
+    return here
 
 
 def _call_back(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,4 +94,5 @@ def _carrying(args: tuple[Any, ...], *, ends_with_replay: bool) -> tuple[Any, ..
     """The same arguments, of which the first is a function that will run in another thread."""
     if not args or not callable(args[0]):
         return args  # the library has its own words for this mistake
-    return functools.partial(PropagatedContext.here(ends_with_replay=ends_with_replay).run, args[0]), *args[1:]
+    carried = _bound_context() if ends_with_replay else PropagatedContext.here(ends_with_replay=False)
+    return functools.partial(carried.run, args[0]), *args[1:]

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
         resolve_host as resolve_host,
         unix_address as unix_address,
     )
+    from softprobe_otel.guard.leftover_work import (
+        guarding_leftover_work as guarding_leftover_work,
+        work_ended as work_ended,
+        work_started as work_started,
+    )
     from softprobe_otel.guard.linux.allowlist_client import (
         allow as allow,
         allow_once as allow_once,
@@ -37,6 +42,7 @@ else:
         {
             "softprobe_otel.config.rules": "Rules",
             ".addresses": "Address covers hosts_in internet_address names_in resolve_host unix_address",
+            ".leftover_work": "guarding_leftover_work work_ended work_started",
             ".linux.allowlist_client": "allow allow_once is_filter_active register_process",
             ".linux.write_broker": "BROKERED_CALLS bind_through_broker has_write_broker with_broker_fallback",
             ".refusals": "command_line refusal",

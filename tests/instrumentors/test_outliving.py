@@ -3,13 +3,16 @@
 import asyncio
 import multiprocessing
 import queue
+import socket
 import ssl
+import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 
 import grpc
+import httpx
 import pytest
 import uvloop
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -19,6 +22,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 import softprobe_otel as sp
 from support import worker_jobs
 from support.clients import authority
+from support.programs import run
 from support.servers import server_tls
 from support.world import World
 
@@ -56,6 +60,78 @@ def test_a_daemon_thread_of_a_replay_never_goes_live(world):
     with pool:
         assert [older(world.url), recordings(world.url), asked_for(world.url), fetch(world.url)] == [200] * 4
         assert pool.apply(fetch, [world.url]) == 200
+
+
+def refusal_of(action):
+    try:
+        action()
+    except sp.ReplayMissError as error:
+        return error.diagnostic.operation
+
+
+@pytest.mark.parametrize("kind", ["thread", "job"])
+def test_leftover_work_cannot_use_open_connections_native_clients_or_new_threads(world, kind):
+    ended, results, unpatched = threading.Event(), [], threading.Thread.start
+
+    def leftover():
+        ended.wait()
+        results.append(refusal_of(lambda: client.get(world.url)))
+        results.append(refusal_of(lambda: raw.sendall(b"GET /raw HTTP/1.1\r\n\r\n")))
+        results.append(refusal_of(lambda: channel.unary_unary("/echo/Say")(b"", timeout=1)))
+        with ThreadPoolExecutor(1) as inner:
+            results.append(inner.submit(fetch, world.url).result())
+        (thread := threading.Thread(target=lambda: results.append(fetch(world.url)))).start()
+        thread.join()
+
+    with (
+        socket.create_connection(world.server_address) as raw,
+        httpx.Client(verify=False) as client,
+        grpc.insecure_channel(f"127.0.0.1:{world.server_port}") as channel,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        client.get(world.url)
+        with replaying():
+            pool.submit(leftover) if kind == "job" else (outer := threading.Thread(target=leftover)).start()
+        assert fetch(world.url) == 200
+        with world.unreached():
+            ended.set()
+            pool.shutdown() if kind == "job" else outer.join()
+    assert results == ["work that outlived its episode"] * 5
+    assert threading.Thread.start is unpatched
+
+
+def test_a_leftover_task_cannot_connect_through_uvloop(world):
+    async def later(ended):
+        await ended.wait()
+        await asyncio.open_connection(*world.server_address)
+
+    async def main():
+        ended = asyncio.Event()
+        async with replaying():
+            task = asyncio.create_task(later(ended))
+        ended.set()
+        await task
+
+    with world.unreached(), pytest.raises(sp.ReplayMissError, match="outlived its episode"):
+        uvloop.run(main())
+
+
+def test_an_exit_handler_that_a_replay_registered_does_not_go_live(program, world):
+    app = program(f"""
+        import atexit, urllib.request, softprobe_otel as sp
+        def send(path):
+            urllib.request.urlopen({world.url!r} + path)
+        def withdrawn():
+            print("ran")
+        atexit.register(send, "/before")
+        with sp.episode(sp.empty_tape(), mode="replay"):
+            assert atexit.register(send, "/during") is send
+            atexit.register(withdrawn)
+        atexit.unregister(withdrawn)
+    """)
+    done = run(sys.executable, app.script, cwd=app.folder)
+    assert (done.returncode, done.stdout, world.requests) == (0, "", ["GET /before"])
+    assert "outlived its episode" in done.stderr
 
 
 def test_a_tracer_provider_that_a_replay_has_set_up_exports_later_spans(world):

@@ -12,6 +12,7 @@ from softprobe_instrumentors.guard import clients, native, postgres, processes, 
 from softprobe_instrumentors.guard.kernel_allowlist import registered_with_supervisor
 from softprobe_instrumentors.guard.verdict import guarded
 from softprobe_otel._util import listen_to_audit_events
+from softprobe_otel.guard import guarding_leftover_work
 from softprobe_otel.instrumentor import Episode, Instrumentor
 
 
@@ -30,7 +31,7 @@ class GuardInstrumentor(Instrumentor):
         """Guard an episode while it runs."""
         guarded.add(episode)
         try:
-            with registered_with_supervisor(episode):
+            with registered_with_supervisor(episode), guarding_leftover_work(episode):
                 yield
         finally:
             guarded.discard(episode)

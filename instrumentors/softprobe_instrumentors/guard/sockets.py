@@ -13,7 +13,7 @@ from softprobe_instrumentors.guard.addresses import check_connection, check_look
 from softprobe_instrumentors.guard.socket_files import bind_to_file
 from softprobe_instrumentors.guard.verdict import Patcher, Wrap, before, is_called_from
 from softprobe_otel._util import is_unobserved
-from softprobe_otel.episodes import open_scope
+from softprobe_otel.episodes import open_scope, owning_replay_id, running
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.guard import Address, allow, internet_address, is_filter_active, unix_address
 from softprobe_otel.instrumentor import Category, unobserved
@@ -21,8 +21,9 @@ from softprobe_otel.instrumentor import Category, unobserved
 # Where a write on each open socket goes. None stands for a socket whose writes are not the guard's business.
 _peers: weakref.WeakKeyDictionary[Any, Address | None] = weakref.WeakKeyDictionary()
 _listening: set[int] = set()  # ports that were found to have a server, which each of its connections would ask about
+_TLS_GOODBYE = "asyncio.sslproto._do_shutdown"
 # A taped client also writes between its calls, to acknowledge data or to say goodbye.
-_HOUSEKEEPING = ("httpcore", "asyncio.sslproto._do_shutdown")
+_HOUSEKEEPING = ("httpcore", _TLS_GOODBYE)
 
 
 def address_on(sock: Any, address: Any) -> Address | None:
@@ -105,6 +106,8 @@ def _write(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 def peer_to_check(connection: Any, sock: Any) -> Address | None:
     """Return the address to check before a write, or None. A pooled connection may be older than the episode."""
+    if not running and owning_replay_id.get() is not None:  # work that a replay left behind, whose client is not taped
+        return None if is_called_from(_TLS_GOODBYE) else _peer_of(sock)
     try:
         peer = _peers[connection]
     except KeyError:
