@@ -55,7 +55,7 @@ class ClientSpans(Instrumentor):
 
 
 def _has_client_spans(method: Any) -> bool:
-    """Whether the application has switched the official instrumentor on here, with somewhere to send its spans."""
+    """Return whether the application has switched the official instrumentor on, with somewhere to send spans."""
     while method is not None:
         wrapper = getattr(method, "_self_wrapper", None)
         if isinstance(wrapper, functools.partial) and wrapper.func.__module__.startswith(_OFFICIAL):
@@ -139,7 +139,7 @@ class Hop:
 
 
 class _ToCurrentHop:
-    """One official transport serves every request, since making one is slow. This is its provider, tracer and pool."""
+    """The provider, tracer and pool of the official transport, which all requests share since making one is slow."""
 
     def get_tracer(self, *_: object, **__: object) -> _ToCurrentHop:
         return self

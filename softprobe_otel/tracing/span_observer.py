@@ -221,7 +221,7 @@ class SpanObserver(Observer):
 
 
 def _has_client_span(marks: tuple[str, ...]) -> bool:
-    """Whether the current span is another instrumentation's for this very request. A redirect or retry is another."""
+    """Return whether another instrumentation's current span is for this request. Each span counts only once."""
     span: Any = get_current_span()
     attributes = getattr(span, "attributes", None) or {}
     if getattr(span, "kind", None) is not SpanKind.CLIENT or not any(mark in attributes for mark in marks):

@@ -69,7 +69,7 @@ async def _connected(connecting: Any) -> Any:
 
 
 def _ports_reached(_: Episode) -> set[int | None]:
-    """uvloop looks a name up unseen, so the writes that follow could not be matched with the name's rule."""
+    """Return the ports that uvloop was allowed to reach. It resolves names unseen, so writes are matched by port."""
     return set()
 
 
@@ -117,7 +117,7 @@ async def _serving(starting: Coroutine[Any, Any, Any]) -> Any:
 
 
 def _grpc_address(target: str | bytes) -> Address:
-    """From a name as gRPC's naming document has them: `host:port`, `dns://resolver/host:port`, `unix:path`."""
+    """Return the address in a gRPC target: `host:port`, `dns://resolver/host:port` or `unix:path`."""
     name = os.fsdecode(target)
     if local := re.fullmatch(r"unix(-abstract)?:(?://)?(.*)", name):
         return unix_address("\0" + local[2] if local[1] else local[2])
@@ -128,13 +128,13 @@ def _grpc_address(target: str | bytes) -> Address:
 
 
 def _find_grpc_channels(module_name: str, _: Wrap, package: Any) -> None:
-    """Its patches wait for a private module. If that had moved, they would wait for ever while calls went out."""
+    """Raise if the private module that the patches wait for has moved, since calls would then go out unchecked."""
     if hasattr(package, "insecure_channel") and importlib.util.find_spec(module_name) is None:
         raise ImportError(f"there is no {module_name}")
 
 
 def _patch_grpc(wrap: Wrap, module: Any) -> None:
-    """A channel connects on first use and may be older than the episode, so it is each call that is checked."""
+    """Check each call, since a channel connects on first use and may be older than the episode."""
     check = before(lambda caller, *_, **__: check_connection(_grpc_address(caller._target), "grpc"))
     for kind in _GRPC_CALLS:
         require(getattr(module, f"_{kind}MultiCallable"), "_target")
@@ -148,7 +148,7 @@ def _patch_grpc(wrap: Wrap, module: Any) -> None:
 
 
 def _serialize_for_stream(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A stream may be older than the episode. Its thread ends the call if it is given nothing to send."""
+    """Check each message of a stream. A refused one becomes None, on which the stream's thread ends the call."""
     if (sender := calling_frame()) and sender.f_code.co_name == "consume_request_iterator":
         try:
             check_connection(_grpc_address(sender.f_locals["state"].target or ""), "grpc")
@@ -167,7 +167,7 @@ def _patch_async_grpc(wrap: Wrap, module: Any) -> None:
         check_connection(_grpc_address(target), "grpc")
 
     def check_stream(stream: Any, *_: Any) -> None:
-        """It may be older than the episode, or have been opened by a tool."""
+        """Check a write to a stream that is older than the episode, or that a tool opened."""
         if stream not in begun_in_episode or begun_in_episode[stream] is not guarding_episode():
             check_service("an open stream", "grpc")
 

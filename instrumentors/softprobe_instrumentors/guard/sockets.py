@@ -118,7 +118,7 @@ def peer_to_check(connection: Any, sock: Any) -> Address | None:
 
 
 def _peer_of(sock: Any) -> Address | None:
-    """The far end of an outgoing connection. A socket pair has none, and an accepted connection is not outgoing."""
+    """Return the far end of an outgoing connection, or None for a socket pair or an accepted connection."""
     if _is_for_taped_client():
         return None
     try:
@@ -167,7 +167,10 @@ def _serve(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 
 
 def _bind(wrapped: Any, sock: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A stream socket that is only bound serves nothing: programs do that to find a free port."""
+    """Bind a socket.
+
+    Only a datagram socket serves from then on: programs bind a stream one just to find a free port.
+    """
     if args and (address := address_on(sock, args[0])) and address.host.startswith("/"):
         bind_to_file(wrapped, sock, *args)
     else:

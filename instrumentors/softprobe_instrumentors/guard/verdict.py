@@ -44,7 +44,7 @@ def is_called_from(*places: str) -> bool:
 
 
 def _library() -> str | None:
-    """The package that the application called, or failing that the one that does the work."""
+    """Return the package that the application called, or failing that the one that does the work."""
     packages = [module_of(frame).partition(".")[0] for frame in library_callers()]
     packages = [name for name in dict.fromkeys(packages) if name not in PATCH_LAYER and name != "__main__"]
     installed = [name for name in packages if name not in sys.stdlib_module_names]

@@ -1,6 +1,6 @@
 """MCP clients: mcp 1.x and 2.x, and all that is built on them, over stdio, streamable HTTP and SSE.
 
-The seam is the pair of streams that a transport yields. A patch on the session would come after the server's start.
+It replaces the pair of streams that a transport yields. A patch on the session would come after the server's start.
 """
 
 import contextlib

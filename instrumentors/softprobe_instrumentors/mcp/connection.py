@@ -251,7 +251,10 @@ class Connection:
 
 
 def _within(error: BaseException, own: BaseException | None) -> bool:
-    """Whether the program raised it. A task group may split a group that passes through it, and so copy it."""
+    """Return whether an error is the program's own.
+
+    A task group may split, and so copy, a group that passes through.
+    """
     if isinstance(error, BaseExceptionGroup):
         return all(_within(member, own) for member in error.exceptions)
     return error is own or (isinstance(own, BaseExceptionGroup) and any(_within(error, one) for one in own.exceptions))
@@ -259,7 +262,7 @@ def _within(error: BaseException, own: BaseException | None) -> bool:
 
 @contextlib.contextmanager
 def _ungrouped() -> Iterator[None]:
-    """The program's own exception must not gain a group from our task group."""
+    """Unwrap a lone exception, so that the program's own does not gain a group from our task group."""
     try:
         yield
     except BaseExceptionGroup as group:

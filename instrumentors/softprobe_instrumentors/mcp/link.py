@@ -57,7 +57,7 @@ def in_transport_scope() -> bool:
 
 
 def _outside_transport_scope(context: Context | None) -> Context | None:
-    """2.x runs the program's callbacks in the context that a message came from. Their calls are the program's own."""
+    """Return a message's context without the transport's scope, since 2.x runs the program's callbacks in it."""
     if context is not None and isinstance(owner := context.get(scope), TransportScope):
         context = context.copy()
         context.run(scope.set, owner.outer)
@@ -65,7 +65,7 @@ def _outside_transport_scope(context: Context | None) -> Context | None:
 
 
 class Transport:
-    """One call of `stdio_client`, `sse_client` or `streamable_http_client`."""
+    """A real transport: one call of `stdio_client`, `sse_client` or `streamable_http_client`."""
 
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self.arguments = arguments

@@ -172,7 +172,7 @@ class McpRecorder:
         self._add(exchange, event)
 
     def _likeliest_exchange(self) -> _Exchange | None:
-        """The protocol does not say which request a log line or a question belongs to."""
+        """Return the newest open request, since the protocol does not say which one a log line belongs to."""
         waiting = [*reversed(self._pending.values())]
         return next((one for one in waiting if one.message.method not in REPEATABLE), self._last)
 
@@ -185,7 +185,7 @@ class McpRecorder:
             exchange.tape(call, Answer(PUSH, encode(event)))
 
     def _disconnected(self) -> None:
-        """Only the last exchange carries the end, so that on replay it cuts off no call that was answered."""
+        """Tape the end of the stream on the last exchange only, so that a replay cuts off no answered call."""
         last = self._last
         if last and not self._session.hung_up:
             self._add(last, Event("disconnected"))

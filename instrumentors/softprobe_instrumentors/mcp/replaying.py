@@ -178,14 +178,14 @@ class McpPlayer:
                     await _let_the_session_run()
 
     async def _raise(self, errors: list[BaseException]) -> None:
-        """As the real transport's tasks did, into the task group around the program."""
+        """Raise errors into the task group around the program, as the real transport's tasks did."""
         for error in errors[1:]:
             self.tasks.start_soon(self._raise, [error])
         for error in errors[:1]:
             raise error
 
     def _item(self, part: _Playback, event: Event) -> Any:
-        """What the session receives for an event, with this run's ids in it."""
+        """Return what the session receives for an event, with this run's ids in it."""
         if event.kind == "unreadable":
             return next(iter(_errors(part, event)), None)
         content, about = dict(event.content), part.request.id

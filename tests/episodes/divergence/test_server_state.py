@@ -1,12 +1,16 @@
 """Conversations, responses and files that the provider keeps, under a live model."""
 
+import asyncio
 import gzip
+import importlib
 import json
 import os
 import threading
+import urllib.request
 
 import httpx
 import pytest
+import requests
 from hypothesis import given, settings, strategies as st
 
 import softprobe_otel as sp
@@ -182,3 +186,33 @@ def test_a_tools_arguments_results_and_schema_name_no_state(data):
     ]
     body = {"messages": [{"role": "user", "content": blocks}], "tools": [{"input_schema": data}], "metadata": data}
     assert list(ids_in_request({"url": "https://models.example/v1/messages", "json": body})) == []
+
+
+@pytest.mark.parametrize("client", ["requests", "urllib", "aiohttp", "openai"])
+def test_polls_follow_through_every_client(tape, world, api, client):
+    url, body = f"{world.url}/v1/responses", {"model": "m", "input": "Hello", "background": True}
+
+    def by_urllib():
+        with urllib.request.urlopen(url, json.dumps(body).encode()) as queued:
+            urllib.request.urlopen(f"{url}/{json.load(queued)['id']}").close()
+
+    async def by_aiohttp():
+        async with importlib.import_module("aiohttp").ClientSession() as session:
+            queued = await (await session.post(url, json=body)).json()
+            await (await session.get(f"{url}/{queued['id']}")).read()
+
+    def by_openai():
+        with importlib.import_module("openai").OpenAI(base_url=f"{world.url}/v1", api_key="none") as sdk:
+            sdk.responses.retrieve(sdk.responses.create(**body).id)
+
+    agents = {
+        "requests": lambda: requests.get(f"{url}/{requests.post(url, json=body).json()['id']}"),
+        "urllib": by_urllib,
+        "aiohttp": lambda: asyncio.run(by_aiohttp()),
+        "openai": by_openai,
+    }
+    with sp.episode(tape, mode="record"):
+        agents[client]()
+    with sp.episode(tape, live="model"):
+        agents[client]()
+    assert [request.split()[0] for request in world.requests] == ["POST", "GET"] * 2

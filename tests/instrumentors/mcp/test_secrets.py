@@ -22,7 +22,7 @@ class TokenAuth(httpx.Auth):
 
 
 @pytest.mark.parametrize(
-    "spelled",
+    "given",
     [
         ["--api-key", "{}"],
         ["--token={}"],
@@ -33,10 +33,10 @@ class TokenAuth(httpx.Auth):
     ],
     ids=str,
 )
-def test_a_named_secret_stays_off_the_tape_and_another_replays(runs, log, spelled):
+def test_a_named_secret_stays_off_the_tape_and_another_replays(runs, log, given):
     async def agent(key=KEY):
-        env = {name: value.format(key) for name, value in spelled.items()} if isinstance(spelled, dict) else {}
-        async with session(log.plain(*(word.format(key) for word in spelled if not env), env=env)) as client:
+        env = {name: value.format(key) for name, value in given.items()} if isinstance(given, dict) else {}
+        async with session(log.plain(*(word.format(key) for word in given if not env), env=env)) as client:
             return await call(client, "whoami", names=list(env))
 
     recorded = runs.record(agent)
