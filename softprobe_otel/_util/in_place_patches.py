@@ -13,6 +13,8 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from softprobe_otel._util.native_types import set_hash_method
+
 Function = Callable[..., Any]
 
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
@@ -46,6 +48,7 @@ def _switch_all_off(_: object) -> None:
     if sys.is_finalizing():
         for patch in _all:
             patch.switch(False)
+        _restore_hash()
 
 
 # As Python shuts down it blanks our modules, and a finalizer may read the clock later than that. It first empties
@@ -85,6 +88,7 @@ class _OfBuiltin(InPlacePatch):
     def __init__(self, function: Any, replace: Callable[[Function], Function]) -> None:
         self._function = function
         self._fields = fields = _fields(function)
+        _hashes.setdefault(id(function), hash(function))
         definition, owner, module, _, vectorcall = fields
         if owner != id(function.__self__) or BuiltinFunctionType.__basicsize__ != ctypes.sizeof(fields) + _HEADER:
             raise AttributeError("this Python lays out its built-in functions in an unknown way")
@@ -99,6 +103,17 @@ class _OfBuiltin(InPlacePatch):
     def switch(self, on: bool) -> None:
         fields = self._fields
         fields[0], fields[1], fields[4] = self._states[on]  # no other thread runs within this statement
+
+
+_hashes: dict[int, int] = {}  # by the identity of each built-in that has a patch
+
+
+def _hash(function: Any, real: Any = BuiltinFunctionType.__hash__) -> Any:
+    """A built-in's hash is made of the fields that a patch changes, so sets and dictionaries would lose it."""
+    return _hashes.get(id(function)) or real(function)
+
+
+_restore_hash = set_hash_method(BuiltinFunctionType, _hash)
 
 
 def _receiver(owner: Any, replacement: Function) -> object:

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+from collections.abc import Callable
 from typing import Any
 
 _IMMUTABLE = 1 << 8
+_HASH_AT = object.__basicsize__ + 13 * ctypes.sizeof(ctypes.c_void_p)
 _FLAGS_AT = object.__basicsize__ + 19 * ctypes.sizeof(ctypes.c_void_p)
 
 
@@ -25,8 +27,25 @@ class Unlocked:
         del replaced
 
 
+def set_hash_method(kind: type, method: Any) -> Callable[[], None]:
+    """Set `__hash__` on any class that is written in C, and return the function that undoes it."""
+    slot = ctypes.c_void_p.from_address(id(kind) + _HASH_AT)
+    in_python = type("InPython", (), {"__hash__": method})
+    original, original_slot = vars(kind)["__hash__"], slot.value
+    if ctypes.c_ulong.from_address(id(kind) + _FLAGS_AT).value != kind.__flags__:
+        raise AttributeError("this Python lays out its classes in an unknown way")
+
+    def undo() -> None:
+        slot.value = original_slot
+        setattr(unlocked, "__hash__", original)  # noqa: B010
+
+    setattr(unlocked := Unlocked(kind), "__hash__", method)  # noqa: B010
+    slot.value = ctypes.c_void_p.from_address(id(in_python) + _HASH_AT).value
+    return undo
+
+
 def set_special_method(kind: type, name: str, value: Any) -> None:
-    """Set a method such as `__init__` on an extension class, and update its slot. Not for built-in classes."""
+    """Set a method such as `__init__` on an extension class, and update its slot. Not for core classes."""
     flags = ctypes.c_ulong.from_address(id(kind) + _FLAGS_AT)
     if flags.value != kind.__flags__:
         raise AttributeError("this Python lays out its classes in an unknown way")

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, get_args, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypedDict, get_args, get_type_hints, runtime_checkable
 
 import msgspec
 
@@ -21,6 +21,13 @@ RUN_VARIABLE = VARIABLE_PREFIX + "RUN"  # ours: tells a child process which run 
 
 PathLike = str | os.PathLike[str]
 _NEXT_ITEM = re.compile(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
+
+
+@runtime_checkable
+class WorkspaceLike(Protocol):
+    """A workspace from `create_workspace`, which lives in a layer above this one."""
+
+    seed_digest: str
 
 
 class OptionInfo(NamedTuple):
@@ -63,7 +70,7 @@ class Options(TypedDict, total=False):
         Literal["recorded", "live"], OptionInfo("choice", "Whether a replay reads the recorded clock.")
     ]
     random_seed: Annotated[int, OptionInfo("number", "Seed the program's random draws.", "N")]
-    workspace: Annotated[PathLike, OptionInfo("path", "Run in a private copy of this folder.", "SEED")]
+    workspace: Annotated[PathLike | WorkspaceLike, OptionInfo("path", "Run in a private copy of this folder.", "SEED")]
     export_payloads: Annotated[bool, OptionInfo("flag", "Spans sent over OTLP carry redacted payloads.")]
     evaluation_tape: Annotated[PathLike, OptionInfo("path", "Record or replay evaluations, and nothing else.", "FILE")]
     evaluation_cache: Annotated[bool, OptionInfo("flag", "Reuse the answers of identical evaluations within the run.")]
@@ -115,6 +122,8 @@ def _checked_value(option: DeclaredOption, value: Any) -> Any:
     kind = option.about.kind
     if kind == "choice" and value not in option.choices:
         raise UsageError(f"{option.name} is {value!r}; it must be one of {', '.join(option.choices)}")
+    if option.name == "workspace" and isinstance(value, WorkspaceLike):
+        return value  # the run puts its seed's path in the plan
     try:
         if kind == "path":
             return os.path.abspath(os.path.expanduser(value))

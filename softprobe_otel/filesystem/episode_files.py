@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import hashlib
+import json
 import os
 import shlex
 import weakref
@@ -13,14 +15,23 @@ from typing import TYPE_CHECKING, Any, cast
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
+from softprobe_otel._util.real_os import open_file, read_file
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import outlived_error
 from softprobe_otel.episodes.observer import Observer, observers_postponed
-from softprobe_otel.filesystem.layout import LOG_NAME, TAPE_SUFFIXES, output_of, places_of_run, shadow_root
+from softprobe_otel.filesystem.layout import (
+    LOG_NAME,
+    TAPE_SUFFIXES,
+    WORKSPACES_NAME,
+    output_of,
+    places_of_run,
+    shadow_root,
+)
 from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
 from softprobe_otel.filesystem.places import Places, ancestors, encode_name, is_within, mirrored, normal
+from softprobe_otel.filesystem.records import unpatched
 from softprobe_otel.shared_state.temp_dirs import is_in_temporary_folder
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 from softprobe_otel.tape.format import Category
@@ -65,6 +76,8 @@ class EpisodeFiles(Observer):
         self._lock = ForkSafeLock(LockRank.FILE_VIEW)
         self._used: dict[str, Workspace] = {}  # the last that was used comes last
         self._given: Workspace | None = None
+        self._shared_workspaces = os.path.join(episode.plan.folder, WORKSPACES_NAME)
+        self._joined: dict[str, Workspace | None] = {}  # by their names in that folder; None for our own
         if episode.plan.workspace:
             from softprobe_otel.filesystem.workspaces.seeded import Workspace
 
@@ -72,6 +85,7 @@ class EpisodeFiles(Observer):
             self.use(self._given)
         for workspace in list(all_workspaces.values()):
             self.add_workspace(workspace)
+        self.join_workspaces()
         for root in episode.tape.setup.workspaces if episode.mode == "replay" and not self._given else ():
             episode.keys.add_folder(WORKSPACE, root)
         renew_in_forked_children(self)
@@ -218,9 +232,30 @@ class EpisodeFiles(Observer):
         return list(self._used.values())
 
     def add_workspace(self, workspace: Workspace) -> None:
-        """Make requests match whatever the workspace's root is."""
+        """Make requests match whatever the workspace's root is, and tell the run's other processes of it."""
         if self._given is None or workspace is not self._given:
             self.episode.keys.add_folder(WORKSPACE, str(workspace.root))
+            if (name := hashlib.sha256(os.fsencode(workspace.root)).hexdigest()) not in self._joined:
+                self._joined[name] = None
+                with contextlib.suppress(FileNotFoundError):  # the run is over
+                    with contextlib.suppress(FileExistsError):
+                        unpatched.mkdir(self._shared_workspaces)
+                    with open_file(draft := f"{self._shared_workspaces}-{os.getpid()}-{name}", "wb") as file:
+                        file.write(json.dumps(workspace.described()).encode())
+                    unpatched.replace(draft, os.path.join(self._shared_workspaces, name))
+
+    def join_workspaces(self) -> None:
+        """Take in the workspaces that the run's other processes have, so that a worker sees the same real files."""
+        if not unpatched.access(self._shared_workspaces, os.F_OK):
+            return
+        from softprobe_otel.filesystem.workspaces.seeded import Workspace
+
+        for name in set(unpatched.listdir(self._shared_workspaces)) - self._joined.keys():
+            self._joined[name] = None
+            with contextlib.suppress(OSError):  # it has been removed
+                described = json.loads(read_file(os.path.join(self._shared_workspaces, name)))
+                self._joined[name] = all_workspaces.get(described["root"]) or Workspace.joined(described)
+                self.episode.keys.add_folder(WORKSPACE, described["root"])
 
     def use(self, workspace: Workspace) -> None:
         """Mark the workspace as the most recently used, and register it with the episode the first time."""

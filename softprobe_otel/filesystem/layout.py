@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from softprobe_otel.shared_state.plan import Plan
 
 LOG_NAME = "files.log"
+WORKSPACES_NAME = "workspaces"
 PLACES_NAME = "places.json"
 TAPE_SUFFIXES = ("", *COMPANION_SUFFIXES)
 

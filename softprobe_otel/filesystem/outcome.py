@@ -51,17 +51,26 @@ class RunFiles:
         if keep and os.path.lexists(keep) and not os.path.isdir(keep):
             raise UsageError(f"keep_files is {keep}, which is not a folder")
         if seed := plan.given.get("workspace"):
-            from softprobe_otel.filesystem.workspaces.seeded import copy_seed
+            from softprobe_otel.filesystem.workspaces.seeded import Workspace, copy_seed
 
-            ours = own_files(plan, tape_path) | ({os.path.realpath(keep)} if keep else set())
-            cleanup.callback(remove, parent := temporary_folder())
-            self._workspace = workspace = copy_seed(seed, parent, ours.__contains__)
+            if isinstance(workspace := seed, Workspace):
+                seed = plan.given["workspace"] = os.fspath(workspace.seed_root)
+            else:
+                ours = own_files(plan, tape_path) | ({os.path.realpath(keep)} if keep else set())
+                cleanup.callback(remove, parent := temporary_folder())
+                workspace = copy_seed(seed, parent, ours.__contains__)
+            self._workspace = workspace
             recorded = tape.setup.workspaces.values()
             if plan.mode == "replay" and recorded and workspace.seed_digest not in recorded:
                 raise UsageError(
                     f"the seed {seed} is not as it was in the recording; put it back, or record the tape again"
                 )
-            plan.workspace = workspace.described()
+            plan.workspace = workspace.described() | {"edits": workspace.digest_of_edits()}
+            if plan.mode == "replay" and recorded and plan.workspace["edits"] != tape.setup.workspace_edits:
+                raise UsageError(
+                    f"the files in {workspace.root} are not as they were when the recording began; "
+                    "call reset_environment on it, and prepare it as you did then"
+                )
         elif plan.mode == "replay" and tape.setup.started_in_workspace:
             raise UsageError("the tape was recorded in a workspace; give the same seed with --workspace")
 

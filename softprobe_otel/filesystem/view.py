@@ -63,6 +63,7 @@ class View:
         return resolved
 
     def _locate(self, request: PathRequest) -> ResolvedPath:
+        self.files.join_workspaces()
         if self.files.workspaces():
             resolve_in_workspaces = self.files.resolve_in_workspaces(
                 request.path, follow=request.follow, writes=request.writes

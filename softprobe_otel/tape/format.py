@@ -147,6 +147,8 @@ class Setup(Shape):
     files_left: dict[str, str] = {}  # a file that was read and then changed: its digest at the end
     workspaces: dict[str, str] = {}  # root: the digest of its seed
     started_in_workspace: bool = False
+    workspace_edits: str = ""  # a digest of how that workspace differed from its seed at the start
+    variables: list[str] = []  # a short hash of the name of each variable that commands could inherit
     http_only: bool = False  # made from a cassette, which says nothing of files, so a replay reads the disk
     writes_anywhere: bool = (
         False  # the program ran episodes or test tools of its own, so the kernel must not confine it
@@ -165,6 +167,8 @@ class Setup(Shape):
         self.files_left.update(more.files_left)
         self.workspaces.update(more.workspaces)
         self.started_in_workspace |= more.started_in_workspace
+        self.workspace_edits = self.workspace_edits or more.workspace_edits
+        self.variables = self.variables or more.variables
         self.stored_functions |= more.stored_functions
         self.http_only |= more.http_only
         self.writes_anywhere |= more.writes_anywhere

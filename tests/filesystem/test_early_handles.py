@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 import softprobe_otel as sp
 
@@ -317,3 +318,37 @@ def test_a_thread_that_outlives_the_replay_cannot_use_them(shop):
         ended.set()
         thread.join()
     assert details == ["orders.txt", "shop.db"]
+
+
+SCRIPTS = st.lists(
+    st.tuples(
+        st.sampled_from(["", " ", "-- insert;\n", "/* select */"]),
+        st.sampled_from(
+            [
+                *(
+                    "select * from refunds",
+                    "select ';'",
+                    "pragma user_version",
+                    "create table if not exists refunds (x)",
+                ),
+                *("insert into refunds values (';')", "delete from refunds", "create table if not exists more (x)"),
+                *("with one as (select 1) replace into refunds select * from one", "pragma user_version = 7", "vacuum"),
+            ]
+        ),
+    ).map("".join),
+    max_size=3,
+).map(";".join)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(SCRIPTS)
+def test_a_script_is_refused_exactly_if_it_would_change_the_file(script):
+    (path := Path("shop.db")).unlink(missing_ok=True)
+    with contextlib.closing(sqlite3.connect(path)) as shop:
+        shop.executescript("create table refunds (cents); insert into refunds values (1)")
+        before, went_ahead = path.read_bytes(), False
+        with contextlib.suppress(sp.ReplayMissError), replaying():
+            went_ahead = bool(shop.executescript(script))
+        assert path.read_bytes() == before
+        shop.executescript(script)
+        assert (path.read_bytes() == before) == went_ahead

@@ -19,6 +19,7 @@ import sqlite3
 import tarfile
 import tempfile
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from os import listdir, remove
@@ -374,3 +375,14 @@ def test_any_sequence_of_calls_replays_whether_the_program_or_a_tool_makes_them(
     with contextlib.chdir(fill(base / "empty", {})), sp.episode(tape, instrument=["files"]):
         assert run() == recorded
     assert state_of(base / "empty") == {}
+
+
+@pytest.mark.interpreter
+def test_a_built_in_keeps_its_hash(tape):
+    names = {os.remove: "remove", open: "open", input: "input", time.time: "time", len: "len"}
+    keys = list(names)
+    with sp.episode(tape):
+        assert [names[key] for key in keys] == list(names.values())
+        assert (names[os.remove], names[open], os.stat in os.supports_fd) == ("remove", "open", True)
+        inside = set(keys)
+    assert all(key in inside for key in keys)

@@ -1,7 +1,10 @@
+import contextvars
+import multiprocessing
 import os
 import shutil
 import subprocess
 import zlib
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -225,3 +228,71 @@ def test_branches_that_were_recorded_each_get_their_own_answers(tape):
     recorded = explore()
     assert explore() == recorded
     assert recorded[0] != recorded[1]
+
+
+def test_a_workspace_as_the_option_is_worked_in_and_left_there(seed, tape, tmp_path):
+    def action():
+        Path("README").write_text(Path("README").read_text() + ", edited")
+        subprocess.run("echo $$ > made", shell=True, check=True)
+        (seed / "by-the-seeds-path").touch()
+        return Path.cwd()
+
+    start, before, states = Path.cwd(), state_of(seed), []
+    for mode in ("record", "replay"):
+        workspace = sp.create_workspace(seed_root=seed, episode_root=tmp_path / "episodes")
+        with sp.episode(tape, mode=mode, workspace=workspace, keep_files=tmp_path / mode):
+            assert action() == workspace.root
+        states.append(state_of(workspace.root))
+        assert (tmp_path / mode / "README").read_text() == "seeded text, edited"
+    assert states[0] == states[1] != before
+    assert (Path.cwd(), state_of(seed)) == (start, before)
+    with sp.episode(tape, mode="replay", workspace=seed):
+        action()
+
+
+def test_a_workspace_must_start_the_replay_as_it_started_the_recording(workspace, tape):
+    def run(mode):
+        with sp.episode(tape, mode=mode, workspace=workspace):
+            Path("README").write_text(Path("README").read_text() + Path("task").read_text())
+
+    def prepare(task):
+        sp.reset_environment(workspace)
+        (workspace.root / "task").write_text(task)
+        (workspace.root / "src/app.py").write_text(FILES["src/app.py"])
+
+    (workspace.root / "task").write_text("one")
+    run("record")
+    with pytest.raises(sp.UsageError, match="not as they were when the recording began"):
+        run("replay")
+    prepare("two")
+    with pytest.raises(sp.UsageError, match="not as they were when the recording began"):
+        run("replay")
+    prepare("one")
+    run("replay")
+    assert (workspace.root / "README").read_text() == "seeded textone"
+
+
+@pytest.mark.parametrize("first_has_it", [True, False])
+def test_no_other_episode_runs_beside_the_option(first_has_it, seed):
+    def begin(has_it):
+        with sp.episode(sp.empty_tape(), workspace=seed if has_it else None):
+            pass
+
+    start = Path.cwd()
+    with sp.episode(sp.empty_tape(), workspace=seed if first_has_it else None):
+        here = Path.cwd()
+        with pytest.raises(sp.UsageError, match="no other episode can run beside it"):
+            contextvars.Context().run(begin, not first_has_it)
+        begin(not first_has_it)  # one inside the other is not beside it
+        assert Path.cwd() == here
+    assert Path.cwd() == start
+
+
+@pytest.mark.slow
+def test_a_spawned_worker_shares_a_workspace_that_is_younger_than_it(seed, tape, tmp_path):
+    for mode in ("record", "replay"):
+        with sp.episode(tape, mode=mode), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(int).result()
+            root = (_kept := sp.create_workspace(seed_root=seed, episode_root=tmp_path / "episodes")).root
+            pool.submit(shutil.copy, root / "README", root / "copy").result()
+            assert (root / "copy").read_text() == "seeded text"

@@ -12,7 +12,8 @@ from support.programs import CLI, run, tape_bytes
 
 READER = """
     import io, json, sys, softprobe_otel as sp
-    assert isinstance(sys.stdin, io.TextIOWrapper) and sys.stdin is sys.__stdin__
+    assert type(sys.stdin) is io.TextIOWrapper and type(sys.stdin.buffer) is io.BufferedReader
+    assert sys.stdin is sys.__stdin__
     first = json.loads(sys.stdin.readline())
     sp.wrap_tool_call(operation="between", fn=lambda: None)
     print(ascii([first, next(iter(sys.stdin)), sys.stdin.read(2), sys.stdin.readlines(), sys.stdin.read()]))
@@ -45,6 +46,21 @@ def test_beside_input_and_through_the_buffer(source, program):
     recorded = app.record(input="a\nb\nc\nd\n")
     for given in ("a\nb\nc\nd\n", ""):
         assert app.replay("--strict", input=given).stdout == recorded.stdout != ""
+
+
+@pytest.mark.interpreter
+def test_a_stream_that_was_bound_before_the_episode_and_other_files_beside_it(tmp_path):
+    source = """if True:
+        import io, sys, softprobe_otel as sp
+        lines, before = sys.stdin, dict(vars(sys.stdin))
+        with sp.episode(sys.argv[1]):
+            other = io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"one\\ntwo")))
+            print(list(lines), io.TextIOWrapper.__next__(other), list(other))
+        assert vars(sys.stdin) == before
+    """
+    command = [sys.executable, "-c", source, tmp_path / "run.tape"]
+    printed = [subprocess.check_output(command, input=given, text=True) for given in ("a b\nc\n", "")]
+    assert printed == ["['a b\\n', 'c\\n'] one\n ['two']\n"] * 2
 
 
 def test_a_password_that_the_program_says_it_reads_there(program):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from types import BuiltinFunctionType
 from typing import Any
@@ -26,7 +25,6 @@ from softprobe_otel._util import (
 from softprobe_otel.instrumentor import Function
 
 _CHANGING_THE_TREE = frozenset({"remove", "unlink", "rmdir", "rename", "replace", "mkdir", "symlink"})
-_CAPABILITIES = ("supports_dir_fd", "supports_effective_ids", "supports_fd", "supports_follow_symlinks")
 
 _lock = ForkSafeLock(LockRank.STORED_FUNCTIONS)
 _patches: dict[int, InPlacePatch] = {}
@@ -55,11 +53,6 @@ def _switch(on: bool) -> None:
             _patches[key] = patch_in_place(wrapped.__wrapped__, functools.partial(_through_patch, key))
     for patch in _patches.values():
         patch.switch(on)
-    for name in _CAPABILITIES:  # a built-in's hash changes with it
-        functions: set[Any] = getattr(os, name, set())
-        members = list(functions)
-        functions.clear()
-        functions.update(members)
 
 
 def _through_patch(key: int, original: Function) -> Function:

@@ -19,6 +19,7 @@ from softprobe_instrumentors.files.routing import (
 )
 from softprobe_otel._util import callers, listen_to_audit_events, module_of
 from softprobe_otel.episodes import open_scope
+from softprobe_otel.errors import UsageError
 from softprobe_otel.filesystem import (
     AccessKind,
     EpisodeFiles,
@@ -28,7 +29,7 @@ from softprobe_otel.filesystem import (
     normal,
     visible_path,
 )
-from softprobe_otel.instrumentor import Live, unobserved
+from softprobe_otel.instrumentor import Episode, Live, unobserved
 
 _real_chdir = sys.modules[os.name].chdir
 _CWD_AT = 9  # among Popen's positional arguments
@@ -153,6 +154,7 @@ def popen(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, 
 def entered(files: EpisodeFiles) -> Iterator[None]:
     """Move the process into the episode's workspace or shadow tree for the length of the block."""
     episode, plan = files.episode, files.episode.plan
+    _refuse_sharing_with_workspace(episode)
     start, files.enter = real_getcwd(), _enter
     if files.visible_path(start) != start:  # a worker or a live command of a replay that was there
         _prepare_for_shadow()
@@ -173,6 +175,21 @@ def entered(files: EpisodeFiles) -> Iterator[None]:
                 _real_chdir(start)
             elif shared.in_shadow and (visible := files.visible_path(real := real_getcwd())) != real:
                 _real_chdir(next(filter(os.path.isdir, [visible, *ancestors(visible)])))
+
+
+def _refuse_sharing_with_workspace(episode: Episode) -> None:
+    """Raise UsageError if `workspace=` would move this episode or a concurrent one out of its working folder."""
+    enclosing = set()
+    outer = episode.outer
+    while outer is not None:
+        enclosing.add(outer.episode)
+        outer = outer.outer
+    for other in () if episode.plan.folders else list(files_of_episode):
+        if other is not episode and other not in enclosing and (episode.plan.workspace or other.plan.workspace):
+            raise UsageError(
+                "workspace= changes the working folder of the whole process, so no other episode can run beside it; "
+                "give each a create_workspace(), and use the paths below its root"
+            )
 
 
 def _once_started(action: Callable[[], None]) -> None:

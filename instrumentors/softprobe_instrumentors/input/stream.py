@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import operator
 import re
 import sys
 from collections.abc import Iterator
-from typing import IO, Any
+from contextvars import ContextVar
+from typing import IO, Any, cast
 
-from softprobe_otel._util import renew_in_forked_children
+from softprobe_otel._util import renew_in_forked_children, set_special_method
 from softprobe_otel.episodes import OwnEntries
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
 from softprobe_otel.readings import owning_episode
@@ -23,108 +25,102 @@ _LONGEST_KEY = 4 << 10
 # One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
 _MAY_BE_SECRET = re.compile(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
 _READS_PASSWORD = re.compile(r"--(pass\w*|token)-stdin|--with-token")
+_METHODS = {
+    _TEXT: ("read", "readline", "readlines"),
+    _BYTES: ("read", "readline", "readlines", "read1", "peek", "readinto", "readinto1"),
+}
+_NEXT = "_softprobe_next"
+_is_real_read = ContextVar("softprobe_real_read", default=False)  # the text stream's own reads of its buffer
 
 
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
-    """A stream that the program or a test has put there is part of the program."""
-    real = sys.stdin
-    if real is not sys.__stdin__ or type(real) is not io.TextIOWrapper:
+    """Tape the reads of the real stdin, through attributes on the object itself, so that its type and identity stay.
+
+    A stream that the program or a test has put in its place is part of the program.
+    """
+    text = sys.stdin
+    with contextlib.ExitStack() as undo:
+        if text is sys.__stdin__ and type(text) is io.TextIOWrapper and type(text.buffer) is io.BufferedReader:
+            for stream, operation in ((text, _TEXT), (text.buffer, _BYTES)):
+                undo.enter_context(_next_from_instance(type(stream)))
+                reader = _Reader(stream, operation)
+                methods = {name: functools.partial(reader.call, name) for name in _METHODS[operation]}
+                for name, method in {**methods, _NEXT: reader.next_line}.items():
+                    if vars(stream).setdefault(name, method) is method:
+                        undo.callback(vars(stream).pop, name, None)
         yield
-        return
-    stand_in = _Text(real)
-    vars(sys).update(stdin=stand_in, __stdin__=stand_in)
+
+
+class _NextFromInstance(property):
+    """A `__next__` that an instance can override. Other files pay one attribute lookup for it, all in C."""
+
+    def __call__(self, stream: Any) -> Any:
+        return getattr(stream, _NEXT)()
+
+
+@contextlib.contextmanager
+def _next_from_instance(kind: Any) -> Iterator[None]:
+    original = vars(kind)["__next__"]
+    set_special_method(kind, _NEXT, original)
+    set_special_method(kind, "__next__", _NextFromInstance(operator.attrgetter(_NEXT)))
     try:
         yield
     finally:
-        vars(sys).update({name: real for name in ("stdin", "__stdin__") if getattr(sys, name) is stand_in})
+        set_special_method(kind, "__next__", original)
 
 
-class _Stream:
-    """Unlike a general proxy it has no `__len__` or `__getitem__`, by which libraries tell a file from other things."""
+class _RealStream:
+    """Calls a stream's own methods, past our attributes on it and on its buffer."""
 
-    def __init__(self, real: Any, operation: str) -> None:
-        self._real = real
-        self._input_of = functools.partial(_input_of, operation, real)
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return type(self._real)
+    def __getattr__(self, method: str) -> Any:
+        return functools.partial(self._call, method)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_real"), name)
+    def _call(self, method: str, *args: Any) -> Any:
+        token = _is_real_read.set(True)
+        try:
+            return getattr(type(self._stream), method)(self._stream, *args)
+        finally:
+            _is_real_read.reset(token)
 
-    def __repr__(self) -> str:
-        return repr(self._real)
 
-    def _read(self, method: str, args: tuple[Any, ...]) -> Any:
-        if (episode := owning_episode()) is None or (taped := episode.state(self._input_of)) is None:
+class _Reader:
+    """Sends the reads of one stream to the episode that owns them."""
+
+    def __init__(self, stream: Any, operation: str) -> None:
+        self._real = _RealStream(stream)
+        self._input_of = functools.partial(_input_of, operation, cast("IO[Any]", self._real))
+
+    def call(self, method: str, *args: Any) -> Any:
+        """Return the result of one of the stream's reading methods."""
+        episode = None if _is_real_read.get() else owning_episode()
+        if episode is None or (taped := episode.state(self._input_of)) is None:
             return getattr(self._real, method)(*args)
-        return taped.read(method, args)
-
-    def read(self, *size: Any) -> Any:
-        return self._read("read", size)
-
-    def readline(self, *size: Any) -> Any:
-        return self._read("readline", size)
-
-    def readlines(self, *hint: Any) -> Any:
-        return self._read("readlines", hint)
-
-    def __iter__(self) -> Any:
-        return self
-
-    def __next__(self) -> Any:
-        if line := self._read("readline", ()):
-            return line
-        raise StopIteration
-
-    def __enter__(self) -> Any:
-        self._real.__enter__()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._real.__exit__(*error)
-
-
-class _Bytes(_Stream):
-    def read1(self, *size: Any) -> Any:
-        return self._read("read1", size)
-
-    def peek(self, *size: Any) -> Any:
-        return self._read("peek", size)
-
-    def readinto(self, buffer: Any) -> int | None:
-        return self._fill("read", buffer)
-
-    def readinto1(self, buffer: Any) -> int | None:
-        return self._fill("read1", buffer)
-
-    def _fill(self, method: str, buffer: Any) -> int | None:
-        with memoryview(buffer).cast("B") as view:
-            if (data := self._read(method, (len(view),))) is None:
+        if "into" not in method:
+            return taped.read(method, args)
+        with memoryview(*args).cast("B") as view:
+            if (data := taped.read(method.replace("into", ""), (len(view),))) is None:
                 return None
             view[: len(data)] = data
             return len(data)
 
-
-class _Text(_Stream):
-    def __init__(self, real: Any) -> None:
-        super().__init__(real, _TEXT)
-        self._buffer = _Bytes(real.buffer, _BYTES)
-
-    @property
-    def buffer(self) -> Any:
-        return self._buffer if self._real.buffer is not None else None
+    def next_line(self) -> Any:
+        """Return the next line, as iteration does."""
+        if line := self.call("readline"):
+            return line
+        raise StopIteration
 
 
 def _input_of(operation: str, real: IO[Any], episode: Episode) -> _Input | None:
-    """A pipe from another process of the run is part of the program, and is filled again on replay."""
+    """Return the episode's taped input, or None for a pipe from another process of the run, which replays itself."""
     return _Input(episode, operation, real) if episode.has_tape and episode.plan.stdin == stdin_identity() else None
 
 
 class _Input:
-    """It is taped in stretches, each before the next call ends, so that a line does not cost an entry."""
+    """One episode's reads of a stream. They are taped in batches, before the next call ends, not an entry a line."""
 
     def __init__(self, episode: Episode, operation: str, real: IO[Any]) -> None:
         self._episode, self._operation, self._site = episode, operation, call_site()

@@ -15,6 +15,7 @@ from msgspec import Raw
 
 from softprobe_instrumentors.subprocess.command import Command
 from softprobe_instrumentors.subprocess.spawn import Spawn
+from softprobe_instrumentors.subprocess.variables import remember_names
 from softprobe_instrumentors.subprocess.waits import follow_reads
 from softprobe_otel.filesystem import real_path, visible_path
 from softprobe_otel.instrumentor import Answer, Episode, Live, Served, end_for, unobserved
@@ -105,7 +106,13 @@ def _play(command: Command, spawn: Spawn, recordings: list[Any], served: Served 
     from softprobe_instrumentors.subprocess.candidate_selector import CandidateSelector
     from softprobe_instrumentors.subprocess.player import CommandPlayer
 
-    _ = recordings[0].script  # one that is damaged is refused before anything starts
+    first = recordings[0]
+    if not first.script.has_few_variables and not first.served.muted:  # a damaged script is refused here too
+        chosen = env if isinstance(env := first.params.get("env"), dict) else {}
+        if names := command.variables.taken_away_since(chosen, command.episode.tape.setup.variables):
+            raise first.served.miss(
+                f"the recorded command had {', '.join(names)}, which this run takes away", "differs"
+            )
     with unobserved():
         player = CommandPlayer(command, spawn, CandidateSelector(command, recordings, served))
     spawn.clean_up()
@@ -119,6 +126,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
     episode, env = command.episode, spawn.arguments["env"]
     try:
         with unobserved():
+            episode.state(remember_names)
             capture = CommandRecorder(command, spawn, live, taped=live.taped and (episode.gate.replaying or not joins))
             env = joining_environment(episode, env, command.operation) if joins else command_environment(env)
             if episode.gate.replaying:

@@ -89,6 +89,19 @@ class Workspace:
         if self._snapshots is not None and self._seed is not None and os.path.isdir(self.root):
             yield from self._snapshots.changes(self._seed)
 
+    def digest_of_edits(self) -> str:
+        """Return a digest of how the workspace differs from its seed, outside .git, or "" if it does not."""
+        snapshots = self._checked_snapshots()
+        if self._seed is None:
+            self._seed = _read_seed(str(self.seed_root), None)
+        edits = {name: item for name, item in snapshots.differences(self._seed) if ".git" not in name.split(os.sep)}
+        seeds = {name: self._seed[name] for name in edits if name in self._seed}
+        # A file that was written again with the content that it had is no edit.
+        changed = [
+            name for name, item in edits.items() if _digest_of({name: item}) != _digest_of({name: seeds.get(name)})
+        ]
+        return _digest_of({name: edits[name] for name in sorted(changed)}) if changed else ""
+
     def _checked_snapshots(self) -> Snapshots:
         found = status_or_none(root := str(self.root))
         if found is None and os.path.realpath(root) == root:
@@ -108,7 +121,11 @@ class Workspace:
         gate.touch(Category.FILESYSTEM.value, "workspace", "seeded", call_site(), self.seed_digest)
         if episode.recorder:
             episode.recorder.remember(
-                Setup(workspaces={str(self.root): self.seed_digest}, started_in_workspace=bool(episode.plan.workspace))
+                Setup(
+                    workspaces={str(self.root): self.seed_digest},
+                    started_in_workspace=bool(episode.plan.workspace),
+                    workspace_edits=episode.plan.workspace.get("edits", ""),
+                )
             )
         if gate.replaying and recorded and self.seed_digest not in recorded.values():
             diagnostic = MissDiagnostic(
@@ -207,11 +224,12 @@ def _target_in_copy(link: str, seed: str) -> str:
     return target if os.path.isabs(target) else resolved
 
 
-def _digest_of(state: State) -> str:
+def _digest_of(state: Mapping[str, Item | None]) -> str:
     """Return a digest of names, contents, link targets and executable bits, which two clones share."""
     digest = hashlib.sha256()
     for name, item in state.items():
         if not any(part in f"{os.sep}{name}{os.sep}" for part in _NOT_IN_DIGEST):
+            item = item or Item("missing", 0)  # noqa: PLW2901
             content = f"{item.mode & 0o100} {digest_of_file(item.source)}" if item.kind == "file" else item.source
             digest.update(os.fsencode(f"{name.replace(os.sep, '/')}\0{item.kind}\0{content}\0"))
     return "sha256:" + digest.hexdigest()

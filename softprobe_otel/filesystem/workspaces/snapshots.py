@@ -114,6 +114,17 @@ class Snapshots:
                     yield name, True
         yield from ((name, False) for name in gone)
 
+    def differences(self, state: State) -> Iterator[tuple[str, Item | None]]:
+        """Yield each path that may differ from `state`, with what is there now. A file's source is the file itself."""
+        gone = set(state)
+        for name, found in scan(self._root):
+            gone.discard(name)
+            if self._on_disk.get(name) != (stamp_of(found), state.get(name)):
+                path, kind = os.path.join(self._root, name), kind_of(found)
+                source = os.readlink(path) if kind == "link" else path if kind == "file" else ""
+                yield name, Item(kind, stat.S_IMODE(found.st_mode), source)
+        yield from ((name, None) for name in gone)
+
     def _make(self, name: str, item: Item) -> None:
         path = os.path.join(self._root, name)
         if item.kind == "dir":

@@ -73,6 +73,17 @@ def test_variables_set_through_os_environ_count(stage, monkeypatch):
     assert fields(stage.miss(lambda: action("b"))) == ["json:env.MODE"]
 
 
+@pytest.mark.parametrize("kept", [lambda name: name != "STAGE", lambda name: name == "PATH"])
+def test_a_variable_that_only_the_replay_takes_away(stage, monkeypatch, kept):
+    def action(keeps):
+        env = {name: value for name, value in os.environ.items() if keeps(name)}
+        return subprocess.check_output(stage.sh("echo $STAGE"), env=env)
+
+    monkeypatch.setenv("STAGE", "production")
+    assert stage.both(lambda: action(bool)) == b"production\n"
+    assert "STAGE" in stage.miss(lambda: action(kept)).detail
+
+
 def test_a_variable_that_the_recording_withheld(stage, monkeypatch):
     monkeypatch.setenv("MODE", "a")
     stage.record(
