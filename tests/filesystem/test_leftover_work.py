@@ -54,6 +54,10 @@ def in_new_thread(action):
     return outcomes[0]
 
 
+async def in_executor(action):
+    return await asyncio.get_running_loop().run_in_executor(None, action)
+
+
 CHANGES = {
     "write": lambda: Path("notes.txt").write_text("late"),
     "create": lambda: os.open("new.txt", os.O_CREAT | os.O_RDONLY),
@@ -65,6 +69,7 @@ CHANGES = {
     "chmod": lambda: os.chmod("notes.txt", 0o600),
     "truncate": lambda: os.truncate("notes.txt", 0),
     "sqlite": lambda: sqlite3.connect("late.db"),
+    "new job": lambda: asyncio.run(in_executor(lambda: Path("notes.txt").write_text("late"))),
     "new thread": lambda: in_new_thread(lambda: Path("notes.txt").write_text("late")),
 }
 

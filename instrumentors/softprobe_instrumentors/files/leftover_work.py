@@ -13,6 +13,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import wrapt
+
 from softprobe_instrumentors.files import real_writes
 from softprobe_instrumentors.files.descriptors import path_of
 from softprobe_otel._util import (
@@ -49,6 +51,7 @@ def listen() -> None:
     listen_to_audit_events({event: functools.partial(_if_left_over, one) for event, one in listeners.items()})
     for name in {"_start_new_thread", "_start_joinable_thread"} & vars(threading).keys():  # not every Python audits it
         setattr(threading, name, functools.partial(_start_thread, getattr(threading, name)))
+    wrapt.register_post_import_hook(_patch_pool, "concurrent.futures.thread")
 
 
 def _if_left_over(listener: Callable[..., None], *args: Any, replay_id: Any = owning_replay_id.get) -> None:
@@ -85,13 +88,27 @@ def _check_database(database: Any) -> None:
 
 
 def _start_thread(start: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Make a thread that leftover work starts leftover work too. A pool's thread may serve others later."""
-    thread = getattr(function, "__self__", None)
-    if isinstance(thread, threading.Thread) and (replay := real_writes.ended_replay()):
+    """Start a thread, as leftover work if leftover work starts it. A pool's thread may serve others later."""
+    if isinstance(thread := getattr(function, "__self__", None), threading.Thread):
         target = getattr(thread, "_target", None) or type(thread)
         if getattr(target, "__module__", None) not in PROCESS_POOLS:
-            vars(thread)["run"] = functools.partial(PropagatedContext(replay, False, replay.episode_id).run, thread.run)
+            _pass_on_to(thread)
     return start(function, *args, **kwargs)
+
+
+def _patch_pool(module: Any) -> None:
+    initialise = module._WorkItem.__init__
+
+    def __init__(job: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(job, *args, **kwargs)
+        _pass_on_to(job)
+
+    module._WorkItem.__init__ = __init__
+
+
+def _pass_on_to(work: Any) -> None:
+    if replay := real_writes.ended_replay():
+        work.run = functools.partial(PropagatedContext(replay, replay_id=replay.episode_id).run, work.run)
 
 
 class _Bound:
