@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import weakref
 from collections.abc import Callable, Iterator
@@ -218,7 +219,7 @@ class EpisodeFiles(Observer):
             folders.add(self.visible_path(os.getcwd()))
         request = repr(live.call.request)
         for workspace in self.workspaces():
-            if (root := str(workspace.root)) in request or any(is_within(one, root) for one in folders):
+            if _is_named(root := str(workspace.root), request) or any(is_within(one, root) for one in folders):
                 self.use(workspace)
         roots = {one: False for one in folders if self.is_watchable(one) and not self.workspace_at(one)}
         return roots | dict.fromkeys(self._used, True)
@@ -273,7 +274,7 @@ class EpisodeFiles(Observer):
         """Return the workspace from this seed that a served call names, or else the last one used or made."""
         request = repr(call.request)
         alike = [one for one in [*self.workspaces(), *self._used.values()] if one.seed_digest == seed_digest]
-        workspace = next((one for one in alike if str(one.root) in request), alike[-1] if alike else None)
+        workspace = next((one for one in alike if _is_named(str(one.root), request)), alike[-1] if alike else None)
         if workspace is not None:
             self.use(workspace)
         return workspace
@@ -388,6 +389,11 @@ class EpisodeFiles(Observer):
         """Close the view's descriptors."""
         if self._view is not None:
             self._view.close()
+
+
+def _is_named(root: str, request: str) -> bool:
+    """Return whether a request holds this path, and not only one that begins alike, such as `workspace-2`."""
+    return re.search(rf"{re.escape(root)}(?![\w-])", request) is not None
 
 
 def _records(episode: Episode) -> bool:

@@ -238,8 +238,8 @@ def test_a_workspace_as_the_option_is_worked_in_and_left_there(seed, tape, tmp_p
         return Path.cwd()
 
     start, before, states = Path.cwd(), state_of(seed), []
-    for mode in ("record", "replay"):
-        workspace = sp.create_workspace(seed_root=seed, episode_root=tmp_path / "episodes")
+    workspaces = [sp.create_workspace(seed_root=seed, episode_root=tmp_path / "episodes") for _ in range(2)]
+    for mode, workspace in zip(("record", "replay"), workspaces, strict=True):
         with sp.episode(tape, mode=mode, workspace=workspace, keep_files=tmp_path / mode):
             assert action() == workspace.root
         states.append(state_of(workspace.root))
