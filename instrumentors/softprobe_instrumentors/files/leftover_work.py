@@ -9,17 +9,13 @@ import contextlib
 import functools
 import os
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
-
-import wrapt
 
 from softprobe_instrumentors.files import real_writes
 from softprobe_instrumentors.files.descriptors import path_of
 from softprobe_otel._util import (
     PATCH_LAYER,
-    PROCESS_POOLS,
     READ_FOR_BOOKKEEPING,
     first_caller_outside,
     is_library,
@@ -49,9 +45,6 @@ def listen() -> None:
         "sqlite3.connect": _check_database,
     }
     listen_to_audit_events({event: functools.partial(_if_left_over, one) for event, one in listeners.items()})
-    for name in {"_start_new_thread", "_start_joinable_thread"} & vars(threading).keys():  # not every Python audits it
-        setattr(threading, name, functools.partial(_start_thread, getattr(threading, name)))
-    wrapt.register_post_import_hook(_patch_pool, "concurrent.futures.thread")
 
 
 def _if_left_over(listener: Callable[..., None], *args: Any, replay_id: Any = owning_replay_id.get) -> None:
@@ -85,30 +78,6 @@ def _check_database(database: Any) -> None:
         path, _, query = os.fsdecode(database).removeprefix("file:").partition("?")
         if path not in ("", ":memory:") and not {"mode=ro", "mode=memory"} & set(query.split("&")):
             _check(path)
-
-
-def _start_thread(start: Function, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Start a thread, as leftover work if leftover work starts it. A pool's thread may serve others later."""
-    if isinstance(thread := getattr(function, "__self__", None), threading.Thread):
-        target = getattr(thread, "_target", None) or type(thread)
-        if getattr(target, "__module__", None) not in PROCESS_POOLS:
-            _pass_on_to(thread)
-    return start(function, *args, **kwargs)
-
-
-def _patch_pool(module: Any) -> None:
-    initialise = module._WorkItem.__init__
-
-    def __init__(job: Any, /, *args: Any, **kwargs: Any) -> None:
-        initialise(job, *args, **kwargs)
-        _pass_on_to(job)
-
-    module._WorkItem.__init__ = __init__
-
-
-def _pass_on_to(work: Any) -> None:
-    if replay := real_writes.ended_replay():
-        work.run = functools.partial(PropagatedContext(replay, replay_id=replay.episode_id).run, work.run)
 
 
 class _Bound:
