@@ -109,7 +109,11 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         for home in _HOMES if name in __all__ else ():
-            if name in vars(module := importlib.import_module(f"{__name__}.{home}")):
+            from softprobe_otel._util.io_patchers import real_file_system
+
+            with real_file_system():
+                module = importlib.import_module(f"{__name__}.{home}")
+            if name in vars(module):
                 globals()[name] = value = vars(module)[name]
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -56,11 +56,11 @@ _classes = {
     for kind in (*_io._BufferedIOBase.__subclasses__(), *_io._RawIOBase.__subclasses__())
     if kind.__module__ == "_io"
 }
-_BUFFERS = {"rb": "BufferedReader", "wb": "BufferedWriter", "w+b": "BufferedRandom"}
+_BUFFERS = {"rb": "BufferedReader", "wb": "BufferedWriter", "w+b": "BufferedRandom", "r+b": "BufferedRandom"}
 
 
 def open_file(file: "int | str | os.PathLike[str]", mode: str = "rb") -> IO[bytes]:
-    """Open a path or a descriptor like `open`, in mode `rb`, `wb` or `w+b`."""
+    """Open a path or a descriptor like `open`, in mode `rb`, `wb`, `r+b` or `w+b`."""
     buffered: IO[bytes] = _classes[_BUFFERS[mode]](_classes["FileIO"](file, mode))
     return buffered
 

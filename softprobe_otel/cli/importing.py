@@ -22,7 +22,8 @@ from softprobe_otel.tape.writer import save_tape
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("path", metavar="TAPE", type=click.Path(path_type=Path))
 @click.option("--episode", metavar="ID", help="Which of several episodes: its name, its trace id or its span id.")
-def _import(source: Path, path: Path, episode: str | None, **parsed: Any) -> None:
+@click.option("--force", is_flag=True, help="Replace a tape that exists.")
+def _import(source: Path, path: Path, episode: str | None, *, force: bool, **parsed: Any) -> None:
     """Make a tape from a vcrpy cassette, or from exported spans.
 
     SOURCE is a cassette; a folder of cassettes, for which TAPE is a folder too; or what an OpenTelemetry Collector's
@@ -38,11 +39,13 @@ def _import(source: Path, path: Path, episode: str | None, **parsed: Any) -> Non
     if cassettes and episode is not None:
         raise click.UsageError("--episode chooses among spans; a cassette is one episode")
     if cassettes and source.is_dir():
-        click.get_current_context().exit(_from_cassettes(cassettes, source, path, options_from(parsed)))
+        click.get_current_context().exit(_from_cassettes(cassettes, source, path, options_from(parsed), force))
     if path.is_dir():
         raise click.UsageError(f"{path} is a folder; name the tape, as in {path / 'run.tape'}")
     if path.exists() and path.samefile(source):
         raise click.UsageError("SOURCE and TAPE are the same file")
+    if os.path.lexists(path) and not force and not (cassettes and is_cassette(path)):
+        raise UsageError(f"{path} exists, and was left as it is; give the new tape another name, or add --force")
     if cassettes:
         _from_cassette(source, path, options_from(parsed))
     elif any(parsed.values()):
@@ -66,8 +69,8 @@ def _from_cassette(cassette: Path, path: Path, options: Options) -> None:
     _keep(tape, os.fspath(cassette), path, caveat)
 
 
-def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: Options) -> int:
-    """Import each cassette that has no tape yet, and return the exit code. A bad one does not stop the rest."""
+def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: Options, force: bool) -> int:
+    """Import each cassette, and return the exit code. A bad one does not stop the rest."""
     if folder.suffix == ".tape" or (folder.exists() and not folder.is_dir()):
         raise click.UsageError(f"each cassette in {source} becomes a tape, so TAPE must be a folder, not {folder}")
     made: dict[Path, Path] = {}
@@ -78,7 +81,7 @@ def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: 
             if path in made:
                 raise UsageError(f"{cassette} and {made[path]} would both become {path}; import one by itself")
             made[path] = cassette
-            if path.exists():
+            if os.path.lexists(path) and not force:
                 kept += 1
             else:
                 _from_cassette(cassette, path, options)

@@ -1,11 +1,11 @@
 """Paths that differ between checkouts, and so must not count in a request."""
 
 import functools
-import os
 import re
 import sys
 from pathlib import Path
 
+from softprobe_otel._util.real_os import os
 from softprobe_otel.redaction.replacements import Edit, Literals
 
 _NAME_CHARACTER = re.compile(rb"[\w-]|\.\w")

@@ -118,7 +118,7 @@ def _raise_verdict(outcome: Outcome, running: Episode, error: BaseException | No
     if outcome.misses_fail:
         first = outcome.misses[0]
         raise next((miss for miss in running.report.raised_misses if miss.diagnostic == first), ReplayMissError(first))
-    if outcome.failures and succeeded:
+    if outcome.failures and (succeeded or isinstance(error, SystemExit)):  # whose notes Python never prints
         raise RecordingError("; ".join(outcome.failures))
     if outcome.failures and error is not None:
         error.add_note("softprobe-otel: " + "; ".join(outcome.failures))

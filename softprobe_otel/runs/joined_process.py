@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from softprobe_otel._util.io_patchers import exempt_our_io
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.bootstrap.ancestry import mark_as_joined
 from softprobe_otel.bootstrap.environment import ASKED_LIVE, become, without_run
@@ -59,6 +60,7 @@ def plan_in(folder: str) -> Plan:
 def admit(plan: Plan, tape: Tape | None = None, *, holds_process: bool) -> Episode:
     """Start this process's episode in the run."""
     with unobserved():
+        exempt_our_io()
         run_state = SharedRunState(plan.folder)
         run_state.used()  # opened now, so that a miss is still a miss if this process outlives the run's folder
         run_state.post(Joined())

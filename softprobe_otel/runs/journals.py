@@ -43,7 +43,7 @@ def start(target: Path | None, plan: Plan, setup: Setup, stack: contextlib.ExitS
     return work
 
 
-def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> None:
+def tidy(journal: Tape, events: list[Event], *, succeeded: bool) -> None:
     """Prepare a finished journal for sealing: scrub the secrets that were learnt late, and merge the readings."""
     journal.setup.failed = not succeeded
     late = [event for event in events if isinstance(event, LateSecret)]
@@ -53,7 +53,7 @@ def tidy(journal: Tape, plan: Plan, events: list[Event], *, succeeded: bool) -> 
         from softprobe_otel.episodes.late_secrets.entries import scrub_late_secrets
         from softprobe_otel.episodes.late_secrets.journal import put_back
 
-        put_back(journal, plan)
+        put_back(journal)
         scrub_late_secrets(journal, late, FolderStore(folder), one_process=one_process)
     gather_readings(journal, FolderStore(folder))
 

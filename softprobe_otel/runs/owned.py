@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from softprobe_otel._util.io_patchers import exempt_our_io, real_file_system
 from softprobe_otel._util.real_os import os
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.config.options import Options, PathLike
@@ -33,7 +34,8 @@ class OwnedEpisode:
         more_folders: Mapping[str, str] | None = None,
     ) -> None:
         """Begin the episode, and make it the current one."""
-        with unobserved():
+        with real_file_system(), unobserved():
+            exempt_our_io()
             run = self._run = Run(tape, options, instrument)
             run.plan.under_pytest, run.plan.more_folders = under_pytest, dict(more_folders or {})
             try:
@@ -55,13 +57,14 @@ class OwnedEpisode:
         if self.episode.is_open:
             context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
             context.owning_replay_id.set(self._outer_replay_id)
-            self.episode.stop()
+            with real_file_system():
+                self.episode.stop()
 
     def finish(self, *, succeeded: bool, error_type: str = "") -> Outcome | None:
         """Seal the tape and judge the run. A forked child may get here too, and is given None."""
         if os.getpid() != self._owner:
             return None
-        with unobserved():
+        with real_file_system(), unobserved():
             outcome = self._run.finish(succeeded=succeeded, error_type=error_type)
         self.episode.final_closure = outcome.make_closure
         return outcome

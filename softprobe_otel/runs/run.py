@@ -188,7 +188,7 @@ class Run:
         if self.plan.evaluations_only:
             self._unsettled = evaluation_tapes.why_unsettled(recorded.entries)
             succeeded = succeeded and not self._unsettled
-        journals.tidy(recorded, self.plan, events, succeeded=succeeded)
+        journals.tidy(recorded, events, succeeded=succeeded)
         if self._path is None:
             self.tape.become(recorded.in_memory() if self.plan.mode == "record" else recorded)
             return None
@@ -208,7 +208,7 @@ class Run:
                 save_tape(self._out, self.tape)
             return self._out if takes_name else None
         trajectory = read_tape_file(Path(self.plan.journal or ""), trusted=True)
-        journals.tidy(trajectory, self.plan, events, succeeded=succeeded)
+        journals.tidy(trajectory, events, succeeded=succeeded)
         journals.seal(trajectory, self._out, takes_name=takes_name)
         return trajectory.path
 

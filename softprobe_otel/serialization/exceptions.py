@@ -13,7 +13,7 @@ import msgspec
 
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.classes import class_name, find_class, restore_state, slots_of, state_of
-from softprobe_otel.serialization.values import Decoder, Encoder, UnsupportedError, checked_items
+from softprobe_otel.serialization.values import Decoder, Encoder, UnsupportedError, check_expansion, checked_items
 
 if TYPE_CHECKING:
     pass
@@ -93,6 +93,7 @@ def encode_exception(error: BaseException, known: Mapping[str, object] | None = 
 
     `known` names live objects, such as a connection pool, that the replay will supply afresh.
     """
+    check_expansion(error)  # before its message, which would repeat the same parts
     encoder = _Lenient(known or {}, depth)
     slots = slots_of(type(error))
     state = {name: value for name, value in state_of(error).items() if value is not None or name not in slots}

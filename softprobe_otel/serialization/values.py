@@ -14,7 +14,7 @@ import pathlib
 import sys
 import types
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from softprobe_otel.serialization.classes import class_name, find_class, restore_state, state_of
@@ -24,6 +24,9 @@ DEEPEST = 200
 REMEDY = "Use plain data, a dataclass or a pydantic model there, or wrap a function that does"
 UNKEYABLE = "$untapeable"
 _PLAIN = frozenset({type(None), bool})
+_SMALL = frozenset({type(None), bool, int, float})
+_FREE_EXPANSION, _MOST_EXPANSION = 10, 128 << 20  # times a value's own size, and bytes beyond that
+_PART_COST, _ITEM_COST = 128, 4  # rough bytes for an encoded container, and for each item in it
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 _PYDANTIC_SLOTS = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
 
@@ -128,6 +131,46 @@ def _is_plain_text(text: str) -> bool:
         return False
 
 
+def check_expansion(value: Any) -> None:
+    """Raise UnsupportedError if JSON, which repeats a shared part wherever it occurs, would make the value vast.
+
+    Each part is measured once, so this is quick however far the value expands.
+    """
+    known: dict[int, tuple[int, object]] = {}  # by id: a part's full size, and the part, so that its id stays its own
+    distinct = 0
+
+    def size_of(part: Any, depth: int) -> int:
+        nonlocal distinct
+        if (seen := known.get(id(part))) is not None:
+            return seen[0]
+        known[id(part)] = 0, part  # the encoder refuses a cycle, and what lies too deep
+        inner = _parts_of(part) if depth <= DEEPEST else ()
+        size = len(part) if isinstance(part, str | bytes | bytearray) else _PART_COST + _ITEM_COST * len(inner)
+        distinct += size
+        for item in inner:
+            if type(item) not in _SMALL:
+                size += size_of(item, depth + 1)
+        known[id(part)] = size, part
+        return size
+
+    if size_of(value, 0) > distinct * _FREE_EXPANSION + _MOST_EXPANSION:
+        raise UnsupportedError(
+            f"a {type(value).__name__} whose parts are shared so often that, written out, "
+            f"it would grow by over {_MOST_EXPANSION >> 20} MiB"
+        )
+
+
+def _parts_of(value: Any) -> Collection[Any]:
+    """Return the values that the encoder would find directly inside this one."""
+    if isinstance(value, dict):
+        return (*dict.keys(value), *dict.values(value))
+    if type(value) in (list, set, frozenset, collections.deque) or isinstance(value, tuple):
+        return tuple(value)
+    if isinstance(value, BaseException):
+        return (*value.args, value.__cause__, *state_of(value).values())
+    return () if type(value) in _SCALARS or not _is_record(type(value)) else tuple(state_of(value).values())
+
+
 class Encoder:
     """Turns Python values into JSON values.
 
@@ -145,11 +188,13 @@ class Encoder:
                 return value
         elif (kind is int and -(2**63) <= value < 2**63) or kind in _PLAIN or (kind is float and math.isfinite(value)):
             return value
-        elif depth > DEEPEST:
+        if depth > DEEPEST and kind is not str:
             raise UnsupportedError(f"a {kind.__name__} that contains itself, or is nested over {DEEPEST} deep")
-        elif kind is list:
+        if not depth:
+            check_expansion(value)
+        if kind is list:
             return [item if type(item) is str and item.isascii() else self.encode(item, depth + 1) for item in value]
-        elif kind is dict:
+        if kind is dict:
             return self._mapping(value, depth + 1)
         return self._tagged(value, kind, depth + 1)
 

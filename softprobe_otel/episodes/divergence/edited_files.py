@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import stat
 
 import msgspec
 
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.divergence.effects import is_incidental
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
@@ -86,7 +86,7 @@ class EditedFiles:
     def _digest(self, path: bytes) -> str:
         """Known secrets do not count: they differ on replay. None is learnt here, since a plain replay would not."""
         try:
-            with open(path, "rb") as file:
+            with open_file(path) as file:
                 start, more = file.read(_MOST_READ), os.fstat(file.fileno()).st_size - file.tell()
         except OSError:
             return UNEDITED

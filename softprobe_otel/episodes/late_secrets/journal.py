@@ -6,7 +6,6 @@ Other threads and processes go on appending meanwhile. So a line is added again 
 from __future__ import annotations
 
 import contextlib
-import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -14,15 +13,16 @@ from typing import IO
 import msgspec
 
 from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.real_os import open_file, os, private_copy
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.late_secrets.digests import digests_of
 from softprobe_otel.episodes.late_secrets.entries import Rewriter
 from softprobe_otel.errors import TapeError
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import Joined, LateSecret, SharedRunState
-from softprobe_otel.tape.files import earlier_path, finished_path, store_path
+from softprobe_otel.tape.files import store_path
 from softprobe_otel.tape.format import Entry, Setup, SetupLine, journal_line
-from softprobe_otel.tape.reader import read_record, read_tape
+from softprobe_otel.tape.reader import read_record
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
 from softprobe_otel.tape.writer import Journal
@@ -98,30 +98,27 @@ class JournalScrubber:
         return bool(changed)
 
     def _withdraw(self, files: set[str], store: FolderStore) -> None:
-        """Move payload files to the run's folder. They are kept, since a thread's next entry may need one."""
-        tape = finished_path(self._path)
-        for older in filter(Path.exists, (tape, earlier_path(tape))):
-            files -= read_tape(older).payload_names()
-        (folder := Path(self._plan.folder, _WITHDRAWN)).mkdir(exist_ok=True)
+        """Keep payload files out of a killed run's `.partial`. They stay, since a thread's next entry may need one."""
+        os.makedirs(folder := store.folder / _WITHDRAWN, exist_ok=True)
         for name in files:
-            shutil.move(store.folder / name, folder / name)
+            os.replace(store.folder / name, folder / name)
 
 
-def put_back(journal: Tape, plan: Plan) -> None:
+def put_back(journal: Tape) -> None:
     """Restore the withdrawn payloads before sealing, if an entry needs one after all."""
-    if (folder := Path(plan.folder, _WITHDRAWN)).is_dir():
+    if os.path.isdir(folder := store_path(journal.path or Path()) / _WITHDRAWN):
         try:
             journal.payload_names(verify=True)
         except TapeError:
-            shutil.copytree(folder, store_path(journal.path or Path()), dirs_exist_ok=True)
+            for name in os.listdir(folder):
+                os.replace(folder / name, folder.parent / name)
 
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[IO[bytes]]:
     """Open the journal under a lock, since two processes that replaced one line would each add it."""
-    import fcntl
-
-    with open(path, "r+b") as file:
+    fcntl = private_copy("fcntl")
+    with open_file(path, "r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield file
