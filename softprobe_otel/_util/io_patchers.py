@@ -83,16 +83,24 @@ def _runs_in(check: FrameType, value: object) -> bool:
 
 
 def _exempt_from_pyfakefs(module: Any) -> None:
-    patcher = module.Patcher
-    patcher.SKIPNAMES.update(_our_modules())
-    set_up = patcher.setUp
+    """Leave our modules unpatched. Its own `skip_names` goes by the stack, and would give the program real files."""
+    start_patching = module.Patcher.start_patching
 
-    @functools.wraps(set_up)
-    def set_up_after_our_imports(*args: Any, **kwargs: Any) -> Any:
-        _import_ahead()
-        return set_up(*args, **kwargs)
+    @functools.wraps(start_patching)
+    def start_without_us(patcher: Any) -> None:
+        if not patcher.is_patching:
+            _import_ahead()
+        for holders in patcher.FS_MODULES.values():
+            holders -= {holder for holder in holders if _is_ours(holder[0])}
+        for holders in patcher.FS_FUNCTIONS.values():
+            holders -= set(filter(_is_ours, holders))
+        start_patching(patcher)
 
-    patcher.setUp = set_up_after_our_imports
+    module.Patcher.start_patching = start_without_us
+
+
+def _is_ours(module: object) -> bool:
+    return str(getattr(module, "__name__", "")).partition(".")[0] in _OURS
 
 
 @contextlib.contextmanager
@@ -104,17 +112,14 @@ def real_file_system() -> Iterator[None]:
         return
     patcher.pause()
     try:
-        for holder in (patcher, *patcher.fake_modules.values()):  # each has taken its own copy of the names
-            vars(holder).get("skip_names", set()).update(_our_modules())
-        _import_ahead()
+        exempt_our_io()
         yield
     finally:
         patcher.resume()
 
 
-@functools.cache
 def _our_modules() -> list[str]:
-    """Return our modules as pyfakefs names them, by their files: a package's name ends in `.__init__`."""
+    """Return the names of our modules. A package's ends in `.__init__`."""
     names = []
     for package in _OURS:
         for top in getattr(importlib.util.find_spec(package), "submodule_search_locations", None) or ():

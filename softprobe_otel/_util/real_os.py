@@ -59,7 +59,7 @@ _classes = {
 _BUFFERS = {"rb": "BufferedReader", "wb": "BufferedWriter", "w+b": "BufferedRandom", "r+b": "BufferedRandom"}
 
 
-def open_file(file: "int | str | os.PathLike[str]", mode: str = "rb") -> IO[bytes]:
+def open_file(file: "int | str | bytes | os.PathLike[str]", mode: str = "rb") -> IO[bytes]:
     """Open a path or a descriptor like `open`, in mode `rb`, `wb`, `r+b` or `w+b`."""
     buffered: IO[bytes] = _classes[_BUFFERS[mode]](_classes["FileIO"](file, mode))
     return buffered

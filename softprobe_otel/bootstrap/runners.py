@@ -48,7 +48,12 @@ def stand_aside(role: str, folder: str) -> None:
         _hand_on_from_here(folder)
 
 
-def _hand_on_from_here(folder: str) -> None:
+def shield_build_tools() -> None:
+    """Keep our variables from the build tools of a runner that is beneath no launcher. Its commands still get them."""
+    _hand_on_from_here(None)
+
+
+def _hand_on_from_here(folder: str | None) -> None:
     import inspect
     import subprocess
 
@@ -60,6 +65,8 @@ def _hand_on_from_here(folder: str) -> None:
         given = as_text(env)
         if _is_starting_build_tool():
             return for_build_tools(given)
+        if folder is None:
+            return given
         return {**without_run(given), **joining_variables(folder, given), **asked_live}
 
     @functools.wraps(execute)

@@ -28,6 +28,7 @@ def boot(*, asked: bool = False) -> None:
             begin_run(role())
         else:
             _booted = False
+            _refuse_unlaunched_replay()
     except BaseException as error:
         abort(error)
 
@@ -35,6 +36,15 @@ def boot(*, asked: bool = False) -> None:
 def _begins_run(asked: bool) -> bool:
     """Return whether this process begins a run at start-up. Our own launchers first read their arguments."""
     return program_name(*invocation()) == OTEL_LAUNCHER or (asked and role() != "launcher")
+
+
+def _refuse_unlaunched_replay() -> None:
+    from softprobe_otel.bootstrap import unlaunched
+
+    if (variable := unlaunched.asked_replay()) and not unlaunched.may_run(role()):
+        from softprobe_otel.errors import UsageError
+
+        raise UsageError(unlaunched.refusal(variable))
 
 
 def _dropped_run() -> str | None:

@@ -23,6 +23,7 @@ from softprobe_otel.errors import UsageError
 from softprobe_otel.guard.linux import landlock_policy
 from softprobe_otel.runs.assembly import start_episode
 from softprobe_otel.runs.children import is_part_of_program, joining_environment
+from softprobe_otel.runs.interpreter import refuse_free_threading
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import CleanExit, Failed, Joined, SharedRunState
 from softprobe_otel.tape.reader import read_tape, read_tape_file
@@ -65,6 +66,7 @@ def admit(plan: Plan, tape: Tape | None = None, *, holds_process: bool) -> Episo
         run_state.used()  # opened now, so that a miss is still a miss if this process outlives the run's folder
         run_state.post(Joined())
         try:
+            refuse_free_threading()
             landlock_policy.prepare(plan)
             episode = start_episode(plan, tape or _tape_of(plan), run_state, holds_process=holds_process)
             landlock_policy.redirect_tmpdir(plan)

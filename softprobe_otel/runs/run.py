@@ -17,6 +17,7 @@ from softprobe_otel.errors import RecordingError, TapeError, UsageError
 from softprobe_otel.filesystem.outcome import RunFiles
 from softprobe_otel.redaction.fingerprints import remember_redact
 from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
+from softprobe_otel.runs.interpreter import refuse_free_threading
 from softprobe_otel.shared_state.closure import save_closure_report
 from softprobe_otel.shared_state.plan import Mode, Plan
 from softprobe_otel.shared_state.run_folder import remove_run_folder
@@ -37,6 +38,7 @@ class Run:
         self, source: PathLike | Tape | None, options: Options, instrument: Sequence[str] | None = None
     ) -> None:
         """Check the tape and start the run. Raises a SoftprobeError, and leaves nothing behind, if that fails."""
+        refuse_free_threading()
         if "evaluation_tape" in options:
             source, options, instrument = evaluation_tapes.narrowed(source, options, instrument)
         if "workspace" in options and instrument is not None:

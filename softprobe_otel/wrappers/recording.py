@@ -38,7 +38,11 @@ class CallRecorder(msgspec.Struct, eq=False):
         end = end_for(error)
         encoded = None
         if end == "complete":
-            encoded = dump_exception(error) if self.live.taped else b""  # a span needs only to know that it raised
+            try:
+                encoded = dump_exception(error) if self.live.taped else b""  # a span needs only to know that it raised
+            except UnsupportedError as cause:
+                self._problem = f"{self.live.call.operation} raised {cause}, which cannot be taped. {REMEDY}"
+                self.live.episode.fail(self._problem)
         self._finish(type(error).__name__, None, encoded, end)
 
     def _finish(self, kind: str, body: bytes | None, error: bytes | None = None, end: End = "complete") -> None:

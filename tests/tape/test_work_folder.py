@@ -68,7 +68,7 @@ def test_a_program_may_empty_its_project_and_its_temporary_folder(tmp_path, owne
     (project / "test_it.py").write_text(f"{CALL}import pytest\n@pytest.mark.softprobe\ndef test_it(): {body}")
     command = {
         "launcher": [CLI, "record", "run.tape", "--", sys.executable, "-c", CALL + body],
-        "pytest": [sys.executable, "-m", "pytest", "-s", "--softprobe-mode=record"],
+        "pytest": [sys.executable, "-m", "pytest", "-s", "--softprobe-mode=record", f"--basetemp={tmp_path / 'base'}"],
     }[owner]
     done = run(*command, cwd=project, env={"TMPDIR": project / "tmp"})
     assert done.returncode == 0, done.stdout + done.stderr
