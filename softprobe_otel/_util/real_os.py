@@ -10,7 +10,7 @@ import sys
 from importlib.machinery import BuiltinImporter, FrozenImporter, PathFinder
 from importlib.util import module_from_spec
 from types import ModuleType, SimpleNamespace
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 _NATIVE = ("posix", "nt", "fcntl", "msvcrt", "select")
 _PYTHON = ("os", "posixpath", "ntpath", "genericpath")
@@ -45,6 +45,7 @@ def _import(name: str, scope: Any = None, local: Any = None, names: Any = (), le
 
 if TYPE_CHECKING:
     import os as os
+    from io import BufferedRandom
 else:
     os = private_copy("os")
     os.sys = os.path.sys = sys
@@ -56,12 +57,13 @@ _classes = {
     for kind in (*_io._BufferedIOBase.__subclasses__(), *_io._RawIOBase.__subclasses__())
     if kind.__module__ == "_io"
 }
-_BUFFERS = {"rb": "BufferedReader", "wb": "BufferedWriter", "w+b": "BufferedRandom", "r+b": "BufferedRandom"}
 
 
-def open_file(file: "int | str | bytes | os.PathLike[str]", mode: str = "rb") -> IO[bytes]:
-    """Open a path or a descriptor like `open`, in mode `rb`, `wb`, `r+b` or `w+b`."""
-    buffered: IO[bytes] = _classes[_BUFFERS[mode]](_classes["FileIO"](file, mode))
+def open_file(file: "int | str | bytes | os.PathLike[str]", mode: str = "rb") -> "BufferedRandom":
+    """Open a path or a descriptor like `open`, in a binary mode."""
+    raw = _classes["FileIO"](file, mode, opener=lambda path, flags: os.open(path, flags, 0o666))
+    kind = "BufferedRandom" if "+" in mode else "BufferedReader" if "r" in mode else "BufferedWriter"
+    buffered: BufferedRandom = _classes[kind](raw)
     return buffered
 
 
@@ -73,8 +75,7 @@ def read_file(path: "str | os.PathLike[str]") -> bytes:
 
 def write_file(path: "str | os.PathLike[str]", content: bytes) -> None:
     """Create or replace a file's content."""
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | getattr(os, "O_BINARY", 0)
-    with open_file(os.open(path, flags, 0o666), "wb") as file:
+    with open_file(path, "wb") as file:
         file.write(content)
 
 

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel._util.clock import wall_ns
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.episodes.calls import Answer
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem import databases
@@ -186,7 +187,7 @@ class CallChanges:
             image = databases.image_of(path) if whole or found.st_size <= SIZE_LIMIT else None
             return None if image is None else (record, image)
         if found.st_size - start > SIZE_LIMIT and whole:
-            with open(path, "rb") as file:
+            with open_file(path) as file:
                 file.seek(start)
                 return record, Spool(iter(lambda: file.read(BLOCK), b""))
         if found.st_size - start <= SIZE_LIMIT:

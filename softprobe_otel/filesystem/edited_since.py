@@ -7,6 +7,7 @@ import os
 import shlex
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.filesystem import dotenv_files, secret_files
 from softprobe_otel.filesystem.places import Places
 from softprobe_otel.filesystem.records import SIZE_LIMIT, Signature, signature_of
@@ -25,7 +26,7 @@ def read_small(path: str) -> bytes | None:
     """Return a regular file's content, up to one byte over the size limit, or None if it cannot be read."""
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
-            with open(path, "rb") as file:
+            with open_file(path) as file:
                 return file.read(SIZE_LIMIT + 1)
     return None
 

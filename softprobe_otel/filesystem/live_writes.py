@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.filesystem.edited_since import read_small
 from softprobe_otel.filesystem.records import SIZE_LIMIT
@@ -51,7 +52,7 @@ class LiveWrites:
             elif len(before) > SIZE_LIMIT:
                 outcome = "the file is too large to put back"
             else:
-                with open(path, "wb") as file:
+                with open_file(path, "wb") as file:
                     file.write(before)
         except OSError as error:
             outcome = f"the file could not be put back: {error}"

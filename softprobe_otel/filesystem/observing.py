@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.filesystem import dotenv_files, key_files, secret_files
 from softprobe_otel.filesystem.records import (
     SIZE_LIMIT,
@@ -36,7 +37,7 @@ class Observation(NamedTuple):
 
 def digest_of_file(path: str) -> str:
     """Return the SHA-256 digest of a file, as `sha256:…`."""
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -102,7 +103,7 @@ def with_content(
     if size > SIZE_LIMIT:
         record.content, record.digest = "pinned", digest_of_file(path)
         return observation
-    with open(path, "rb") as file:
+    with open_file(path) as file:
         file.seek(start)
         data = file.read(size if record.content == "start" else -1)
     paths = (link_path or path, path)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import TapeError
@@ -63,7 +64,7 @@ def _in_shadow(view: ReplayingView, served: Served, record: FileRecord, blocks: 
     if record.kind == "file" and record.content and view.is_live(path := view.places.path_here(name)):
         view.recorded.name_as_live(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "ab" if record.content == "end" else "wb") as file:
+        with open_file(path, "ab" if record.content == "end" else "wb") as file:
             file.writelines(blocks)
         view.shadow.apply(FileRecord(name, "file"))
     elif name in view.databases and record.content == "whole":

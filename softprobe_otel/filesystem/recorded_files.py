@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.diagnostics import Reason
 from softprobe_otel.episodes.call_site import call_site
@@ -219,7 +220,7 @@ class RecordedFiles:
             raise self._refuse(request, name, "differs", detail, remedies)
         if not request.writes:
             return path
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             view.shadow.apply(FileRecord(name, "file", content="whole"), iter(lambda: file.read(1 << 20), b""))
         return real
 

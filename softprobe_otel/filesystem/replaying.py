@@ -6,6 +6,7 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.turns import Live, Served
@@ -187,7 +188,7 @@ class ReplayingView(View):
             listing.appeared = [(c, k) for c, k in listing.appeared if os.path.join(name, c) not in self.state.nodes]
         if record.content in ("whole", "start"):
             record.content = "start" if node is not None and node.appending else "whole"
-            with open(path, "rb") as file:
+            with open_file(path) as file:
                 self.shadow.apply(record, iter(lambda: file.read(1 << 20), b""))
         else:
             self.shadow.apply(record, (), listing)

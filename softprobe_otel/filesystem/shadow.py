@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.filesystem.layout import shadow_root
 from softprobe_otel.filesystem.places import mirrored, normal
 from softprobe_otel.filesystem.records import FileRecord, Listing, signature_of
@@ -47,7 +48,7 @@ class Shadow:
                 os.truncate(path, 0)
                 os.truncate(path, record.status.size if record.status else 0)
             if record.content == "start":
-                with open(path, "rb") as file:
+                with open_file(path) as file:
                     file.seek(record.status.size if record.afresh and record.status else node.hole if node else 0)
                     self.tree.write(path, itertools.chain(blocks, (file.read(),)))
             elif record.content == "end":

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.filesystem.places import is_within
 from softprobe_otel.filesystem.records import unpatched
 
@@ -22,7 +23,7 @@ _TICK_POLLS = 60
 def next_tick(folder: str) -> int:
     """Wait for the file clock's next step, and return its time. Earlier changes then have earlier times."""
     marker = os.path.join(folder, "tick")
-    open(marker, "ab").close()
+    open_file(marker, "ab").close()
     os.utime(marker)
     before = os.stat(marker).st_ctime_ns
     for _ in range(_TICK_POLLS):

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterable
 
 from softprobe_otel._util.fs import remove
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel.filesystem.records import Kind, Status, kind_of, status_or_none
 
 
@@ -28,7 +29,7 @@ class Tree:
         elif kind == "other" and hasattr(os, "mkfifo"):
             os.mkfifo(path)
         else:
-            open(path, "xb", buffering=0).close()
+            open_file(path, "xb").close()
 
     def _clear_path(self, path: str, kind: Kind) -> bool:
         """Make real folders lead to `path`, and remove what is in the way. Return whether it must be made."""
@@ -51,7 +52,7 @@ class Tree:
         is_new = self._clear_path(path, "file")
         if not is_new and not os.access(path, os.W_OK):
             os.chmod(path, 0o600)
-        with open(path, "xb" if is_new else "ab" if append else "r+b") as file:
+        with open_file(path, "xb" if is_new else "ab" if append else "r+b") as file:
             file.writelines(blocks)
             if not is_new:
                 file.truncate()

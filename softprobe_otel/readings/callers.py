@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import io
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from softprobe_otel._util.packages import AGENT_FRAMEWORKS, OURS, READ_FOR_BOOKKEEPING, READ_FOR_THEIR_CALLER, TRACERS
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel._util.stack import frames_from, is_library, module_of
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.bootstrap.roles import invocation
@@ -76,7 +78,7 @@ def _installed_program() -> str:
 
 @functools.cache
 def _imported_by(script: str) -> str:
-    with contextlib.suppress(OSError), unobserved(), open(script, errors="replace") as file:
+    with contextlib.suppress(OSError), unobserved(), io.TextIOWrapper(open_file(script), errors="replace") as file:
         return "".join(re.findall(r"(?m)^from (\w+)", file.read(4096))[-1:])
     return ""
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import io
 import re
 import sys
 
+from softprobe_otel._util.real_os import open_file
 from softprobe_otel._util.stack import callers, is_library
 from softprobe_otel._util.unobserved import unobserved
 
@@ -24,6 +26,6 @@ def is_hard_coded(value: str) -> bool:
 
 @functools.cache
 def _source(file: str) -> str:
-    with contextlib.suppress(OSError), unobserved(), open(file, encoding="utf-8", errors="replace") as source:
+    with contextlib.suppress(OSError), unobserved(), io.TextIOWrapper(open_file(file), "utf-8", "replace") as source:
         return source.read() if file.endswith(".py") else ""
     return ""

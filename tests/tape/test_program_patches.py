@@ -55,6 +55,9 @@ async def main(patches, order, url, mode):
             print(await asyncio.to_thread(pathlib.Path("data.txt").read_text))
 
 asyncio.run(main(globals()[sys.argv[1]], *sys.argv[2:]))
+print(end="", flush=True)
+if sys.argv[1] == "blockbuster":  # whose patches of built-in types can crash Python as it shuts down, even by themselves
+    os._exit(0)
 """
 
 
