@@ -15,7 +15,7 @@ from softprobe_otel.importing.sources import candidates_in, choose
 from softprobe_otel.importing.vcr.finding import cassettes_below, is_cassette, tape_for
 from softprobe_otel.importing.vcr.playing import tape_from
 from softprobe_otel.tape.tape import Tape
-from softprobe_otel.tape.writer import save_tape
+from softprobe_otel.tape.writer import check_replaceable, save_tape
 
 
 @click.command("import", params=episode_options(without=declared_options().keys() - {"ignore", "redact"}))
@@ -44,29 +44,27 @@ def _import(source: Path, path: Path, episode: str | None, *, force: bool, **par
         raise click.UsageError(f"{path} is a folder; name the tape, as in {path / 'run.tape'}")
     if path.exists() and path.samefile(source):
         raise click.UsageError("SOURCE and TAPE are the same file")
-    if os.path.lexists(path) and not force and not (cassettes and is_cassette(path)):
-        raise UsageError(f"{path} exists, and was left as it is; give the new tape another name, or add --force")
     if cassettes:
-        _from_cassette(source, path, options_from(parsed))
+        _from_cassette(source, path, options_from(parsed), force)
     elif any(parsed.values()):
         raise click.UsageError("--ignore and --redact are for cassettes; spans keep those that their episode had")
     else:
-        _from_spans(source, path, episode)
+        _from_spans(source, path, episode, force)
 
 
-def _from_spans(source: Path, path: Path, episode: str | None) -> None:
+def _from_spans(source: Path, path: Path, episode: str | None, force: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="softprobe-") as scratch:
         chosen = choose(candidates_in(source, Path(scratch)), episode, source)
         if chosen.refusal:
             raise TapeError(f"{chosen.ids[0]} cannot be imported: {chosen.refusal}")
-        _keep(chosen.load(), chosen.ids[0], path, chosen.caveat)
+        _keep(chosen.load(), chosen.ids[0], path, chosen.caveat, force)
 
 
-def _from_cassette(cassette: Path, path: Path, options: Options) -> None:
+def _from_cassette(cassette: Path, path: Path, options: Options, force: bool) -> None:
     if is_cassette(path):  # as when a shell's `*.yaml` stands for two files
         raise UsageError(f"{path} is the name of a cassette; give the tape one such as {cassette.stem}.tape")
     tape, caveat = tape_from(cassette, options.get("ignore", ()), options.get("redact", ()))
-    _keep(tape, os.fspath(cassette), path, caveat)
+    _keep(tape, os.fspath(cassette), path, caveat, force)
 
 
 def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: Options, force: bool) -> int:
@@ -84,7 +82,7 @@ def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: 
             if os.path.lexists(path) and not force:
                 kept += 1
             else:
-                _from_cassette(cassette, path, options)
+                _from_cassette(cassette, path, options, force)
         except SoftprobeError as error:
             failed += 1
             click.echo(f"softprobe-otel: {inert(str(error))}", err=True)
@@ -94,7 +92,10 @@ def _from_cassettes(cassettes: list[Path], source: Path, folder: Path, options: 
     return 2 if failed else 0
 
 
-def _keep(tape: Tape, name: str, path: Path, caveat: str) -> None:
+def _keep(tape: Tape, name: str, path: Path, caveat: str, force: bool) -> None:
+    if os.path.lexists(path) and not force:
+        check_replaceable(path)  # which --force would not help with
+        raise UsageError(f"{path} exists, and was left as it is; give the new tape another name, or add --force")
     save_tape(path, tape)
     failed = ", which failed," if tape.setup.failed else ""
     click.echo(inert(f"imported {name}{failed} to {path}: {counted(len(tape.entries), 'entry', 'entries')}"))

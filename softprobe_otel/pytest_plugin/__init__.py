@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from softprobe_otel.bootstrap.unlaunched import asked_replay, refusal
 from softprobe_otel.pytest_plugin.layout import MARKER, is_marked, tape_folders
 
 if TYPE_CHECKING:
@@ -56,9 +55,11 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
     collected = list(items)
     result = yield  # in which other plugins add markers, and deselect
     config = session.config
-    if (variable := asked_replay()) and not (config.option.collectonly or _launchers_episode()):
+    # It is loaded as Python starts, if any of our variables is set.
+    unlaunched = sys.modules.get("softprobe_otel.bootstrap.unlaunched")
+    if unlaunched and (variable := unlaunched.asked_replay()) and not config.option.collectonly:
         for item in itertools.filterfalse(is_marked, items):
-            pytest.exit(f"softprobe-otel: {item.nodeid} has no marker. {refusal(variable)}", returncode=2)
+            pytest.exit(f"softprobe-otel: {item.nodeid} has no marker. {unlaunched.refusal(variable)}", returncode=2)
     if folders := config.stash.get(_FOLDERS, None):
         from softprobe_otel.pytest_plugin.orphans import orphaned_tapes
 

@@ -56,7 +56,7 @@ async def main(patches, order, url, mode):
 
 asyncio.run(main(globals()[sys.argv[1]], *sys.argv[2:]))
 print(end="", flush=True)
-if sys.argv[1] == "blockbuster":  # whose patches of built-in types can crash Python as it shuts down, even by themselves
+if sys.argv[1] == "blockbuster":  # whose patches of built-in types can by themselves crash Python at its exit
     os._exit(0)
 """
 
