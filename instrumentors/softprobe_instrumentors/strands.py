@@ -1,6 +1,6 @@
 """Gives each thread, task, pool job and process a name that does not depend on scheduling.
 
-The clock and random instrumentors switch it on, and keep a sequence for each name.
+Equal calls are told apart by it, and each name has its own clock readings and random draws.
 """
 
 from __future__ import annotations
@@ -10,26 +10,31 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from softprobe_otel._util import calling_frame, first_caller_outside, frames_from, module_of, set_special_method
-from softprobe_otel.episodes import running
-from softprobe_otel.instrumentor import Instrumentor
-from softprobe_otel.readings import (
-    CallerKind,
-    ReadingsRecorder,
+from softprobe_otel._util import (
+    QUEUE_PLUMBING,
+    calling_frame,
+    first_caller_outside,
+    frames_from,
+    module_of,
+    set_special_method,
+)
+from softprobe_otel.episodes import (
+    STRAND_ATTRIBUTE,
     TaskIdentity,
     branch_strand,
     continue_in_strand,
     current_strand,
-    has_every_task,
+    end_head_start,
     owning_episode,
-    reading_function,
     root_strand,
     run_in_strand,
+    running,
     strand_of_task,
 )
+from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.readings import CallerKind, ReadingsRecorder, has_every_task, reading_function
 
 Args = tuple[Any, ...]
-_ATTRIBUTE = "_softprobe_strand"
 _being_named: set[int] = set()  # the coroutines that are inside `create_task`
 
 
@@ -46,6 +51,9 @@ class StrandsInstrumentor(Instrumentor):
             "anyio._backends._asyncio": lambda anyio: self.wrap(
                 anyio.AsyncIOBackend, "run_sync_in_worker_thread", _to_thread
             ),
+            "trio": self._patch_trio,
+            "gevent": self._patch_gevent,
+            "eventlet.greenthread": lambda green: self.wrap(green.GreenThread, "__init__", _make_green_thread),
             "concurrent.futures._base": lambda futures: self.wrap(futures.Future, "add_done_callback", _to_thread),
             "concurrent.futures.thread": lambda futures: self.wrap(futures.ThreadPoolExecutor, "submit", _to_thread),
             "concurrent.futures.process": lambda futures: self.wrap(futures.ProcessPoolExecutor, "submit", _to_process),
@@ -67,6 +75,14 @@ class StrandsInstrumentor(Instrumentor):
             self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
             set_special_method(kind, "__init__", _naming(kind.__init__))
 
+    def _patch_trio(self, trio: Any) -> None:
+        self.wrap(trio._core._run.Runner, "spawn_impl", _spawn_in_trio)
+        self.wrap(trio.to_thread, "run_sync", _trio_to_thread)
+
+    def _patch_gevent(self, gevent: Any) -> None:
+        gevent.Greenlet.add_spawn_callback(_name_greenlet)
+        self.on_removal(lambda: gevent.Greenlet.remove_spawn_callback(_name_greenlet))
+
     def _patch_processes(self, process: Any) -> None:
         self.wrap(process.BaseProcess, "start", _start)
         self.wrap(process.BaseProcess, "_bootstrap", _bootstrap)
@@ -86,14 +102,47 @@ def _label(work: Any) -> str:
 
 def _start(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if strand := branch_strand(_label(getattr(worker, "_target", None) or type(worker))):
-        vars(worker)[_ATTRIBUTE] = strand
+        vars(worker)[STRAND_ATTRIBUTE] = strand
     return wrapped(*args, **kwargs)
 
 
 def _bootstrap(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any:
-    if strand := vars(worker).pop(_ATTRIBUTE, None):
+    if strand := vars(worker).pop(STRAND_ATTRIBUTE, None):
         continue_in_strand(strand)
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        end_head_start()
+
+
+def _branch_if_ordered(label: str) -> TaskIdentity | None:
+    """On an older tape, trio's tasks and greenlets share the strand of their thread."""
+    episode = owning_episode()
+    is_ordered = episode is not None and (episode.mode != "replay" or episode.tape.setup.has_order)
+    return branch_strand(label) if is_ordered else None
+
+
+def _spawn_in_trio(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    task = wrapped(*args, **kwargs)
+    if args and (strand := _branch_if_ordered(_label(args[0]))):
+        strand_of_task[task] = strand
+    return task
+
+
+def _trio_to_thread(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    if args and (strand := _branch_if_ordered(_label(args[0]))):
+        args = (functools.partial(run_in_strand, strand, args[0]), *args[1:])
     return wrapped(*args, **kwargs)
+
+
+def _name_greenlet(greenlet: Any) -> None:
+    if strand := _branch_if_ordered(_label(getattr(greenlet, "_run", greenlet))):
+        setattr(greenlet, STRAND_ATTRIBUTE, strand)
+
+
+def _make_green_thread(wrapped: Any, greenlet: Any, args: Args, kwargs: dict[str, Any]) -> None:
+    wrapped(*args, **kwargs)
+    _name_greenlet(greenlet)
 
 
 def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
@@ -185,7 +234,7 @@ def _fork(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
 
 def _take_item(wrapped: Any, queue: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     """Which worker gets an item varies, so the work on an item is named for the item's place in the queue."""
-    frame = first_caller_outside(("queue", "asyncio.queues"))
+    frame = first_caller_outside(QUEUE_PLUMBING)
     if frame and reading_function(frame, CallerKind.APPLICATION) and (episode := owning_episode()):
         continue_in_strand(root_strand(episode).branch(f"item {frame.f_code.co_qualname}"))
     return wrapped(*args, **kwargs)

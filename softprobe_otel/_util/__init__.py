@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         QUEUE_PLUMBING as QUEUE_PLUMBING,
         READ_FOR_BOOKKEEPING as READ_FOR_BOOKKEEPING,
         REPORT_WRITERS as REPORT_WRITERS,
+        TIMER_PLUMBING as TIMER_PLUMBING,
         USERS_OF_REAL_FILES as USERS_OF_REAL_FILES,
     )
     from softprobe_otel._util.real_os import private_copy as private_copy
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
         thread_stacks as thread_stacks,
     )
     from softprobe_otel._util.unobserved import is_unobserved as is_unobserved
+    from softprobe_otel._util.waiting import call_in_loop as call_in_loop
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
@@ -59,11 +61,13 @@ else:
             ".in_place_patches": "InPlacePatch patch_in_place",
             ".locks": "ForkSafeLock LockRank",
             ".native_types": "Unlocked set_special_method",
-            ".packages": "CONSOLES DEBUGGERS LOGGERS LOG_WRITERS MACHINE_PROBES OURS PATCH_LAYER POPEN_PLUMBING "
-            "PROCESS_POOLS QUEUE_PLUMBING READ_FOR_BOOKKEEPING REPORT_WRITERS USERS_OF_REAL_FILES",
+            ".packages": "CONSOLES DEBUGGERS LOGGERS LOG_WRITERS MACHINE_PROBES OURS PATCH_LAYER "
+            "POPEN_PLUMBING PROCESS_POOLS QUEUE_PLUMBING READ_FOR_BOOKKEEPING REPORT_WRITERS "
+            "TIMER_PLUMBING USERS_OF_REAL_FILES",
             ".real_os": "private_copy",
             ".stack": "callers calling_frame first_caller_outside frames_from is_library "
             "library_callers module_of thread_stacks",
             ".unobserved": "is_unobserved",
+            ".waiting": "call_in_loop",
         },
     )

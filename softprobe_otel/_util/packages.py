@@ -48,6 +48,14 @@ AGENT_FRAMEWORKS = Packages("""
     dspy haystack semantic_kernel strands agno
 """)
 
+TIMER_PLUMBING = Packages(
+    "threading queue concurrent.futures multiprocessing.pool multiprocessing.queues contextlib asyncio uvloop anyio "
+    "trio gevent wrapt softprobe_instrumentors.timers softprobe_instrumentors.clock softprobe_instrumentors.strands "
+    "softprobe_instrumentors.threads softprobe_otel.episodes.strands softprobe_otel.episodes.context"
+)
+# These keep books, and also decide by the clock whether a token or a cached answer is still good.
+EXPIRE_BY_THE_CLOCK = Packages("http.cookiejar aiohttp.cookiejar oauthlib.oauth2 mcp fastmcp httpx_auth httpx_oauth")
+
 # Files. The first read the program's code, or look for its parts, on behalf of whoever calls them.
 CODE_FINDERS = Packages("""
     linecache inspect traceback pkgutil zipimport py_compile compileall site sysconfig runpy doctest pdb bdb
@@ -82,6 +90,6 @@ REPORT_WRITERS = Packages("pytest_* IPython ipykernel opentelemetry", DEVELOPER_
 POPEN_PLUMBING = Packages("subprocess os", PATCH_LAYER)
 PROCESS_PLUMBING = Packages("subprocess asyncio anyio contextlib", PATCH_LAYER)
 MACHINE_PROBES = Packages("platform ctypes.util uuid sysconfig _osx_support _aix_support debugpy.server.api")
-QUEUE_PLUMBING = Packages("multiprocessing.queues", PATCH_LAYER)  # `put_nowait` passes its caller's wish on
+QUEUE_PLUMBING = Packages("queue asyncio.queues multiprocessing.queues", PATCH_LAYER)
 WORKER_STARTERS = Packages("anyio.to_process django.utils.autoreload execnet.gateway_io werkzeug._reloader")
 PROCESS_POOLS = Packages("multiprocessing concurrent joblib loky")

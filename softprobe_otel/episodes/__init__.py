@@ -21,6 +21,18 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.damage import as_tape_error as as_tape_error, corrupt_entry as corrupt_entry
     from softprobe_otel.episodes.own_entries import OwnEntries as OwnEntries
     from softprobe_otel.episodes.placeholder_env import placeholders_withdrawn as placeholders_withdrawn
+    from softprobe_otel.episodes.strands import (
+        STRAND_ATTRIBUTE as STRAND_ATTRIBUTE,
+        TaskIdentity as TaskIdentity,
+        branch_strand as branch_strand,
+        continue_in_strand as continue_in_strand,
+        current_strand as current_strand,
+        end_head_start as end_head_start,
+        owning_episode as owning_episode,
+        root_strand as root_strand,
+        run_in_strand as run_in_strand,
+        strand_of_task as strand_of_task,
+    )
     from softprobe_otel.episodes.turns import LONGEST_WAIT_S as LONGEST_WAIT_S
 else:
     __all__, __getattr__ = lazy_exports(
@@ -31,6 +43,8 @@ else:
             ".damage": "as_tape_error corrupt_entry",
             ".own_entries": "OwnEntries",
             ".placeholder_env": "placeholders_withdrawn",
+            ".strands": "STRAND_ATTRIBUTE TaskIdentity branch_strand continue_in_strand current_strand "
+            "end_head_start owning_episode root_strand run_in_strand strand_of_task",
             ".turns": "LONGEST_WAIT_S",
         },
     )

@@ -24,6 +24,8 @@ class Call(Struct, gc=False):
     needs_answer: bool = (
         False  # it has no empty answer, as a handshake has none, so a `mute` rule leaves it on the tape
     )
+    waits_for_turn: bool = False  # the instrumentor calls `Served.wait_for_turn` or its kin; otherwise `open` does
+    strand: str | None = None  # by default, that of the thread or task that asks the gate
     piecewise: bool = False  # the instrumentor hands its entry out in pieces, and itself records those that are taken
     alternatives: Callable[[], Iterable[dict[str, Any]]] | None = None  # other forms that `request` may be taped in
 

@@ -53,7 +53,7 @@ class EntryPicker:
             return entry and self._write_aware.marked(entry)
         places = self._index.places(key)
         site = self._canonicaliser.site_of(call) if len(places) > 1 else ""
-        return self._index.take_among(places, site, call.causal_parent)
+        return self._index.take_among(places, site, call.causal_parent, call.strand)
 
     def take_miss(self, call: Call, canonical: bytes) -> Entry | None:
         """Claim the entry that stands for this call's miss in the run that wrote an `out` tape."""

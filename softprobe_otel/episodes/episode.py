@@ -126,6 +126,7 @@ class Episode:
 
     def wind_up(self) -> None:
         """Tape what the program has left unfinished."""
+        self.gate.schedule.close()
         self.at_end.close()
         self.gate.live_calls.finish_open_streams()
         for observer in self.gate.observers:

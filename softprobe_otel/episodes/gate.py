@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util.waiting import running_loop, trio_task
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.diagnostics import NearEntry, Reason
 from softprobe_otel.episodes.calls import Answer, Call
@@ -18,7 +19,12 @@ from softprobe_otel.episodes.live_calls import LiveCalls
 from softprobe_otel.episodes.miss_explainer import MissExplainer
 from softprobe_otel.episodes.misses import before_the_fork
 from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.order.clock import RunClock
+from softprobe_otel.episodes.order.held_answer import HeldAnswer
+from softprobe_otel.episodes.order.overlaps import Overlaps
+from softprobe_otel.episodes.order.schedule import Schedule
 from softprobe_otel.episodes.run_report import RunReport
+from softprobe_otel.episodes.strands import current_strand
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.redaction import outgoing
@@ -36,7 +42,7 @@ class Gate:
     """Decides each call of one episode. `runs/assembly.py` gives it its collaborators.
 
     Every answer from a tape leaves through `_served`, every made-up one through `_muted`, every real call through
-    `live_calls.begin`, and every miss through `report.record_miss`.
+    `_live`, and every miss through `report.record_miss`.
     """
 
     episode: Episode
@@ -51,6 +57,9 @@ class Gate:
     edited_files: EditedFiles | None  # None where nothing depends on them
     fork_point: ForkPoint | None
     out_tape: OutTapeWriter | None
+    schedule: Schedule
+    clock: RunClock
+    overlaps: Overlaps
     needs_sites: bool  # whether every call's site is wanted; a plain replay looks for one only on demand
 
     def open(
@@ -71,9 +80,10 @@ class Gate:
         if is_muted and not call.needs_answer:
             return self._muted(call)
         canonical = self.canonicaliser.canonicalise(call, with_site=self.needs_sites)
+        self._note_strand(call)
         self._snapshot_edited_files(call)
         if not self.replaying:
-            return self.live_calls.begin(call, canonical)
+            return self._live(call, canonical)
         is_live = self.policy.live.cover(call.category, call.operation, call.model_call)
         look_up = self._before_the_fork if is_live else self._from_tape
         if not follows_live and (served := look_up(call, canonical)):
@@ -87,7 +97,7 @@ class Gate:
         self.check_credentials(
             call, placeholders() if placeholders else outgoing.placeholders_in_value(call.request.get("args"))
         )
-        return self.live_calls.begin(call, canonical)
+        return self._live(call, canonical)
 
     def record(self, call: Call, answer: Answer, *, started_ns: int | None = None) -> None:
         """Tape something that has been observed already, such as a file's content. No rule applies to it."""
@@ -102,6 +112,7 @@ class Gate:
         """
         if not self.replaying or (not tied and self.is_live(call)):
             return None
+        self._note_strand(call)
         return self._from_tape(call, self.canonicaliser.canonicalise(call), in_order=True)
 
     def recorded(self, call: Call) -> Sequence[Entry]:
@@ -125,6 +136,7 @@ class Gate:
         """Claim one of the `candidates`, and return it as the call's answer, or None if another call was quicker."""
         claimed = self.picker.claim(entry)
         self.canonicaliser.clean_names(call)
+        self._note_strand(call)
         return self._served(claimed, call) if claimed else None
 
     def serve_shared(self, entry: Entry, call: Call) -> Served:
@@ -199,27 +211,41 @@ class Gate:
 
     def _from_tape(self, call: Call, canonical: bytes, *, in_order: bool = False) -> Served | None:
         found = self.picker.take(call, canonical, in_order=in_order)
-        return found and self._served(found[0], call, found[1])
+        return found and self._served(found[0], call, found[1], may_block=not in_order)
 
     def _before_the_fork(self, call: Call, canonical: bytes) -> Served | None:
         if (fork := self.fork_point) is None:
             return None
         key = self.canonicaliser.key(call, canonical)
         if entry := fork.take(key, call, canonical):
-            return self._served(entry, call, canonical)
+            return self._served(entry, call, canonical, may_block=True)
         if (due := fork.due(call)) and not fork.lets_through(key, call, canonical):
             miss = before_the_fork(self.explainer.explained(call, canonical), due)
             raise self.report.record_miss(miss, always_fails=True)
         return None
 
-    def _served(self, entry: Entry, call: Call, canonical: bytes | None = None) -> Served:
+    def _served(self, entry: Entry, call: Call, canonical: bytes | None = None, *, may_block: bool = False) -> Served:
         self.picker.note_served(entry)
-        served = Served(self.episode, entry)
+        served = Served(self.episode, entry, held=HeldAnswer.of(entry, self.schedule, self.clock))
         if self.out_tape and not call.piecewise:
             self.out_tape.served(call, canonical, served)
         for observer in self.observers:
             observer.served(call, served)
+        if not call.waits_for_turn:
+            if may_block and not running_loop() and not trio_task():  # blocking would stop the task that is due
+                served.wait_for_turn()
+            served.give_up_turn()
         return served
+
+    def _live(self, call: Call, canonical: bytes) -> Live:
+        live = self.live_calls.begin(call, canonical)
+        if self.episode.recorder:
+            live.ticket, live.times = self.overlaps.call_began(), [self.clock.now_us()]
+        return live
+
+    def _note_strand(self, call: Call) -> None:
+        if call.strand is None and self.episode.has_tape:
+            call.strand = current_strand(self.episode).name
 
     def _muted(self, call: Call) -> Served | Live:
         """No observer hears of a muted call, so it cannot affect how another is matched."""

@@ -13,7 +13,7 @@ Key = tuple[Category, str, str]  # category, operation, digest
 
 
 class Index:
-    """Equal keys are served in recorded order, once each. Call site and causal parent only break ties."""
+    """Equal keys are served in recorded order, once each. Strand, call site and causal parent break ties."""
 
     def __init__(self, entries: list[Entry], key_of: Callable[[Entry], Key], run_state: SharedRunState) -> None:
         self._entries = entries
@@ -48,14 +48,16 @@ class Index:
 
     def take_miss(self, key: Key) -> Entry | None:
         """An `out` tape also holds the calls that its run had no answer for."""
-        return self.take_among(self._misses.get(key, ()), "", None)
+        return self.take_among(self._misses.get(key, ()), "", None, "")
 
-    def take_among(self, indexes: Sequence[int], call_site: str, causal_parent: str | None) -> Entry | None:
+    def take_among(
+        self, indexes: Sequence[int], call_site: str, causal_parent: str | None, strand: str | None
+    ) -> Entry | None:
         if len(indexes) <= 1:
             return self._entries[indexes[0]] if indexes and self._run_state.claim(indexes[0]) else None
         name = indexes[0], indexes[-1], len(indexes)
         queues = self._queues.get(name) or self._queues.setdefault(name, self._line_up(indexes))
-        for tie in _ties(call_site, causal_parent):
+        for tie in _ties(call_site, causal_parent, strand or ""):
             queue = queues.get(tie)
             while queue:
                 try:
@@ -73,14 +75,16 @@ class Index:
     def _line_up(self, indexes: Sequence[int]) -> dict[object, deque[int]]:
         queues: dict[object, deque[int]] = {}
         for index in indexes:
-            for tie in _ties(self._entries[index].call_site, self._entries[index].causal_parent):
+            entry = self._entries[index]
+            for tie in _ties(entry.call_site, entry.causal_parent, entry.strand):
                 queues.setdefault(tie, deque()).append(index)
         return queues
 
 
-def _ties(call_site: str, causal_parent: str | None) -> tuple[object, ...]:
+def _ties(call_site: str, causal_parent: str | None, strand: str) -> tuple[object, ...]:
     """From the closest likeness to none."""
     site = without_line(call_site)
+    by_place = (strand, site, None), *([(strand, None, None)] if strand else []), site, None
     if causal_parent is None:
-        return site, None
-    return (site, causal_parent), (None, causal_parent), site, None
+        return by_place
+    return (strand, site, causal_parent), (site, causal_parent), (None, causal_parent), *by_place

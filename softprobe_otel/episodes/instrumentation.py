@@ -15,11 +15,16 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 ENTRY_POINT_GROUP = "softprobe_instrumentors"
-# These tape nothing. Without them, a tool that a thread or a worker calls would be outside its episode,
+# These tape no call. Without them, a tool that a thread or a worker calls would be outside its episode or its turn,
 # and the application's own spans would be taped on their way out.
 # Without `logins`, an HTTP instrumentor could not tell who has signed a request.
-CARRIERS = {"logins", "opentelemetry", "threads", "workers"}
-_IDLE_WITHOUT_TAPE = {"clock", "guard"}  # they would only slow every clock reading and socket write
+CARRIERS = {"logins", "opentelemetry", "strands", "threads", "timers", "workers"}
+_IDLE_WITHOUT_TAPE = {
+    "clock",
+    "guard",
+    "strands",
+    "timers",
+}  # they would only slow every clock reading and socket write
 
 _lock = ForkSafeLock(LockRank.INSTRUMENTOR_USERS)
 _users: Counter[Any] = Counter()

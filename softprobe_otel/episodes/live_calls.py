@@ -47,6 +47,7 @@ class LiveCalls:
             return
         for observer in self._observers:
             observer.finishing(live, answer)
+        times = _times_to_tape(live)
         report, site = episode.report, call.call_site or ""
         if episode.mode == "replay" and not _is_observation(call, answer):
             report.add_untaped(call.category.value, call.operation, "live", site, episode.keys.digest(live.canonical))
@@ -56,7 +57,7 @@ class LiveCalls:
         if episode.recorder is not None and answer is not None:
             try:
                 digest = episode.keys.digest(live.canonical)
-                episode.recorder.record(call, live.canonical, digest, answer, live.started_ns)
+                episode.recorder.record(call, live.canonical, digest, answer, live.started_ns, times=times)
             except Exception as error:
                 report.fail(f"{call.operation} could not be written to the tape: {error!r}")
 
@@ -65,6 +66,17 @@ class LiveCalls:
         for live in sorted(self.open_streams.copy(), key=lambda live: live.started_ns):
             if live.on_abandon:
                 live.on_abandon()
+
+
+def _times_to_tape(live: Live) -> list[int] | None:
+    """None where the entry's start and duration tell all. On an `out` tape they do not show the order."""
+    if (times := live.times) is None:
+        return None
+    gate = live.episode.gate
+    overlapped = gate.overlaps.call_ended(live.ticket, times[0])
+    if gate.replaying or (overlapped and len(times) > 1):
+        return [*(times if overlapped else times[:1]), gate.clock.end_live_call()]
+    return None
 
 
 def _is_observation(call: Call, answer: Answer | None) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Raw
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.journal_writer import JournalWriter
+from softprobe_otel.episodes.order.timeline import Times, as_steps
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.tape.format import (
@@ -31,7 +32,14 @@ class Recorder:
         self._export: Callable[[Entry], object] = self._export_first
 
     def record(
-        self, call: Call, canonical: bytes, digest: str, answer: Answer, started_ns: int, source: Entry | None = None
+        self,
+        call: Call,
+        canonical: bytes,
+        digest: str,
+        answer: Answer,
+        started_ns: int,
+        source: Entry | None = None,
+        times: Times | None = None,
     ) -> None:
         """Write a call to the tape. `source` is the entry of another tape that gave the answer."""
         self._scrubber.secrets.refresh()
@@ -55,6 +63,8 @@ class Recorder:
             response=self._response(answer),
             start_us=(started_ns - self._plan.started_ns) // 1000,
             duration_us=duration_ns // 1000,
+            strand=call.strand or "",
+            timeline_us=as_steps(times) if times else None,
         )
         if source is not None:
             entry.duration_us, entry.under_other_writes = source.duration_us, source.under_other_writes

@@ -14,6 +14,8 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import Scope, scope
 from softprobe_otel.episodes.damage import as_tape_error
 from softprobe_otel.episodes.misses import RECORD_AGAIN, about_entry, live_remedy
+from softprobe_otel.episodes.order.held_answer import HeldAnswer
+from softprobe_otel.episodes.order.timeline import END
 from softprobe_otel.errors import ReplayMissError, TapeError
 from softprobe_otel.redaction import stand_ins
 from softprobe_otel.serialization.exceptions import load_exception
@@ -37,9 +39,10 @@ _ENDINGS = {
 class Served:
     """An entry that answers a call. A `muted` one is on no tape, and stands for an empty success."""
 
-    __slots__ = ("entry", "episode", "muted", "response")
+    __slots__ = ("entry", "episode", "held", "muted", "response")
 
-    def __init__(self, episode: Episode, entry: Entry, *, muted: bool = False) -> None:
+    def __init__(self, episode: Episode, entry: Entry, *, muted: bool = False, held: HeldAnswer | None = None) -> None:
+        self.held = held
         self.muted = muted
         self.episode = episode
         self.entry = entry
@@ -91,6 +94,32 @@ class Served:
         detail = f"entry {entry.sequence}: {detail or _ENDINGS[self.response.end]}"
         return self.episode.report.record_miss(about_entry(entry, self.episode.tape, reason, detail, remedies))
 
+    def is_held(self, part: int = END) -> bool:
+        """Return whether this part of the answer, by default its end, still has to wait for its turn."""
+        return self.held is not None and self.held.is_held(part)
+
+    def wait_for_turn(self, part: int = END) -> None:
+        """Block until what came before this part in the recording has come here. Parts count `Live.arrived` from 0."""
+        if self.held is not None:
+            self.held.wait(part)
+
+    async def wait_for_turn_async(self, part: int = END) -> None:
+        """Suspend the task until what came before this part in the recording has come here."""
+        if self.held is not None:
+            await self.held.wait_async(part)
+
+    def is_turn(self, wake: Callable[[], object], *, is_alone: bool = False) -> bool:
+        """Return whether the answer may end now, without waiting. If not, another thread calls `wake` at its next turn.
+
+        `is_alone` says that the program's only thread is blocked on this answer.
+        """
+        return self.held is None or self.held.is_due(END, wake, is_alone=is_alone)
+
+    def give_up_turn(self) -> None:
+        """Let no other answer wait for this one, which the program has closed."""
+        if self.held is not None:
+            self.held.give_up()
+
     async def await_cancellation(self) -> None:
         """If the recording cancelled this call, give this run the time to do the same."""
         if self.response.end == "cancelled":
@@ -128,6 +157,8 @@ class Live(Struct, eq=False):
     watched: bool = False  # an observer wants the answer, though no tape may
     within: AbstractContextManager[None] | None = None  # an observer's, entered with this call
     started_ns: int = field(default_factory=steady_ns)
+    ticket: int = 0  # for `Overlaps`
+    times: list[int] | None = None  # its start and each part's arrival, on the run's clock, if a tape is being written
     _token: Any = None
 
     def __repr__(self) -> str:
@@ -151,9 +182,14 @@ class Live(Struct, eq=False):
         """Whether the answer is wanted. If not, the instrumentor need not collect it."""
         return (self.episode.recorder is not None and not self.muted) or self.watched
 
+    def arrived(self) -> None:
+        """Note that the program is about to see the next part of the answer, such as a chunk of a stream."""
+        if self.times is not None:
+            self.times.append(self.episode.gate.clock.now_us())
+
     def describe_again(self, call: Call) -> None:
         """Replace the request, for a call such as an upload that is known in full only at its end."""
-        call.call_site, call.edits = self.call.call_site, self.call.edits
+        call.call_site, call.edits, call.strand = self.call.call_site, self.call.edits, self.call.strand
         self.call, self.canonical = call, self.episode.gate.canonical(call)
 
     def stays_open(self, on_abandon: Callable[[], None]) -> None:

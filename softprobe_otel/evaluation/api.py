@@ -59,6 +59,7 @@ def begin(normalised: Normalised) -> Replayed | Fresh:
     call = Call(Category.EVALUATION, normalised.request.site_id, normalised.plain, read_only=True, model_call=True)
     if episode.plan.evaluations_only and episode.gate.replaying:
         return Replayed(*episode.state(Order).take(call))
+    call.waits_for_turn = True
     turn = episode.gate.open(call)
     return Replayed(turn, None) if isinstance(turn, Served) else Fresh(normalised, turn)
 
@@ -88,6 +89,7 @@ class Replayed:
         """Wait for this record's turn, and return its result."""
         for pause in self._pauses:
             time.sleep(pause)
+        self._served.wait_for_turn()
         return self._result()
 
     async def run_async(self) -> EvaluationResult:
@@ -96,6 +98,7 @@ class Replayed:
             import anyio  # as httpx does, so that it runs on asyncio and on trio
 
             await anyio.sleep(pause)
+        await self._served.wait_for_turn_async()
         await self._served.await_cancellation()
         return self._result()
 

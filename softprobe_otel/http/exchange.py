@@ -95,6 +95,7 @@ def open_connection(episode: Episode, origin: HttpRequest) -> Exchange | None:
         return open_exchange(episode, origin, b"")
     call = describe_request(episode, origin, b"")
     if served := gate.serve(call):
+        served.wait_for_turn()
         return HttpReplay(served, origin)
     # Whether a client has to connect again depends on when the server hangs up, so once on the tape is enough.
     site = " " + call.operation.partition(" ")[2]

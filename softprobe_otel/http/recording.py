@@ -120,6 +120,7 @@ class HttpRecording:
     def begin(self, status: int, reason: str, version: str, headers: Headers) -> None:
         """Record the response's status line and headers. `version` is such as HTTP/1.1."""
         live = self.live
+        live.arrived()
         self._head.update(status=status, reason=reason, version=version)
         if status == 101:
             call = live.call
@@ -152,6 +153,8 @@ class HttpRecording:
         if self._expected_size is not None and len(piece) > self._expected_size - body.size:
             piece = piece[: self._expected_size - body.size]
         self._keep(body, piece, joined)
+        if piece and not joined:
+            self.live.arrived()
         if body.size == self._expected_size:
             self._finish()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,10 +11,12 @@ import msgspec
 
 from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.damage import corrupt_entry
+from softprobe_otel.episodes.order.timeline import END
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.http.failures import BEFORE_RESPONSE, FailureKind
 from softprobe_otel.http.logins import Logins
 from softprobe_otel.http.request import HttpRequest
+from softprobe_otel.http.response_headers import declared_length
 from softprobe_otel.http.telemetry import empty_success
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Pair, Shape, Size
@@ -126,6 +129,21 @@ class HttpReplay:
         return codings.decode_leniently(chunks, self.served.response.coding) if self._unpack else chunks
 
     @property
+    def head_part(self) -> int:
+        """The part to wait for before the program sees the head. With no body, that is the call's end."""
+        return 0 if self.head.status and self.served.response.body else END
+
+    def parts(self, pieces: Iterator[bytes], *, last_is_end: bool = False) -> Iterator[tuple[int, bytes]]:
+        """Yield each piece of the body with the part to wait for before the program sees it."""
+        if not self.served.is_held():
+            yield from zip(itertools.repeat(0), pieces)
+            return
+        # A client that knows the length does not ask for more.
+        last_is_end = self.complete and (last_is_end or declared_length(self.headers) is not None)
+        for part, (piece, following) in enumerate(itertools.pairwise(itertools.chain(pieces, [b""])), 1):
+            yield END if last_is_end and not following else part, piece
+
+    @property
     def failed_sending(self) -> bool:
         """Whether the recorded call failed while it was connecting or sending."""
         failure = self.head.failure
@@ -134,6 +152,7 @@ class HttpReplay:
     def wait_for_the_end(self) -> None:
         """Block a daemon thread until this run ends, if it was still waiting when the recording ended."""
         served = self.served
+        served.wait_for_turn()
         if served.response.end != "cancelled" or not threading.current_thread().daemon:
             return
         deadline = steady_ns() + served.patience_s * 1e9

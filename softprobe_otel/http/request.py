@@ -99,6 +99,7 @@ def _describe(episode: Episode, request: HttpRequest, body: bytes | Spool | None
     call = Call(
         Category.HTTP_CLIENT, f"{method} {url}", canonical, read_only=method in ("GET", "HEAD"), scope=authority
     )
+    call.waits_for_turn = True
     if request.unix_socket:
         call.causal_parent = f"unix:{request.unix_socket}"
     if body is None:

@@ -117,8 +117,11 @@ class Wire:
         status_line = f"{version} {head.status} {head.reason}".encode("latin-1", "replace")
         return b"\r\n".join([status_line, *map(b": ".join, self._replay.headers), b"\r\n"])
 
-    def chunks(self) -> Iterator[tuple[bytes, bytes, bytes]]:
-        """Yield each chunk of the body with the framing before and after it. The last one ends a complete body."""
+    def chunks(self, *, ends_apart: bool = False) -> Iterator[tuple[bytes, bytes, bytes]]:
+        """Yield each chunk of the body with the framing before and after it. The last one ends a complete body.
+
+        With `ends_apart`, the end of a chunked body comes by itself.
+        """
         replay = self._replay
         chunks = iter(()) if self.bodiless else replay.chunks()
         if not self.chunked:
@@ -132,6 +135,9 @@ class Wire:
             following = next(chunks, None)
             if following is None and replay.head.missing:
                 yield b"%x\r\n" % (len(chunk) + replay.head.missing), chunk, b""
+            elif following is None and end and ends_apart:
+                yield b"%x\r\n" % len(chunk), chunk, b"\r\n"
+                yield b"", b"", end
             else:
                 yield b"%x\r\n" % len(chunk), chunk, b"\r\n" if following else b"\r\n" + end
             chunk = following
@@ -139,13 +145,19 @@ class Wire:
     def response(self) -> Iterator[bytes]:
         """Yield the head, if one was recorded, and then the framed body."""
         if self._replay.head.status:
+            self._replay.served.wait_for_turn(self._replay.head_part)
             yield self.head()
         yield from self.body()
 
     def body(self) -> Iterator[bytes]:
         """Yield the framed body, and end as the recording did: whole, cut off, or with a socket's error."""
         replay = self._replay
-        yield from map(b"".join, self.chunks())
+        for part, piece in replay.parts(
+            map(b"".join, self.chunks(ends_apart=replay.served.is_held())), last_is_end=self.chunked
+        ):
+            replay.served.wait_for_turn(part)
+            yield piece
+        replay.served.wait_for_turn()
         if replay.complete and replay.head.status:
             return
         replay.wait_for_the_end()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         CallerKind as CallerKind,
         bookkeepers as bookkeepers,
         is_library_starting_up as is_library_starting_up,
+        name_of as name_of,
         reading_function as reading_function,
     )
     from softprobe_otel.readings.reader import Reader as Reader
@@ -29,29 +30,19 @@ if TYPE_CHECKING:
         Source as Source,
     )
     from softprobe_otel.readings.stored import has_every_task as has_every_task
-    from softprobe_otel.readings.strands import (
-        TaskIdentity as TaskIdentity,
-        branch_strand as branch_strand,
-        continue_in_strand as continue_in_strand,
-        current_strand as current_strand,
-        owning_episode as owning_episode,
-        root_strand as root_strand,
-        run_in_strand as run_in_strand,
-        strand_of_task as strand_of_task,
-    )
-    from softprobe_otel.readings.zone import in_zone as in_zone
+    from softprobe_otel.readings.timers import Timer as Timer, Timers as Timers
+    from softprobe_otel.readings.zone import in_zone as in_zone, local_zone as local_zone, restore_zone as restore_zone
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
         {
-            ".callers": "CallerKind bookkeepers is_library_starting_up reading_function",
+            ".callers": "CallerKind bookkeepers is_library_starting_up name_of reading_function",
             ".reader": "Reader",
             ".recording": "ReadingsRecorder",
             ".sequence_store": "Read SequenceStore SequenceStores",
             ".sources": "Clock Names Numbers Source WALL",
             ".stored": "has_every_task",
-            ".strands": "TaskIdentity branch_strand continue_in_strand current_strand owning_episode "
-            "root_strand run_in_strand strand_of_task",
-            ".zone": "in_zone",
+            ".timers": "Timer Timers",
+            ".zone": "in_zone local_zone restore_zone",
         },
     )

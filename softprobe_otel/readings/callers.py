@@ -12,7 +12,14 @@ from enum import IntEnum
 from types import FrameType
 from typing import Any
 
-from softprobe_otel._util.packages import AGENT_FRAMEWORKS, OURS, READ_FOR_BOOKKEEPING, READ_FOR_THEIR_CALLER, TRACERS
+from softprobe_otel._util.packages import (
+    AGENT_FRAMEWORKS,
+    EXPIRE_BY_THE_CLOCK,
+    OURS,
+    READ_FOR_BOOKKEEPING,
+    READ_FOR_THEIR_CALLER,
+    TRACERS,
+)
 from softprobe_otel._util.real_os import open_file
 from softprobe_otel._util.stack import frames_from, is_library, module_of
 from softprobe_otel._util.unobserved import unobserved
@@ -34,6 +41,7 @@ _RETRYING = ("._base_client", "openai._retry")  # the generated SDKs: jitter and
 
 _known: dict[str, CallerKind] = {}
 bookkeepers: set[str] = set()  # files whose readings are never taped, for a quick way out
+_clock_followers: set[str] = set()
 
 
 def _trust_in(module: dict[str, Any]) -> CallerKind:
@@ -44,7 +52,9 @@ def _trust_in(module: dict[str, Any]) -> CallerKind:
     trust = _known.get(file)
     if trust is None:
         trust = _known[file] = _judge(str(module.get("__name__")), str(file))
-        if trust is CallerKind.BOOKKEEPER:
+        if str(module.get("__name__")) in EXPIRE_BY_THE_CLOCK or trust >= CallerKind.LIBRARY:
+            _clock_followers.add(file)
+        elif trust is CallerKind.BOOKKEEPER:
             bookkeepers.add(file)
     return trust
 
@@ -97,6 +107,11 @@ def reading_function(first: FrameType | None, needed: CallerKind) -> FrameType |
         # Such as a model's default, which is data whichever library builds the model.
         needed = min(needed, CallerKind.LIBRARY)
     return None
+
+
+def follows_the_clock(frame: FrameType | None) -> bool:
+    """Return whether the library in a frame, which `reading_function` has seen, may decide things by the time."""
+    return frame is not None and frame.f_globals.get("__file__") in _clock_followers
 
 
 def is_library_starting_up(frame: FrameType) -> bool:

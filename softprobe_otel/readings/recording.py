@@ -15,6 +15,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.stored import EVERY_TASK, ValueRun, has_every_task
+from softprobe_otel.readings.zone import Zone, local_zone
 from softprobe_otel.tape.format import READINGS, READINGS_TYPE
 
 _MOST_HELD = 50_000
@@ -23,6 +24,7 @@ _MOST_HELD = 50_000
 class ReadingsRecorder:
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
+        self.zone: Zone | None = None  # as the episode began; a replay repeats the program's own changes to it
         self.waiting: deque[RecordedSequence] = deque()
         self._entries = OwnEntries.of(episode)
         self._entries.add_buffer(self._flush_before)
@@ -51,12 +53,16 @@ class ReadingsRecorder:
                     function=reader.function,
                     strand=reader.strand,
                     process=os.getpid(),
-                    values=reader.source.spell(values),
+                    values=reader.source.encode(values),
                 )
                 entries.setdefault((reader.source, reader.module), (reader, since, []))[2].append(stretch)
         naming = {EVERY_TASK: True} if self._episode.state(has_every_task) else {}
         for reader, since, stretches in entries.values():
-            answer = Answer(READINGS_TYPE, msgspec.json.encode(stretches), head=reader.source.about() | naming)
+            answer = Answer(
+                READINGS_TYPE,
+                msgspec.json.encode(stretches),
+                head=reader.source.about(self.zone or local_zone()) | naming,
+            )
             self._entries.tape(reader.call(), answer, since)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Container, Iterator
 from types import FrameType
 from typing import Any
 
+from softprobe_otel.episodes import strands
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.episode import Episode
-from softprobe_otel.episodes.instrumentation import instrumented
-from softprobe_otel.readings import callers, strands
+from softprobe_otel.readings import callers
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.recording import ReadingsRecorder, RecordedSequence
 from softprobe_otel.readings.replaying import Replaying
@@ -31,6 +31,10 @@ class SequenceStore:
         """Called at a reader's first reading."""
         raise NotImplementedError
 
+    def untaped(self, source: Source, real: Any) -> Any:
+        """Return what a library gets for a reading that is not taped."""
+        return real
+
     def taping(self, reader: Reader) -> Read:
         return RecordedSequence(reader, self.recording).read if self.recording else lambda real: real
 
@@ -49,12 +53,11 @@ class SequenceStores:
 
     @contextlib.contextmanager
     def including(self, keeper: SequenceStore) -> Iterator[None]:
-        with instrumented(["strands"]):
-            self._of[keeper.episode] = keeper
-            try:
-                yield
-            finally:
-                del self._of[keeper.episode]
+        self._of[keeper.episode] = keeper
+        try:
+            yield
+        finally:
+            del self._of[keeper.episode]
 
     def here(self) -> SequenceStore | None:
         return self._of.get(strands.owning_episode())  # type: ignore[arg-type]
@@ -71,9 +74,13 @@ class SequenceStores:
 
         `keeper` is what `here` gives, for a caller that has asked already.
         """
-        frame = callers.reading_function(frame, source.needs)
-        if frame is None or (keeper := keeper or self.here()) is None:
+        first, frame = frame, callers.reading_function(frame, source.needs)
+        if frame is None and not callers.follows_the_clock(first):
             return real
+        if (keeper := keeper or self.here()) is None:
+            return real
+        if frame is None:
+            return keeper.untaped(source, real)
         strand, code = strands.current_strand(keeper.episode), frame.f_code
         # Hashing a code object would go through all its constants.
         key = (source, code.co_filename, code.co_qualname, seed)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from softprobe_otel.readings.callers import CallerKind
-from softprobe_otel.readings.zone import local_zone
+from softprobe_otel.readings.zone import Zone
 from softprobe_otel.tape.format import Category
 
 WALL = "wall"
@@ -24,7 +24,7 @@ class Source(Struct, eq=False):
 
     category: ClassVar[Category] = Category.RANDOM
 
-    def spell(self, values: Sequence[Any]) -> str:
+    def encode(self, values: Sequence[Any]) -> str:
         """Words with a space between them. Two spellings can be joined with one."""
         raise NotImplementedError
 
@@ -32,7 +32,7 @@ class Source(Struct, eq=False):
         """Raises ValueError."""
         raise NotImplementedError
 
-    def about(self) -> dict[str, Any]:
+    def about(self, zone: Zone) -> dict[str, Any]:
         """What a reader of the tape must know besides the values."""
         return {}
 
@@ -45,14 +45,14 @@ class Clock(Source):
 
     category: ClassVar[Category] = Category.CLOCK
 
-    def spell(self, values: Sequence[int]) -> str:
+    def encode(self, values: Sequence[int]) -> str:
         steps = list(map(operator.sub, values[1:], values))
         # Digits are grouped so that no `redact` pattern for card or phone numbers takes them for one.
         spelled = map(str, steps) if max(map(abs, steps), default=0) < _SHORT else map("{:_}".format, steps)
         return " ".join([f"@{values[0]:_}", *spelled])
 
-    def about(self) -> dict[str, Any]:
-        return {"ticks_per_second": self.ticks_per_second} | ({"zone": local_zone()} if self.timeline == WALL else {})
+    def about(self, zone: Zone) -> dict[str, Any]:
+        return {"ticks_per_second": self.ticks_per_second} | ({"zone": zone} if self.timeline == WALL else {})
 
     def parse(self, words: list[str]) -> list[int]:
         values: list[int] = []
@@ -64,7 +64,7 @@ class Clock(Source):
 class Numbers(Source):
     """Whole numbers that are not negative, in hexadecimal: a decimal one may have 4,300 digits at most."""
 
-    def spell(self, values: Sequence[int]) -> str:
+    def encode(self, values: Sequence[int]) -> str:
         return " ".join(map("{:_x}".format, values))
 
     def parse(self, words: list[str]) -> list[int]:
@@ -76,7 +76,7 @@ class Names(Source):
 
     form: str
 
-    def spell(self, values: Sequence[str]) -> str:
+    def encode(self, values: Sequence[str]) -> str:
         return " ".join(values)
 
     def parse(self, words: list[str]) -> list[str | None]:

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -16,7 +16,7 @@ from msgspec import Struct
 from softprobe_otel._util.clock import wall_ns
 
 _NAME = re.compile(r"[A-Za-z][\w+-]*(/[\w+-]+){0,2}", re.ASCII)
-_borrowed: list[str] = []
+_borrowed: list[tuple[str, str | None]] = []  # a recorded zone, and the TZ that the program sees meanwhile
 
 
 class Zone(Struct, frozen=True):
@@ -61,16 +61,28 @@ def in_zone(recorded: Any) -> Iterator[None]:
     if stays:
         yield
         return
+    outer, _borrowed[:] = _borrowed[:], []  # so that `restore_zone` does not undo this
     for spelling in zone.spellings():
         _set(spelling)
         if zone.is_local():
             break
-    _borrowed.append(spelling)
+    _borrowed[:] = [*outer, loan := (spelling, os.environ.get("TZ"))]
     try:
         yield
     finally:
-        _borrowed.remove(spelling)
-        _set(_borrowed[-1] if _borrowed else os.environ.get("TZ"))
+        _borrowed.remove(loan)
+        _set(_borrowed[-1][0] if _borrowed else os.environ.get("TZ"))
+
+
+def restore_zone(tzset: Callable[[], None]) -> Callable[[], None]:
+    """Wrap `time.tzset`, so that a program which goes back to its first TZ is in the recorded zone again."""
+
+    def in_recorded_zone() -> None:
+        if _borrowed and os.environ.get("TZ") == _borrowed[-1][1]:
+            os.putenv("TZ", _borrowed[-1][0])
+        tzset()
+
+    return in_recorded_zone
 
 
 def _set(spelling: str | None) -> None:

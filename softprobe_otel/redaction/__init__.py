@@ -18,7 +18,10 @@ if TYPE_CHECKING:
         PLACEHOLDER as PLACEHOLDER,
         for_literal as for_literal,
     )
-    from softprobe_otel.redaction.prompts import is_secret_answer as is_secret_answer
+    from softprobe_otel.redaction.prompts import (
+        PASSWORD_ON_STDIN as PASSWORD_ON_STDIN,
+        is_secret_answer as is_secret_answer,
+    )
     from softprobe_otel.redaction.secret_names import (
         Secrecy as Secrecy,
         hides_variable as hides_variable,
@@ -42,7 +45,7 @@ else:
         {
             ".outgoing": "placeholders_in_header placeholders_in_text placeholders_in_value",
             ".placeholders": "MARK PLACEHOLDER for_literal",
-            ".prompts": "is_secret_answer",
+            ".prompts": "PASSWORD_ON_STDIN is_secret_answer",
             ".secret_names": "Secrecy hides_variable is_distinctive is_opaque is_secret_variable is_stand_in secrecy",
             ".signatures": "forget_signatures note_signature signing_of verdict",
             ".stand_ins": "is_made_up",

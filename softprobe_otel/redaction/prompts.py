@@ -4,6 +4,8 @@ import re
 
 from softprobe_otel.redaction.secret_names import is_opaque
 
+PASSWORD_ON_STDIN = r"--(?:pass\w*|token)-stdin|--with-token"
+
 _ASKS = re.compile(
     r"(?i)(?:\b|_)(?:(?P<password>pass ?(?:word|phrase|code)|pin)|token|secret|(?:api|access|secret|license)[ _-]?key)"
     r"(?: again| (?:for|of|to) (?:[^:\n]|://)*| ?\([^()\n]*\)| ?\[[^][\n]*])* ?[:>][ \t]*\Z"

@@ -23,11 +23,16 @@ from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.episodes.live_calls import LiveCalls
 from softprobe_otel.episodes.miss_explainer import MissExplainer
 from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.order.clock import RunClock
+from softprobe_otel.episodes.order.overlaps import Overlaps
+from softprobe_otel.episodes.order.schedule import Schedule
+from softprobe_otel.episodes.order.timeline import is_call
 from softprobe_otel.episodes.recorder import Recorder
 from softprobe_otel.episodes.run_report import RunReport
 from softprobe_otel.errors import TapeError
 from softprobe_otel.matching.folders import Folders, current_folders
 from softprobe_otel.matching.keys import RequestKeys
+from softprobe_otel.readings.timers import recorded_expiries
 from softprobe_otel.redaction.redactor import Redactor
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.shared_state.run_state import SharedRunState
@@ -102,6 +107,7 @@ def _build_gate(replayed: Tape, canonicaliser: Canonicaliser, observers: list[Ob
         write_aware = WriteAwareMatcher(replayed, index, run_state, edited_files.state, episode.note)
         observers.append(write_aware)
     picker = EntryPicker(index, canonicaliser, run_state, write_aware)
+    clock = RunClock(episode.plan.started_ns, replayed.setup.started_us)
     last = episode.plan.options.get("fork_at") if replaying else None
     return Gate(
         episode=episode,
@@ -116,8 +122,23 @@ def _build_gate(replayed: Tape, canonicaliser: Canonicaliser, observers: list[Ob
         edited_files=edited_files,
         fork_point=ForkPoint(last, policy.live, replayed, index, episode.keys, run_state) if last else None,
         out_tape=OutTapeWriter(recorder, canonicaliser, episode) if replaying and recorder else None,
+        schedule=_build_schedule(replayed, episode),
+        clock=clock,
+        overlaps=Overlaps(clock),
         needs_sites=not replaying or may_diverge or recorder is not None,
     )
+
+
+def _build_schedule(replayed: Tape, episode: Episode) -> Schedule:
+    live, last_served = episode.policy.live, episode.plan.options.get("fork_at", 0)
+    calls = [
+        entry
+        for entry in replayed.entries
+        if is_call(entry)
+        and (entry.sequence <= last_served or not live.cover(entry.category, entry.operation, entry.model_call))
+    ]
+    timers = {key: (expiry.start_us, expiry.end_us) for key, expiry in recorded_expiries(replayed).items()}
+    return Schedule(calls, timers, episode.run_state, episode.report)
 
 
 def _remember_start(episode: Episode) -> None:

@@ -104,6 +104,7 @@ class Run:
     def _start_journal(self, target: Path | None, stack: contextlib.ExitStack) -> Path:
         options = self._options
         setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
+        setup.has_order = True
         remember_redact(setup, options.get("redact", ()))
         if self.plan.mode == "replay":
             setup = out_tape.inherit(setup, self.tape.setup, options)

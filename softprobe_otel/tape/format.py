@@ -116,6 +116,8 @@ class Entry(Shape, kw_only=True):
     response: Response
     start_us: Microseconds = 0
     duration_us: Microseconds = 0
+    strand: str = ""  # the task, thread or job that made the call; the first of a process has no name
+    timeline_us: list[Microseconds] | None = None  # its start, then the steps to each part's arrival and to its end
     check: str = ""
 
     @property
@@ -154,6 +156,7 @@ class Setup(Shape):
         False  # the program ran episodes or test tools of its own, so the kernel must not confine it
     )
     stored_functions: bool = False  # file calls were taped even through functions stored before the episode
+    has_order: bool = False  # timers were taped, and trio's tasks and greenlets had strands
     failed: bool = False
     key_version: int = 0  # which rules its requests were described by; a replay uses the same
     certificates: dict[str, list[str]] = {}  # a TLS file that was loaded: the client certificates that it held

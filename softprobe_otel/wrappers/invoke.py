@@ -25,6 +25,7 @@ def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Sha
 
     `shape` is given where the function declares it. Otherwise the result, or the tape, tells.
     """
+    call.waits_for_turn = True
     arguments = call.request["args"]
     for argument in arguments.values() if type(arguments) is dict else arguments:
         if type(argument) is dict and UNKEYABLE in argument:

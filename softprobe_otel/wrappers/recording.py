@@ -107,6 +107,7 @@ class CallRecorder(msgspec.Struct, eq=False):
 
     def _step(self, given: Any, outcome: str, value: Any = None) -> None:
         if self._steps is not None and self.live.taped:
+            self.live.arrived()
             start = b"{" if given is None else b'{"given":%b,' % _encode_json(given)
             self._steps.append(b'%b"%b":%b}\n' % (start, outcome.encode(), self._encoded(value)))
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import msgspec
 
 from softprobe_otel.episodes.episode import Episode
+from softprobe_otel.episodes.order.timeline import END
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.exceptions import load_exception
@@ -29,7 +31,8 @@ class CallReplayer:
 
     def __init__(self, served: Served) -> None:
         self._served = served
-        self._lines: Iterator[bytes] = iter(())
+        self._lines: deque[bytes] = deque()
+        self._taken = 0
 
     def result(self, shape: Shape | None) -> Any:
         """Return the recorded value, awaitable or generator, or raise the recorded exception."""
@@ -42,10 +45,11 @@ class CallReplayer:
             raise served.miss(f"it was recorded as a {recorded}, and is now a {shape}", "differs")
         shape = shape or recorded
         if shape == "value":
+            served.wait_for_turn()
             return self._value()
         if shape == "awaitable":
             return self._awaited()
-        self._lines = iter(served.read(served.response.body).splitlines())
+        self._lines = deque(served.read(served.response.body).splitlines())
         return generator_over(self) if shape == "generator" else async_generator_over(self)
 
     def _value(self) -> Any:
@@ -61,6 +65,7 @@ class CallReplayer:
         return self._served.episode.state(_new_decoder).decode(value) if b'"$' in body else value
 
     async def _awaited(self) -> Any:
+        await self._served.wait_for_turn_async()
         await self._served.await_cancellation()
         return self._value()
 
@@ -70,14 +75,24 @@ class CallReplayer:
 
     def advance(self, sent: Any, thrown: BaseException | None) -> Any:
         """Replay the generator's next step."""
-        return self._step(next(self._lines, None), sent, thrown, StopIteration)
+        line, part = self._next_step(thrown)
+        self._served.wait_for_turn(part)
+        return self._step(line, sent, thrown, StopIteration)
 
     async def advance_async(self, sent: Any, thrown: BaseException | None) -> Any:
         """Replay the async generator's next step."""
-        line = next(self._lines, None)
+        line, part = self._next_step(thrown)
+        await self._served.wait_for_turn_async(part)
         if line is None and thrown is None:
             await self._served.await_cancellation()
         return self._step(line, sent, thrown, StopAsyncIteration)
+
+    def _next_step(self, thrown: BaseException | None) -> tuple[bytes | None, int]:
+        """Its line, and the part of the answer that it is."""
+        if isinstance(thrown, GeneratorExit):
+            self._served.give_up_turn()
+        line, self._taken = self._lines.popleft() if self._lines else None, self._taken + 1
+        return line, self._taken - 1 if self._lines else END
 
     def _step(self, line: bytes | None, sent: Any, thrown: BaseException | None, stop: type[Exception]) -> Any:
         step = self._rebuilt(_parse_step, line) if line else {}

@@ -72,6 +72,7 @@ async def connect(wrapped: Any, connector: Any, args: Arguments, kwargs: dict[st
     exchange = await attempt.open(episode, connector)
     if isinstance(exchange, HttpReplay):
         if exchange.failed_sending:
+            await exchange.served.wait_for_turn_async()
             raise error_of(exchange, request)
         attempt.player = Player(exchange, request, connector)
         connection = attempt.player.connect()

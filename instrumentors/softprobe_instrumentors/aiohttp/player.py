@@ -11,6 +11,7 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from softprobe_instrumentors.aiohttp.errors import error_of
+from softprobe_otel._util import call_in_loop
 from softprobe_otel.http import HttpReplay, Wire
 from softprobe_otel.tape import unpack_sizes
 
@@ -41,6 +42,7 @@ class Player(asyncio.Transport):
         replay, protocol = self._replay, self._protocol
         protocol.read_timeout = None  # the tape answers only when it is asked, however late that is
         protocol.start_timeout()
+        await replay.served.wait_for_turn_async(replay.head_part)
         if not replay.head.status:
             with response._timer:
                 await replay.served.await_cancellation()
@@ -50,19 +52,36 @@ class Player(asyncio.Transport):
         if response._writer is not None and self._request._traces:
             await response._writer
         wire = Wire(replay, self._request.method)
-        self._arrivals = _arrivals(wire, replay)
-        protocol.data_received(wire.head() + next(self._arrivals, b""))
+        self._arrivals = replay.parts(_arrivals(wire, replay), last_is_end=True)
+        self._next = next(self._arrivals, None)
+        protocol.data_received(wire.head() + self._take_arrival())
         content = protocol._payload
         if content is not None and content is not aiohttp.EMPTY_PAYLOAD and not content.is_eof():
             self._content, self._timer, content._timer = content, content._timer, self
+        self._take_turns()
 
-    def __enter__(self) -> None:
-        content = self._content
-        while content._waiter is not None and not self._closing:
-            if (arrival := next(self._arrivals, None)) is None:
-                self._run_out()
+    def _take_arrival(self) -> bytes:
+        """Empty if there is none, or if it is not its turn."""
+        if self._next is None or self._replay.served.is_held(self._next[0]):
+            return b""
+        (_, arrival), self._next = self._next, next(self._arrivals, None)
+        return arrival
+
+    def _take_turns(self) -> None:
+        """aiohttp receives whether or not the program reads, so the turns do not wait for the program either."""
+        self._replay.served.is_turn(lambda: call_in_loop(self._loop, self._take_turns))
+        self._feed()
+
+    def _feed(self) -> None:
+        while self._content is not None and self._content._waiter is not None and not self._closing:
+            if not (arrival := self._take_arrival()):
+                if self._next is None and not self._replay.served.is_held():
+                    self._run_out()
                 break
             self._protocol.data_received(arrival)
+
+    def __enter__(self) -> None:
+        self._feed()
         self._timer.__enter__()
 
     def __exit__(self, *error: object) -> Any:
@@ -91,6 +110,7 @@ class Player(asyncio.Transport):
         if self._closing:
             return
         self._closing = True
+        self._replay.served.give_up_turn()
         if self._waiting is not None:
             self._waiting.cancel()
         if not self._loop.is_closed():

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from softprobe_instrumentors.clock import deadlines
-from softprobe_instrumentors.clock.cookies import JARS, JarTime
 from softprobe_instrumentors.clock.diversions import Diversions
 from softprobe_instrumentors.clock.functions import keepers
 from softprobe_instrumentors.clock.sequences import ClockSequences
 from softprobe_otel._util import is_travelling
 from softprobe_otel.instrumentor import Episode, Instrumentor
+from softprobe_otel.readings import restore_zone
 
 _diversions = functools.cache(Diversions)
 
@@ -24,7 +24,6 @@ class ClockInstrumentor(Instrumentor):
             "time": self._patch,
             "asyncio": self._patch_asyncio,
             "_time_machine": self._make_way_for,
-            **dict.fromkeys(JARS, self._patch_jar),
         }
 
     @contextlib.contextmanager
@@ -36,7 +35,9 @@ class ClockInstrumentor(Instrumentor):
         with keepers.including(keeper), keeper.recorded_zone():
             yield
 
-    def _patch(self, _: Any) -> None:
+    def _patch(self, time: Any) -> None:
+        if hasattr(time, "tzset"):
+            self.wrap_in_place(time.tzset, "tzset", restore_zone)
         diversions = _diversions()
         diversions.switch(wall=not is_travelling(), others=True)
         self.on_removal(lambda: diversions.switch(wall=False, others=False))
@@ -45,10 +46,6 @@ class ClockInstrumentor(Instrumentor):
         self.wrap_in_place(asyncio.timeout_at, "timeout_at", deadlines.timeout_at)
         self.replace_method(asyncio.Timeout, "reschedule", deadlines.method)
         self.replace_method(asyncio.BaseEventLoop, "call_at", deadlines.method)
-
-    def _patch_jar(self, jar: Any) -> None:
-        self.on_removal(functools.partial(setattr, jar, "time", jar.time))
-        jar.time = JarTime()
 
     def _make_way_for(self, time_machine: Any) -> None:
         """time-machine writes into the same C structures, so the wall clock is its alone while it travels."""

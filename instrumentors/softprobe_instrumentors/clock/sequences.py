@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from typing import cast
+from typing import Any, cast
 
-from softprobe_otel._util import steady_ns, wall_ns
-from softprobe_otel.instrumentor import Call, Category, Entry, Episode, Observer, Served
-from softprobe_otel.readings import WALL, CallerKind, Clock, Read, Reader, SequenceStore, in_zone
+from softprobe_otel.instrumentor import Category, Episode
+from softprobe_otel.readings import (
+    WALL,
+    CallerKind,
+    Clock,
+    Read,
+    Reader,
+    SequenceStore,
+    Source,
+    in_zone,
+    local_zone,
+)
 
 DEADLINE = Clock("asyncio.deadline", CallerKind.APPLICATION, "monotonic")
-
-
-class Progress(Observer):
-    """When the recording was where the replay is now."""
-
-    def __init__(self, episode: Episode) -> None:
-        self._recorded_ns = episode.tape.setup.started_us * 1000
-        self._latest: Entry | None = None
-        self._since_ns = episode.plan.started_ns
-
-    def served(self, call: Call, served: Served) -> None:
-        self._latest, self._since_ns = served.entry, steady_ns()
-
-    def lead(self) -> float:
-        """The seconds by which that is ahead of the real clock."""
-        if not self._recorded_ns:
-            return 0
-        reached_us = self._latest.start_us + self._latest.duration_us if self._latest else 0
-        return (self._recorded_ns + reached_us * 1000 + steady_ns() - self._since_ns - wall_ns()) / 1e9
 
 
 class _Timeline:
@@ -41,16 +31,23 @@ class ClockSequences(SequenceStore):
         super().__init__(episode)
         self._is_live = episode.plan.options.get("time_policy") == "live"
         self.replays = episode.mode == "replay" and not self._is_live
-        self.progress = Progress(episode)
-        if self.replays:
-            episode.gate.observers.append(self.progress)
         self._timelines: dict[str, _Timeline] = {}
+
+    def untaped(self, source: Source, real: Any) -> Any:
+        """Give a library the time that the recording had here, so that its tokens and caches expire as they did."""
+        if not (self.replays and isinstance(source, Clock) and source is not DEADLINE):
+            return real
+        clock = self.episode.gate.clock
+        lead_s = {WALL: clock.wall_lead_s(), "monotonic": clock.skipped_us / 1e6}.get(source.timeline, 0)
+        return real + int(lead_s * source.ticks_per_second)
 
     def recorded_zone(self) -> contextlib.AbstractContextManager[None]:
         if self.replays:
             for entry in self.episode.tape.entries:
                 if entry.category is Category.CLOCK and "zone" in (head := entry.response.facts()):
                     return in_zone(head["zone"])
+        elif self.recording:
+            self.recording.zone = local_zone()
         return contextlib.nullcontext()
 
     def begin(self, reader: Reader) -> Read:
@@ -92,7 +89,7 @@ class ClockSequences(SequenceStore):
             if value is None:
                 # It goes on at the real pace, so a loop that waits for a deadline ends.
                 if (lead := timeline.lead) is None:
-                    lead = self.progress.lead() if clock.timeline == WALL else 0
+                    lead = self.episode.gate.clock.wall_lead_s() if clock.timeline == WALL else 0
                 value = real + int(lead * rate)
                 value = value if latest is None else max(value, latest)
                 if not reported:

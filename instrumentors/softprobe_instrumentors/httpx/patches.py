@@ -51,6 +51,7 @@ class PoolPatches:
         if exchange is None:
             exchange = _open_spooled(episode, request, pool, Spool(map(as_bytes, request.stream)))
         if isinstance(exchange, HttpReplay):
+            exchange.served.wait_for_turn(exchange.head_part)
             if not exchange.head.status:
                 exchange.wait_for_the_end()
             return self._replayed(exchange, _Replayed(exchange, self))
@@ -75,6 +76,7 @@ class PoolPatches:
                 body.append(as_bytes(piece))
             exchange = _open_spooled(episode, request, pool, body)
         if isinstance(exchange, HttpReplay):
+            await exchange.served.wait_for_turn_async(exchange.head_part)
             if not exchange.head.status:
                 await exchange.served.await_cancellation()
             return self._replayed(exchange, _AsyncReplayed(exchange, self))
@@ -221,22 +223,30 @@ class _ReplayedStream:
 
 class _Replayed(_ReplayedStream):
     def __iter__(self) -> Iterator[bytes]:
-        yield from self._replay.chunks()
+        served = self._replay.served
+        for part, piece in self._replay.parts(self._replay.chunks()):
+            served.wait_for_turn(part)
+            yield piece
+        served.wait_for_turn()
         if not self._replay.complete:
             self._replay.wait_for_the_end()
             self._patches.raise_ending(self._replay)
 
     def close(self) -> None:
-        pass
+        self._replay.served.give_up_turn()
 
 
 class _AsyncReplayed(_ReplayedStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        for piece in self._replay.chunks():
+        served = self._replay.served
+        for part, piece in self._replay.parts(self._replay.chunks()):
+            if served.is_held(part):
+                await served.wait_for_turn_async(part)
             yield piece
+        await served.wait_for_turn_async()
         if not self._replay.complete:
             await self._replay.served.await_cancellation()
             self._patches.raise_ending(self._replay)
 
     async def aclose(self) -> None:
-        pass
+        self._replay.served.give_up_turn()

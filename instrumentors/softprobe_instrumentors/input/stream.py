@@ -13,9 +13,8 @@ from contextvars import ContextVar
 from typing import IO, Any, cast
 
 from softprobe_otel._util import renew_in_forked_children, set_special_method
-from softprobe_otel.episodes import OwnEntries
+from softprobe_otel.episodes import OwnEntries, owning_episode
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
-from softprobe_otel.readings import owning_episode
 from softprobe_otel.runs import stdin_identity
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"

@@ -192,8 +192,11 @@ class Connection:
         live = None
         if episode := current_episode():
             call = call_for(episode, self._session.server, message, self._session.read_only_tools)
+            call.waits_for_turn = True
             turn = self._decide(episode, call, message)
             if isinstance(turn, Served):
+                if turn.response.error or message.id is None:  # the sending itself was the whole call
+                    await turn.wait_for_turn_async()
                 self._remember(message, item)
                 if message.method == "initialize" and not turn.muted and (session_id := turn.head().get("session")):
                     await show_session_id(self._transport.arguments, str(session_id))

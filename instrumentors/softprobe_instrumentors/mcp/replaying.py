@@ -111,7 +111,7 @@ class McpPlayer:
             self.reached = served.entry
         self._session.id = head.get("session", self._session.id)
         mark = head.get("mark", "")
-        if response.end == "complete" and not response.attachments and mark not in tied.pushes:
+        if response.end == "complete" and not response.attachments and mark not in tied.pushes and not served.is_held():
             self._answer(request, served, context)
             return
         origin = Origin(mark, call.scope, request.target, served.episode.gate.site_of(call))
@@ -135,6 +135,7 @@ class McpPlayer:
     async def _play(self, part: _Playback, served: Served, events: list[Event]) -> None:
         with part.waiting:
             await self._play_all(part, events)
+            await served.wait_for_turn_async()
             if not any(event.kind == "error" and event.subscription is None for event in events):
                 self._answer(part.request, served, part.context)
             ends_in_crash = any(event.kind == "crashed" and not event.on_exit for event in part.pushes)

@@ -19,16 +19,9 @@ from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_o
 from softprobe_instrumentors.random.functions import draw, entropy, keepers
 from softprobe_instrumentors.random.sequences import Draw, Invent, RandomSequences
 from softprobe_otel._util import calling_frame
+from softprobe_otel.episodes import TaskIdentity, current_strand
 from softprobe_otel.instrumentor import Function, unobserved
-from softprobe_otel.readings import (
-    CallerKind,
-    Numbers,
-    Source,
-    TaskIdentity,
-    current_strand,
-    is_library_starting_up,
-    reading_function,
-)
+from softprobe_otel.readings import CallerKind, Numbers, Source, is_library_starting_up, reading_function
 
 _FRACTION = Numbers("random.random", CallerKind.LIBRARY)
 _BITS = Numbers("random.getrandbits", CallerKind.LIBRARY)

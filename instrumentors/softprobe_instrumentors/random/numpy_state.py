@@ -11,7 +11,8 @@ from typing import Any
 from softprobe_instrumentors.random.functions import entropy, keepers
 from softprobe_instrumentors.random.sequences import RandomSequences
 from softprobe_otel._util import calling_frame
-from softprobe_otel.readings import CallerKind, Numbers, Reader, current_strand
+from softprobe_otel.episodes import current_strand
+from softprobe_otel.readings import CallerKind, Numbers, Reader
 
 _STATE = Numbers("numpy.random.get_state", CallerKind.APPLICATION)
 _SEED = Numbers("numpy.random.seed", CallerKind.APPLICATION)

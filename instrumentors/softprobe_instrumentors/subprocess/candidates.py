@@ -140,6 +140,13 @@ class CandidateCursor:
         return steps[self._at] if self._at < len(steps) else None
 
     @property
+    def is_ending(self) -> bool:
+        """Whether the next step is the first to show the program that the command is over."""
+        step, recording = self.step, self.recording
+        is_last = self._at > recording.last_program_event and self._at >= len(recording.script.steps)
+        return step is not None and is_last and step.kind in ("exit", "close_output")
+
+    @property
     def awaited_event(self) -> CommandStep | None:
         """The next step if it is something that the program must do, or else None."""
         return step if (step := self.step) and step.kind in PROGRAM_EVENTS else None

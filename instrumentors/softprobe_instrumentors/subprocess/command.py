@@ -12,6 +12,7 @@ from softprobe_instrumentors.subprocess.ambient import ambient_variables
 from softprobe_instrumentors.subprocess.credentials import Credentials
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_instrumentors.subprocess.variables import Variables
+from softprobe_otel.episodes import current_strand
 from softprobe_otel.instrumentor import Call, Category, Episode, call_site
 from softprobe_otel.tape import BLOCK
 
@@ -33,6 +34,7 @@ class Command:
         self.source = spawn.source()
         self.is_untapeable = self.source == "terminal" or spawn.passes_channels()
         self.site = call_site()
+        self.strand = current_strand(episode).name  # now, since a background thread may pick its entry
         self.edits: dict[str, str] | None = None
         self.given = b""  # the input that it starts with
         episode.redactor.secrets.refresh()
@@ -99,5 +101,12 @@ class Command:
         """Return the call for the gate. `streamed` is the input that came after the start."""
         params = self.params if streamed is None else {**self.params, "input": self.input_text(streamed)}
         return Call(
-            Category.CHILD_PROCESS, self.operation, {"params": params}, self.site, scope=self._scope, edits=self.edits
+            Category.CHILD_PROCESS,
+            self.operation,
+            {"params": params},
+            self.site,
+            scope=self._scope,
+            edits=self.edits,
+            waits_for_turn=True,
+            strand=self.strand,
         )

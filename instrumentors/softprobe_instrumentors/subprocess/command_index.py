@@ -63,11 +63,13 @@ class CommandIndex:
         command.params = own
 
     def candidates(self, command: Command) -> list[RecordedCommand]:
-        """Return the recordings that may answer now, those from the same call site first."""
+        """Return the recordings that may answer now, those of the same strand and call site first."""
         site = without_line(command.site)
         alike = self._starts(command).get(self._start(command), [])
         call = command.call()
         offered = {entry.sequence for entry in self._gate.candidates(call, [one.served.entry for one in alike])}
         command.edits = call.edits
         found = [recording for recording in alike if recording.served.entry.sequence in offered]
-        return sorted(found, key=lambda recording: recording.site != site)
+        return sorted(
+            found, key=lambda recording: (recording.served.entry.strand != command.strand, recording.site != site)
+        )

@@ -6,10 +6,12 @@ import functools
 import re
 from collections.abc import Iterator
 
+from softprobe_otel.redaction import PASSWORD_ON_STDIN
+
 # Arguments are searched as one text, with NUL between them. A value is a whole argument, is quoted, or is one word.
 VALUE = r"""(?:(?<=\0)(?!-)(?P<a>[^\0]+)|"(?P<b>[^"\0]+)"|'(?P<c>[^'\0]+)'|(?!-)(?P<d>[^\s\0"';&|<>()]+))"""
 START = r"""(?<![^\s\0"';&|(])"""
-READS_PASSWORD = r"--(?:pass\w*|token)-stdin|--with-token|--passphrase-fd[ =]0|\bsudo (?:-\w+ )*-\w*S\b"
+READS_PASSWORD = rf"{PASSWORD_ON_STDIN}|--passphrase-fd[ =]0|\bsudo (?:-\w+ )*-\w*S\b"
 
 _GAP = r"[ \t\0]+"
 _LATER = r"\b[^;&|\n]*?[\s\0]"  # in the same command

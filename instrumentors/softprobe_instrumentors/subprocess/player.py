@@ -161,6 +161,8 @@ class CommandPlayer(RunningCommand):
             return False
         if step.kind in self.outlets and not self._is_time_for(step):
             return False
+        if candidate.is_ending and not self._is_turn():
+            return False
         output, self._recorded_polls = candidate.advance(), script.polls
         if step.kind in ("stdout", "stderr"):
             self._write(step.kind, output)
@@ -174,6 +176,11 @@ class CommandPlayer(RunningCommand):
             self._returncode = script.returncode or 0
             self._dummy.exit(self._returncode if self._returncode >= 0 else 128 - self._returncode)
         return True
+
+    def _is_turn(self) -> bool:
+        served = self._selector.served
+        is_alone = threading.active_count() == 1 and any(wait.blocks for wait in self._waits)
+        return served is None or served.is_turn(self.pump, is_alone=is_alone)
 
     def _is_time_for(self, step: CommandStep) -> bool:
         if step.after_ms and not self._waits:  # what the program prints after starting the command comes first
@@ -206,6 +213,8 @@ class CommandPlayer(RunningCommand):
     def close(self) -> None:
         """Stop playing, close the streams and end the dummy process."""
         self._selector.candidates, self._awaited_event = [], None
+        if self._selector.served:
+            self._selector.served.give_up_turn()
         for outlet in self.outlets.values():
             outlet.close()
         self._input.close()

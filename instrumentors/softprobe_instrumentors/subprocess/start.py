@@ -94,6 +94,7 @@ def _serve(command: Command, spawn: Spawn, served: Served) -> None:
         command.source = "given" if command.source == "stream" else command.source
     recording = RecordedCommand(served)
     if served.response.error and served.response.end == "complete":
+        served.give_up_turn()
         raise served.error()
     if not recording.is_playable:
         raise served.miss(*((_UNTAPEABLE, "unsupported") if served.response.end == "untapeable" else ()))

@@ -142,6 +142,7 @@ def _header_bytes(value: object) -> bytes:
 def _replayed(replay: HttpReplay, pool: Any, given: dict[str, Any]) -> Any:
     urllib3, connection = sys.modules["urllib3"], given["conn"]
     pool.num_requests += 1
+    replay.served.wait_for_turn(replay.head_part)
     if not replay.head.status:
         # urlopen() blames the proxy for a failure unless the connection says that it had got past it.
         past_proxy = replay.head.past_proxy

@@ -45,7 +45,7 @@ class OutTapeWriter:
             answer.body = Spool(served.chunks()) if response.chunks else _in_one_piece(served)
             answer.error = served.read(response.error) if response.error else None
             answer.attachments = {name: Spool(served.blocks(one)) for name, one in (response.attachments or {}).items()}
-            self._add(call, canonical, answer, entry)
+            self._add(call, canonical, answer, entry, served.held.times if served.held else None)
 
     def missed(self, call: Call, canonical: bytes, error: ReplayMissError, *, allowed: bool) -> None:
         """The model may have been told the error, so a replay must raise it word for word."""
@@ -54,9 +54,11 @@ class OutTapeWriter:
             answer.attachments = {_DIAGNOSTIC: msgspec.json.encode(error.diagnostic)}
             self._add(call, canonical, answer, None)
 
-    def _add(self, call: Call, canonical: bytes, answer: Answer, source: Entry | None) -> None:
+    def _add(
+        self, call: Call, canonical: bytes, answer: Answer, source: Entry | None, times: list[int] | None = None
+    ) -> None:
         digest = self._episode.keys.digest(canonical)
-        self._recorder.record(call, canonical, digest, answer, steady_ns(), source)
+        self._recorder.record(call, canonical, digest, answer, steady_ns(), source, times)
 
     @contextlib.contextmanager
     def _failing_the_run(self, call: Call) -> Iterator[None]:

@@ -151,7 +151,7 @@ class WriteAwareMatcher(Observer):
 
     def take(self, key: Key, call: Call) -> Entry | None:
         places, again = self.offers(key, call)
-        entry = self._index.take_among(places, call.call_site or "", call.causal_parent)
+        entry = self._index.take_among(places, call.call_site or "", call.causal_parent, call.strand)
         return self._entries[places[-1]] if entry is None and again else entry
 
     def marked(self, entry: Entry) -> Entry:

@@ -11,12 +11,16 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from softprobe_otel._util.stack import callers, module_of
+from softprobe_otel._util.waiting import has_green_threads, running_loop, trio_task
 from softprobe_otel.episodes import context
-from softprobe_otel.episodes.episode import Episode
 
+if TYPE_CHECKING:
+    from softprobe_otel.episodes.episode import Episode
+
+STRAND_ATTRIBUTE = "_softprobe_strand"  # of a thread, a process or a greenlet
 _LOOPS = ("asyncio.events", "asyncio.runners", "uvloop")  # the last frame before a callback's
 
 
@@ -39,7 +43,7 @@ class TaskIdentity:
 
 
 class _OfThread(threading.local):
-    strand: TaskIdentity | None = None
+    _softprobe_strand: TaskIdentity | None = None
 
 
 # Not a context variable: libraries run their work in contexts that they copied elsewhere.
@@ -63,10 +67,18 @@ def _new_root(episode: Episode) -> TaskIdentity:
 
 
 def _task() -> Any:
-    tasks = sys.modules.get("_asyncio")
-    if tasks is None or (loop := tasks._get_running_loop()) is None:
-        return None
-    return sys.modules["asyncio"].current_task(loop) or _task_called_back_about(tasks.Task)
+    if (loop := running_loop()) is None:
+        return trio_task()
+    return sys.modules["asyncio"].current_task(loop) or _task_called_back_about(sys.modules["_asyncio"].Task)
+
+
+def _thread_or_greenlet() -> Any:
+    """What holds the strand outside any task."""
+    if "greenlet" in sys.modules and has_green_threads():
+        greenlet = sys.modules["greenlet"].getcurrent()
+        if hasattr(greenlet, STRAND_ATTRIBUTE):
+            return greenlet
+    return _thread
 
 
 def _task_called_back_about(kind: type) -> Any:
@@ -79,7 +91,7 @@ def _task_called_back_about(kind: type) -> Any:
 
 def current_strand(episode: Episode) -> TaskIdentity:
     task = _task()
-    strand = (task is not None and strand_of_task.get(task)) or _thread.strand
+    strand = (task is not None and strand_of_task.get(task)) or _thread_or_greenlet()._softprobe_strand
     return strand if strand is not None and strand.run == episode.plan.folder else root_strand(episode)
 
 
@@ -91,14 +103,22 @@ def branch_strand(label: str) -> TaskIdentity | None:
 
 def continue_in_strand(strand: TaskIdentity) -> None:
     if (task := _task()) is None:
-        _thread.strand = strand
+        _thread_or_greenlet()._softprobe_strand = strand
     else:
         strand_of_task[task] = strand
 
 
 def run_in_strand(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    outer, _thread.strand = _thread.strand, strand
+    holder = _thread_or_greenlet()
+    outer, holder._softprobe_strand = holder._softprobe_strand, strand
     try:
         return function(*args, **kwargs)
     finally:
-        _thread.strand = outer
+        holder._softprobe_strand = outer
+        end_head_start()
+
+
+def end_head_start() -> None:
+    """Let other threads leave their calls, since this one has done what it does with its last answer."""
+    for episode in context.running:
+        episode.gate.overlaps.end_head_start()

@@ -1,0 +1,78 @@
+"""Tells whether every thread of the program is blocked, so that nothing more happens until something wakes one."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from softprobe_otel._util.clock import real_time
+
+_BUSY = b"RD"  # running or runnable, and waiting for the disk
+_QUIET_S = 0.003
+
+
+def cpu_of_other_threads_s() -> float:
+    """Return the CPU time that this process has used outside the calling thread."""
+    return float(real_time.process_time() - real_time.thread_time())
+
+
+def other_threads_are_blocked() -> bool:
+    """Return whether no other thread of this process can run.
+
+    One that waits for the GIL looks asleep. But each read here gives up the GIL, so it is then either seen to be
+    runnable, or has run and blocked again, which the count of context switches shows.
+    """
+    if sys.platform == "linux":
+        before, own = _switches_of_other_threads(), str(_thread.get_native_id())
+        if threads := _listed("/proc/self/task"):
+            is_busy = any(_is_busy(f"/proc/self/task/{thread}") for thread in threads if thread != own)
+            return not is_busy and _switches_of_other_threads() == before
+    used = cpu_of_other_threads_s()
+    real_time.sleep(_QUIET_S)
+    return cpu_of_other_threads_s() - used < _QUIET_S / 100
+
+
+def other_processes_are_blocked(root: int) -> bool:
+    """Return whether no other process in the tree of `root` can run. With no /proc, none is seen."""
+    processes = [str(root)]
+    for process in processes:
+        for thread in _listed(f"/proc/{process}/task"):
+            folder = f"/proc/{process}/task/{thread}"
+            if int(process) != os.getpid() and _is_busy(folder):
+                return False
+            processes += _read(f"{folder}/children").decode().split()
+    return True
+
+
+def _switches_of_other_threads() -> int:
+    import resource
+
+    while True:
+        own = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+        total = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+        if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw == own:
+            return total - own
+
+
+def _is_busy(thread_folder: str) -> bool:
+    state = _read(f"{thread_folder}/stat").rpartition(b") ")[2][:1]
+    return bool(state) and state in _BUSY
+
+
+def _listed(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _read(path: str) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1 << 16)
+        finally:
+            os.close(descriptor)
+    except OSError:  # the thread has ended
+        return b""
