@@ -24,7 +24,6 @@ from softprobe_otel.episodes import (
     branch_strand,
     continue_in_strand,
     current_strand,
-    end_head_start,
     owning_episode,
     root_strand,
     run_in_strand,
@@ -109,10 +108,7 @@ def _start(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any
 def _bootstrap(wrapped: Any, worker: Any, args: Args, kwargs: dict[str, Any]) -> Any:
     if strand := vars(worker).pop(STRAND_ATTRIBUTE, None):
         continue_in_strand(strand)
-    try:
-        return wrapped(*args, **kwargs)
-    finally:
-        end_head_start()
+    return wrapped(*args, **kwargs)
 
 
 def _branch_if_ordered(label: str) -> TaskIdentity | None:

@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_otel._util import TIMER_PLUMBING, call_in_loop, callers, module_of
-from softprobe_otel.episodes import end_head_start, owning_episode
+from softprobe_otel.episodes import owning_episode
 from softprobe_otel.instrumentor import Function, Instrumentor
 from softprobe_otel.readings import CallerKind, Timer, Timers, name_of, reading_function
 
 Args = tuple[Any, ...]
 HasExpired = Callable[[Any, Any], bool]  # is given the object that was waited on, and the result or the exception
 
-_LONGEST_S = 1e9
+_LONGEST_S, _SLICE_S = 1e9, 0.003
 
 
 class TimersInstrumentor(Instrumentor):
@@ -90,7 +90,6 @@ def _start(seconds: Any, *, is_sleep: bool, is_polling: bool = False) -> Timer |
 
 def _sleep(original: Function) -> Function:
     def sleep(*args: Any, **kwargs: Any) -> Any:
-        end_head_start()
         if (timer := _start(args[0] if args else None, is_sleep=True)) is None:
             return original(*args, **kwargs)
         try:
@@ -105,7 +104,6 @@ def _sleep(original: Function) -> Function:
 
 
 def _timed_wait(position: int, has_expired: HasExpired, wrapped: Any, owner: Any, args: Args, kwargs: Any) -> Any:
-    end_head_start()
     timeout = args[position] if len(args) > position else kwargs.get("timeout")
     if timeout is None or (timer := _start(timeout, is_sleep=False, is_polling=True)) is None:
         return wrapped(*args, **kwargs)
@@ -120,12 +118,18 @@ def _timed_wait(position: int, has_expired: HasExpired, wrapped: Any, owner: Any
 
     try:
         outcome, raised = attempt(timer.seconds)
-        if has_expired(owner, outcome):
+        expired = has_expired(owner, outcome)
+        while expired and timer.is_early():
+            outcome, raised = attempt(_SLICE_S)
+            expired = has_expired(owner, outcome)
+        if expired and timer.sequence is not None and not timer.may_be_early:
             timer.wait_for_turn()
-            if timer.may_be_early:
-                outcome, raised = attempt(0)
-            if not timer.may_be_early or has_expired(owner, outcome):
-                timer.expire()
+            timer.note_expiry()
+            outcome, raised = attempt(0)  # so that the tape has no timeout after the end of what was awaited
+            expired = has_expired(owner, outcome)
+        if expired:
+            timer.wait_for_turn()
+            timer.expire()
     finally:
         timer.cancel()
     if raised:

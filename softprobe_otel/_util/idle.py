@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import _thread
-import os
 import sys
 
 from softprobe_otel._util.clock import real_time
+from softprobe_otel._util.real_os import os
 
 _BUSY = b"RD"  # running or runnable, and waiting for the disk
 _QUIET_S = 0.003
@@ -17,8 +17,8 @@ def cpu_of_other_threads_s() -> float:
     return float(real_time.process_time() - real_time.thread_time())
 
 
-def other_threads_are_blocked() -> bool:
-    """Return whether no other thread of this process can run.
+def others_are_blocked(root: int | None = None) -> bool:
+    """Return whether no other thread of this process can run, nor any process in the tree of `root`.
 
     One that waits for the GIL looks asleep. But each read here gives up the GIL, so it is then either seen to be
     runnable, or has run and blocked again, which the count of context switches shows.
@@ -26,15 +26,16 @@ def other_threads_are_blocked() -> bool:
     if sys.platform == "linux":
         before, own = _switches_of_other_threads(), str(_thread.get_native_id())
         if threads := _listed("/proc/self/task"):
-            is_busy = any(_is_busy(f"/proc/self/task/{thread}") for thread in threads if thread != own)
+            # Threads come last: a child that has just gone to sleep may have woken one.
+            is_busy = root is not None and not _processes_are_blocked(root)
+            is_busy = is_busy or any(_is_busy(f"/proc/self/task/{thread}") for thread in threads if thread != own)
             return not is_busy and _switches_of_other_threads() == before
     used = cpu_of_other_threads_s()
     real_time.sleep(_QUIET_S)
     return cpu_of_other_threads_s() - used < _QUIET_S / 100
 
 
-def other_processes_are_blocked(root: int) -> bool:
-    """Return whether no other process in the tree of `root` can run. With no /proc, none is seen."""
+def _processes_are_blocked(root: int) -> bool:
     processes = [str(root)]
     for process in processes:
         for thread in _listed(f"/proc/{process}/task"):

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
         branch_strand as branch_strand,
         continue_in_strand as continue_in_strand,
         current_strand as current_strand,
-        end_head_start as end_head_start,
         owning_episode as owning_episode,
         root_strand as root_strand,
         run_in_strand as run_in_strand,
@@ -44,7 +43,7 @@ else:
             ".own_entries": "OwnEntries",
             ".placeholder_env": "placeholders_withdrawn",
             ".strands": "STRAND_ATTRIBUTE TaskIdentity branch_strand continue_in_strand current_strand "
-            "end_head_start owning_episode root_strand run_in_strand strand_of_task",
+            "owning_episode root_strand run_in_strand strand_of_task",
             ".turns": "LONGEST_WAIT_S",
         },
     )

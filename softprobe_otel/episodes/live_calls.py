@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.entry_picker import EntryPicker
@@ -45,9 +46,10 @@ class LiveCalls:
         episode, call = self._episode, live.call
         if live.muted or not episode.is_open:
             return
+        times = _times_to_tape(live)
+        ended_ns = steady_ns()
         for observer in self._observers:
             observer.finishing(live, answer)
-        times = _times_to_tape(live)
         report, site = episode.report, call.call_site or ""
         if episode.mode == "replay" and not _is_observation(call, answer):
             report.add_untaped(call.category.value, call.operation, "live", site, episode.keys.digest(live.canonical))
@@ -57,7 +59,7 @@ class LiveCalls:
         if episode.recorder is not None and answer is not None:
             try:
                 digest = episode.keys.digest(live.canonical)
-                episode.recorder.record(call, live.canonical, digest, answer, live.started_ns, times=times)
+                episode.recorder.record(call, live.canonical, digest, answer, (live.started_ns, ended_ns), times=times)
             except Exception as error:
                 report.fail(f"{call.operation} could not be written to the tape: {error!r}")
 
@@ -73,7 +75,7 @@ def _times_to_tape(live: Live) -> list[int] | None:
     if (times := live.times) is None:
         return None
     gate = live.episode.gate
-    overlapped = gate.overlaps.call_ended(live.ticket, times[0])
+    overlapped = gate.overlaps.call_ended(live.ticket, live.call.strand or "")
     if gate.replaying or (overlapped and len(times) > 1):
         return [*(times if overlapped else times[:1]), gate.clock.end_live_call()]
     return None

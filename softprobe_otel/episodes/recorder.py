@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from msgspec import Raw
 
-from softprobe_otel._util.clock import steady_ns
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.episodes.order.timeline import Times, as_steps
@@ -37,13 +36,13 @@ class Recorder:
         canonical: bytes,
         digest: str,
         answer: Answer,
-        started_ns: int,
+        interval_ns: tuple[int, int],
         source: Entry | None = None,
         times: Times | None = None,
     ) -> None:
         """Write a call to the tape. `source` is the entry of another tape that gave the answer."""
         self._scrubber.secrets.refresh()
-        duration_ns = steady_ns() - started_ns
+        started_ns, ended_ns = interval_ns
         request = Request(digest)
         if len(canonical) <= INLINE_LIMIT:
             request.canonical = Raw(canonical)
@@ -62,7 +61,7 @@ class Recorder:
             request=request,
             response=self._response(answer),
             start_us=(started_ns - self._plan.started_ns) // 1000,
-            duration_us=duration_ns // 1000,
+            duration_us=(ended_ns - started_ns) // 1000,
             strand=call.strand or "",
             timeline_us=as_steps(times) if times else None,
         )

@@ -115,10 +115,3 @@ def run_in_strand(strand: TaskIdentity, function: Callable[..., Any], /, *args: 
         return function(*args, **kwargs)
     finally:
         holder._softprobe_strand = outer
-        end_head_start()
-
-
-def end_head_start() -> None:
-    """Let other threads leave their calls, since this one has done what it does with its last answer."""
-    for episode in context.running:
-        episode.gate.overlaps.end_head_start()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from msgspec import Struct, field
 
 from softprobe_otel._util.clock import steady_ns
+from softprobe_otel._util.waiting import running_loop, suspend_until
 from softprobe_otel.diagnostics import Reason
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import Scope, scope
@@ -186,6 +188,11 @@ class Live(Struct, eq=False):
         """Note that the program is about to see the next part of the answer, such as a chunk of a stream."""
         if self.times is not None:
             self.times.append(self.episode.gate.clock.now_us())
+
+    async def wait_for_turn_async(self) -> None:
+        """Let other tasks finish with a call that has just ended. Awaited before `finish`, it settles ties."""
+        if self.times is not None and self.is_open and running_loop():
+            await suspend_until(functools.partial(self.episode.gate.overlaps.is_turn_in_loop, self.call.strand or ""))
 
     def describe_again(self, call: Call) -> None:
         """Replace the request, for a call such as an upload that is known in full only at its end."""

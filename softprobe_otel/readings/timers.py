@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar, NamedTuple
@@ -128,10 +127,12 @@ class Timer:
         self.sequence: RecordedSequence | None = None
         self.is_gone: Callable[[], bool] = lambda: False  # for an owner that cannot call `cancel`
         self.reached_us, self.estimated_end_us = self._gate.clock.reached_us, 0
-        self._start_us = self._gate.clock.now_us()
-        self._events, self._had_calls = self._gate.overlaps.events, bool(self._gate.overlaps.open_calls)
+        self._start_us, self._end_us = self._gate.clock.now_us(), 0
+        self._events, self._overlapped = self._gate.overlaps.events, bool(self._gate.overlaps.open_calls)
+        if is_sleep and self.reader.strand and timers.episode.recorder:  # the next call of another strand may follow it
+            self._overlapped = self._overlapped or waiting.has_other_threads() or waiting.has_other_tasks()
         self._held: HeldAnswer | None = None
-        self._is_recorded = False
+        self._is_recorded = self._has_waited = False
 
     def follow(self, times: Times, turn: Turn) -> None:
         """Have the timer expire where it did in the recording."""
@@ -140,7 +141,7 @@ class Timer:
 
     @property
     def may_be_early(self) -> bool:
-        """Whether the recording's wait did not run out, so that what is awaited deserves one more look."""
+        """Whether the recording's wait did not run out, so that this one goes on until `is_due`."""
         episode = self._timers.episode
         return episode.mode == "replay" and episode.tape.setup.has_order and not (self._is_recorded or self._is_sleep)
 
@@ -163,21 +164,35 @@ class Timer:
 
     def is_due(self, wake: waiting.Wake) -> bool:
         """Return whether the timer may expire now. If not, `wake` is called when it is worth asking again."""
-        held = self._turn()
-        return held is None or held.is_due(END, wake)
+        if held := self._turn():
+            return held.is_due(END, wake)
+        has_waited, self._has_waited = self._has_waited, True
+        return has_waited or self.sequence is None or self._gate.overlaps.is_turn_in_loop(self.reader.strand, wake)
+
+    def is_early(self) -> bool:
+        """Return whether a timed wait that has run out should go on, since what it awaits may be on its way."""
+        if self.may_be_early:
+            return not self.is_due(lambda: None)
+        ready_us = self._start_us + self.timeout_us
+        return self.sequence is not None and not self._gate.overlaps.is_turn(self.reader.strand, ready_us)
+
+    def note_expiry(self) -> None:
+        """Take the time at which the timer runs out."""
+        if self.sequence is not None:
+            overlaps = self._gate.overlaps
+            self._overlapped |= bool(overlaps.open_calls) or overlaps.events != self._events
+            (overlaps.end_in_turn if self._is_sleep else overlaps.note_end)(self.reader.strand)
+            self._end_us = self._gate.clock.now_us()
 
     def expire(self) -> None:
         """Note that the program is about to see the timer run out."""
-        gate = self._gate
-        gate.clock.reach(self.estimated_end_us)
-        if self.sequence is not None:
-            overlaps = gate.overlaps
-            overlapped = self._had_calls or overlaps.open_calls or overlaps.events != self._events
-            overlaps.take_lead(self._start_us)
-            if overlapped or self._is_recorded or not self._is_sleep:  # a wait may be for another process's call
-                times = self._held.times if self._held and self._is_recorded else (self._start_us, gate.clock.now_us())
-                with contextlib.suppress(OSError):  # the journal has been sealed
-                    self.sequence.read(Expiry(self._number, self.timeout_us, *times))
+        self._gate.clock.reach(self.estimated_end_us)
+        if not self._end_us:
+            self.note_expiry()
+        # A wait may be for a call of another process, so it is taped though nothing overlapped it here.
+        if self.sequence is not None and (self._overlapped or self._is_recorded or not self._is_sleep):
+            times = self._held.times if self._held and self._is_recorded else (self._start_us, self._end_us)
+            self.sequence.read(Expiry(self._number, self.timeout_us, *times))
         self.cancel()
 
     def cancel(self) -> None:

@@ -69,6 +69,7 @@ class CallRecorder(msgspec.Struct, eq=False):
         try:
             with self.live:
                 value = await awaitable
+            await self.live.wait_for_turn_async()
         except BaseException as error:
             self.raised(error)
             raise

@@ -198,6 +198,7 @@ class _AsyncRecorded(_Stream):
         pieces = aiter(self._stream)
         try:
             async for piece in pieces:
+                await self._recording.live.wait_for_turn_async()
                 self._recording.feed(piece)
                 yield piece
         except GeneratorExit:

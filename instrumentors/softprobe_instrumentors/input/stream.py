@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 from softprobe_otel._util import renew_in_forked_children, set_special_method
 from softprobe_otel.episodes import OwnEntries, owning_episode
 from softprobe_otel.instrumentor import Answer, Call, Category, Episode, call_site
+from softprobe_otel.redaction import PASSWORD_ON_STDIN
 from softprobe_otel.runs import stdin_identity
 
 _TEXT, _BYTES = "stdin", "stdin.buffer"
@@ -23,7 +24,7 @@ _WITHHELD = "withheld"
 _LONGEST_KEY = 4 << 10
 # One word, with a letter, that is long or has a digit; not JSON, a URL or a path.
 _MAY_BE_SECRET = re.compile(r"(?![\[{\"]|\w+://|[.~]*/)(?=.*[A-Za-z])(?:[!-~]{20,}|(?=.*\d)[!-~]{6,})")
-_READS_PASSWORD = re.compile(r"--(pass\w*|token)-stdin|--with-token")
+_READS_PASSWORD = re.compile(PASSWORD_ON_STDIN)
 _METHODS = {
     _TEXT: ("read", "readline", "readlines"),
     _BYTES: ("read", "readline", "readlines", "read1", "peek", "readinto", "readinto1"),

@@ -58,7 +58,7 @@ class OutTapeWriter:
         self, call: Call, canonical: bytes, answer: Answer, source: Entry | None, times: list[int] | None = None
     ) -> None:
         digest = self._episode.keys.digest(canonical)
-        self._recorder.record(call, canonical, digest, answer, steady_ns(), source, times)
+        self._recorder.record(call, canonical, digest, answer, (now := steady_ns(), now), source, times)
 
     @contextlib.contextmanager
     def _failing_the_run(self, call: Call) -> Iterator[None]:

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import itertools
-import threading
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
+from softprobe_otel._util import idle
+from softprobe_otel._util.clock import real_time
 from softprobe_otel._util.forks import renew_in_forked_children
-from softprobe_otel._util.waiting import real_thread_function, running_loop
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel._util.waiting import running_loop
 from softprobe_otel.episodes.order.clock import RunClock
 
-_HEAD_START_US, _LONGEST_QUEUE_S = 25_000, 0.1
+_HEAD_START_US, _LONGEST_WAIT_US = 200_000, 100_000
+_RETRY_S = 0.0002
 
 
 class Overlaps:
-    """Follows which real calls and timers overlap, and lets threads leave overlapping calls one at a time.
+    """Follows which real calls and timers overlap, and lets the program see their ends one at a time.
 
-    Two threads whose calls end together would otherwise overtake each other after their ends were written down. The
-    first has a head start, which ends as soon as it makes its next call, waits, or finishes its job.
+    Two that end together would otherwise overtake each other after their ends were written down. So the second waits
+    until the program has done what it can with the first, as on replay. It waits only while other work is running.
     """
 
     def __init__(self, clock: RunClock) -> None:
         self._clock = clock
         self._counter = itertools.count(1)
         self.events = 0  # changes whenever a call begins or ends, or a timer expires
+        self._last_end_us = -_HEAD_START_US
+        self._last_strand: str | None = None
         self.renew_after_fork()
         renew_in_forked_children(self)
 
@@ -33,47 +39,73 @@ class Overlaps:
         """Forget the parent's calls and threads."""
         self.open_calls: set[int] = set()
         self._queue = _thread.RLock()  # it is only ever waited for with a timeout, so it needs no rank
-        self._leader: tuple[int, int, Any] | None = None  # a thread, when its call ended, and a lock that it holds
+        self._in_loop: dict[Any, deque[tuple[int, Callable[[], object]]]] = {}
 
     def call_began(self) -> int:
         """Note a call's start, and return the ticket for `call_ended`."""
-        self.end_head_start()
         self.events = ticket = next(self._counter)
         self.open_calls.add(ticket)
         return ticket
 
-    def call_ended(self, ticket: int, began_us: int) -> bool:
-        """Wait for the thread ahead, and return whether anything else happened during the call."""
+    def call_ended(self, ticket: int, strand: str) -> bool:
+        """Wait as `end_in_turn` does, and return whether anything else happened during the call."""
         self.open_calls.discard(ticket)
         overlapped = self.events != ticket or bool(self.open_calls)
-        self.take_lead(began_us)
+        self.end_in_turn(strand)
         return overlapped
 
-    def take_lead(self, began_us: int) -> None:
-        """Wait for the head start of a thread that got an answer since `began_us`, and begin this thread's."""
-        if threading.active_count() > 1 or self.open_calls:
-            self.end_head_start()
-            if self._queue.acquire(timeout=_LONGEST_QUEUE_S):
-                try:
-                    self._follow_leader(began_us)
-                finally:
-                    self._queue.release()
+    def _follows_another(self, strand: str) -> bool:
+        return strand != self._last_strand and self._last_end_us > self._clock.now_us() - _HEAD_START_US
+
+    def is_turn(self, strand: str, ready_us: int) -> bool:
+        """Return whether other threads have rested from the last end, or `strand` has waited long enough for that."""
+        is_patient = self._follows_another(strand) and self._clock.now_us() < ready_us + _LONGEST_WAIT_US
+        return not (is_patient and _is_busy())
+
+    def note_end(self, strand: str) -> None:
+        """Note that a call or timer of `strand` ends now."""
+        self._last_end_us, self._last_strand = self._clock.now_us(), strand
         self.events = next(self._counter)
 
-    def _follow_leader(self, began_us: int) -> None:
-        if (leader := self._leader) and leader[1] >= began_us:
-            leader[2].acquire(timeout=max(leader[1] + _HEAD_START_US - self._clock.now_us(), 0) / 1e6)
-        (lock := real_thread_function("allocate_lock")()).acquire()
-        self._leader = _thread.get_native_id(), self._clock.now_us(), lock
-        if loop := running_loop():
-            loop.call_soon(_release, lock)
+    def end_in_turn(self, strand: str) -> None:
+        """Note the end of a call or sleep, once it is its turn. An event loop's thread is never blocked."""
+        ready_us = self._clock.now_us()
+        must_look = _thread._count() and not running_loop() and self._follows_another(strand)
+        is_queued = must_look and self._queue.acquire(timeout=_LONGEST_WAIT_US / 1e6)
+        try:
+            while is_queued and not self.is_turn(strand, ready_us):
+                real_time.sleep(_RETRY_S)
+            self.note_end(strand)
+        finally:
+            if is_queued:
+                self._queue.release()
 
-    def end_head_start(self) -> None:
-        """Let the next thread leave its call, if it is waiting for this one."""
-        if (leader := self._leader) and leader[0] == _thread.get_native_id():
-            _release(leader[2])
+    def is_turn_in_loop(self, strand: str, wake: Callable[[], object]) -> bool:
+        """Return whether an asyncio loop has rested from the last end. If not, it calls `wake` when it has."""
+        loop = running_loop()
+        if not (hasattr(loop, "_ready") and (loop in self._in_loop or self._follows_another(strand))):
+            return True
+        if loop not in self._in_loop:
+            self._in_loop[loop] = deque()
+            loop.call_soon(self._wake_next, loop)
+        self._in_loop[loop].append((self._clock.now_us() + _LONGEST_WAIT_US, wake))
+        return False
+
+    def _wake_next(self, loop: Any, was_resting: bool = False) -> None:
+        waiting, now = self._in_loop[loop], self._clock.now_us()
+        is_resting = not loop._ready and not (_thread._count() and _is_busy()) and not loop._ready
+        # Twice, since the loop learns only in its next round of what a thread has written to a pipe.
+        if (was_resting and is_resting) or now > self._last_end_us + _HEAD_START_US:
+            waiting.popleft()[1]()
+            self._last_end_us, self._last_strand, is_resting = now, None, False
+        while waiting and waiting[0][0] < now:
+            waiting.popleft()[1]()
+        if waiting:
+            loop.call_soon(self._wake_next, loop, is_resting)
+        else:
+            del self._in_loop[loop]
 
 
-def _release(lock: Any) -> None:
-    with contextlib.suppress(RuntimeError):  # it was released already
-        lock.release()
+def _is_busy() -> bool:
+    with unobserved():
+        return not idle.others_are_blocked()

@@ -67,6 +67,7 @@ class Schedule:
         self._news: _queue.SimpleQueue[None] = _queue.SimpleQueue()
         self._waiting: list[tuple[int, int, Turn]] = []
         self._arrivals = itertools.count()
+        self._running_timers: list[int] = []  # a heap of their turns' numbers
         self._has_thread = False
         self._progress = 0
 
@@ -122,6 +123,8 @@ class Schedule:
         """Have later turns wait for a timer that is running, however long it takes."""
         with self._lock:
             turn.runs_until_s, turn.gone = steady_s() + seconds, gone
+            if not turn.is_over:
+                heapq.heappush(self._running_timers, turn.number)
             self._share(turn, turn.runs_until_s)
 
     def close(self) -> None:
@@ -155,7 +158,11 @@ class Schedule:
                     self._mark(turn)
 
     def _first_missing(self, turn: Turn) -> Turn | None:
-        """The first turn that came during this one's call, and is not over."""
+        """A turn that is not over, and that came during this one's call or is an earlier timer's."""
+        while self._running_timers and self._turns[self._running_timers[0]].is_over:
+            heapq.heappop(self._running_timers)
+        if self._running_timers and self._running_timers[0] < turn.number:
+            return self._turns[self._running_timers[0]]
         number, following = bisect.bisect(self._times, turn.since_us), self._next_open
         while following[number] != number:
             following[number] = number = following[following[number]]
@@ -229,7 +236,7 @@ class Schedule:
                 elif self._is_worth_waiting(turn, missing, waited_s):
                     self._pause(_POLL_S)
                 else:
-                    self._pass_over(turn)
+                    self._pass_over(turn, missing)
             elif self.also_waits(turn):
                 self._pause(_POLL_S)
             else:
@@ -238,27 +245,32 @@ class Schedule:
                 if has_worked or self._is_idle(children=waited_s < gap_s + _SLACK_S):
                     with self._lock:
                         self._catch_up()
-                        return self._progress == progress and self._first_waiting() is turn
+                        is_first = self._progress == progress and self._first_waiting() is turn
+                        return is_first and not self._first_missing(turn) and not self.also_waits(turn)
                 real_time.sleep(max(_RETRY_S, waited_s / 20))
         return True
 
     def _is_idle(self, *, children: bool) -> bool:
-        # Threads come last: a child that has just gone to sleep may have woken one.
-        are_children_idle = not children or idle.other_processes_are_blocked(self._root_process())
-        return are_children_idle and idle.other_threads_are_blocked()
+        return idle.others_are_blocked(self._root_process() if children else None)
 
     def _is_worth_waiting(self, turn: Turn, missing: Turn, waited_s: float) -> bool:
         if missing.runs_until_s and steady_s() < missing.runs_until_s + GRACE_S:
             return True
         lag_s = min(max(missing.since_us - self._last_us, 0) / 1e6, _LONGEST_LAG_S)
-        if not turn.is_alone and waited_s < (lag_s + GRACE_S) * self._patience:
+        # A timer that an idle program has not started was that of a server in this process, which now gets no request.
+        if not (turn.is_alone or missing.is_timer) and waited_s < (lag_s + GRACE_S) * self._patience:
             return True
         return waited_s < _LONGEST_BUSY_S * self._patience and not self._is_idle(children=True)
 
-    def _pass_over(self, turn: Turn) -> None:
+    def _pass_over(self, turn: Turn, first: Turn) -> None:
         """The program has changed, and does not make these calls now."""
         with self._lock:
+            if first.is_timer and first.wake is None:
+                self.finish(first)
+                return
             while (missing := self._first_missing(turn)) and missing.wake is None:
+                if missing.runs_until_s > steady_s():
+                    break
                 self.finish(missing)
                 if not turn.is_alone:
                     self._passed_over.add(missing)

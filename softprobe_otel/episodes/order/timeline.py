@@ -16,12 +16,23 @@ Times = Sequence[int]  # microseconds into the recording: the start, the arrival
 class Turn:
     """A moment at which the program saw something end or arrive. It began at `since_us`."""
 
-    __slots__ = ("at_us", "gone", "is_alone", "is_over", "number", "part", "runs_until_s", "since_us", "wake")
+    __slots__ = (
+        "at_us",
+        "gone",
+        "is_alone",
+        "is_over",
+        "is_timer",
+        "number",
+        "part",
+        "runs_until_s",
+        "since_us",
+        "wake",
+    )
 
     def __init__(self, since_us: int, at_us: int, part: int = END) -> None:
         self.since_us, self.at_us, self.part = since_us, at_us, part
         self.number = -1  # its place among the tape's turns, if it has one
-        self.is_over = False
+        self.is_over = self.is_timer = False
         self.is_alone = False  # nothing else in the program can run while this waits
         self.wake: Callable[[], object] | None = None  # set while it waits
         self.runs_until_s = 0.0  # of a timer that has started: when it expires, on the steady clock
@@ -51,7 +62,8 @@ def turns_of_overlapping(
 ) -> tuple[list[Turn], dict[Hashable, list[Turn]]]:
     """Return the turns in order, and the same by an entry's sequence or a timer's key.
 
-    A call that overlapped nothing has none. Nor has the end of a call that the program itself closed or cancelled.
+    A call has none if it overlapped nothing, and its neighbours on the tape are of its own strand.
+    Nor has the end of a call that the program itself closed or cancelled.
     """
     spans: list[tuple[Times, Hashable, bool]] = [
         (times_of(entry), entry.sequence, entry.response.end == "complete") for entry in calls
@@ -59,6 +71,9 @@ def turns_of_overlapping(
     spans += [(times, key, True) for key, times in timers.items()]
     spans.sort(key=lambda span: span[0][0])
     turns: dict[Hashable, list[Turn]] = {key: [] for key in timers}
+    for one, following in itertools.pairwise(calls):
+        if one.strand != following.strand:
+            turns[one.sequence], turns[following.sequence] = [], []
     latest_end, latest = -END, None
     for times, key, _ in spans:
         if times[0] < latest_end:
@@ -75,7 +90,7 @@ def turns_of_overlapping(
     for key, run in itertools.groupby(sorted(moments), operator.itemgetter(4)):
         parts = list(run)  # nothing came between them, so they are one turn, which is taken before the first
         turn = Turn(since_us=parts[0][3], at_us=parts[-1][0], part=parts[0][2])
-        turn.number = len(in_order)
+        turn.number, turn.is_timer = len(in_order), key in timers
         in_order.append(turn)
         turns[key].append(turn)
     return in_order, turns

@@ -21,7 +21,10 @@ seconds = st.sampled_from([0, 0.004, 0.011, 0.023])
 name = st.sampled_from("ab")  # so that many requests are equal
 calls = st.tuples(st.sampled_from(["http", "tool", "command"]), name, seconds)
 steps = st.recursive(
-    calls | st.tuples(st.sampled_from(["file", "uuid", "sleep"]), name, seconds),
+    # Two threads that only compute would race without us, so each step has a call or a sleep.
+    calls
+    | st.tuples(st.just("sleep"), name, seconds.filter(bool))
+    | st.tuples(st.just("in_turn"), st.tuples(st.tuples(st.sampled_from(["file", "uuid"]), name), calls)),
     lambda inner: (
         st.tuples(
             st.sampled_from(["in_turn", "gather", "as_completed", "queue"]), st.lists(inner, min_size=2, max_size=3)
@@ -182,4 +185,6 @@ def test_a_replay_prints_what_its_recording_did(kind, step, world, slow, tmp_pat
         Path(f"given-{name}").unlink()
     with world.unreached(), sp.episode(tape, strict=True):
         replayed.main(step)
-    assert replayed.printed == recorded.printed
+    assert replayed.printed == recorded.printed, "\n".join(
+        map(str, zip(recorded.printed, replayed.printed, strict=True))
+    )
