@@ -13,7 +13,6 @@ if TYPE_CHECKING:
         is_travelling as is_travelling,
         real_time as real_time,
         steady_ns as steady_ns,
-        wall_ns as wall_ns,
     )
     from softprobe_otel._util.forks import (
         renew_in_forked_children as renew_in_forked_children,
@@ -56,7 +55,7 @@ else:
         __name__,
         {
             ".audit": "listen_to_audit_events",
-            ".clock": "is_travelling real_time steady_ns wall_ns",
+            ".clock": "is_travelling real_time steady_ns",
             ".forks": "renew_in_forked_children wait_for_our_imports",
             ".in_place_patches": "InPlacePatch patch_in_place",
             ".locks": "ForkSafeLock LockRank",

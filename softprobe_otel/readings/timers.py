@@ -130,7 +130,8 @@ class Timer:
         self._start_us, self._end_us = self._gate.clock.now_us(), 0
         self._events, self._overlapped = self._gate.overlaps.events, bool(self._gate.overlaps.open_calls)
         if is_sleep and self.reader.strand and timers.episode.recorder:  # the next call of another strand may follow it
-            self._overlapped = self._overlapped or waiting.has_other_threads() or waiting.has_other_tasks()
+            is_task = waiting.running_loop() or waiting.trio_task()
+            self._overlapped = self._overlapped or not is_task or waiting.has_other_tasks()
         self._held: HeldAnswer | None = None
         self._is_recorded = self._has_waited = False
 

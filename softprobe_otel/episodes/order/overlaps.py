@@ -17,6 +17,7 @@ from softprobe_otel.episodes.order.clock import RunClock
 
 _HEAD_START_US, _LONGEST_WAIT_US = 200_000, 100_000
 _RETRY_S = 0.0002
+_MOST_ROUNDS = 200  # of an event loop that never rests
 
 
 class Overlaps:
@@ -39,7 +40,7 @@ class Overlaps:
         """Forget the parent's calls and threads."""
         self.open_calls: set[int] = set()
         self._queue = _thread.RLock()  # it is only ever waited for with a timeout, so it needs no rank
-        self._in_loop: dict[Any, deque[tuple[int, Callable[[], object]]]] = {}
+        self._in_loop: dict[Any, deque[Callable[[], object]]] = {}
 
     def call_began(self) -> int:
         """Note a call's start, and return the ticket for `call_ended`."""
@@ -88,24 +89,25 @@ class Overlaps:
         if loop not in self._in_loop:
             self._in_loop[loop] = deque()
             loop.call_soon(self._wake_next, loop)
-        self._in_loop[loop].append((self._clock.now_us() + _LONGEST_WAIT_US, wake))
+        self._in_loop[loop].append(wake)
         return False
 
-    def _wake_next(self, loop: Any, was_resting: bool = False) -> None:
-        waiting, now = self._in_loop[loop], self._clock.now_us()
-        is_resting = not loop._ready and not (_thread._count() and _is_busy()) and not loop._ready
+    def _wake_next(self, loop: Any, rounds: int = 0, was_resting: bool = False) -> None:
+        waiting = self._in_loop[loop]
+        awaits_thread = not loop._ready and self._clock.now_us() < self._last_end_us + _LONGEST_WAIT_US and _is_busy()
+        is_resting = not (awaits_thread or loop._ready)
+        rounds += not awaits_thread
         # Twice, since the loop learns only in its next round of what a thread has written to a pipe.
-        if (was_resting and is_resting) or now > self._last_end_us + _HEAD_START_US:
-            waiting.popleft()[1]()
-            self._last_end_us, self._last_strand, is_resting = now, None, False
-        while waiting and waiting[0][0] < now:
-            waiting.popleft()[1]()
+        if (was_resting and is_resting) or rounds > _MOST_ROUNDS:
+            waiting.popleft()()
+            self._last_end_us, self._last_strand = self._clock.now_us(), None
+            rounds, is_resting = 0, False
         if waiting:
-            loop.call_soon(self._wake_next, loop, is_resting)
+            loop.call_soon(self._wake_next, loop, rounds, is_resting)
         else:
             del self._in_loop[loop]
 
 
 def _is_busy() -> bool:
     with unobserved():
-        return not idle.others_are_blocked()
+        return bool(_thread._count()) and not idle.others_are_blocked()

@@ -31,7 +31,7 @@ from softprobe_otel.tape.format import Entry
 # For a call that is not made: as long as the recording took to make it, up to LAG, and GRACE more.
 GRACE_S, _LONGEST_LAG_S = 1.0, 2.0
 _LONGEST_BUSY_S = 10.0  # a program that is still at work, as on an import, is given this long
-_SLACK_CPU_S, _SLACK_S = 0.05, 0.25  # above the recorded time, for the work that follows an answer here and in a child
+_SLACK_S = 0.4  # above the recorded time, for the work that follows an answer, such as a garbage collection
 _POLL_S, _RETRY_S, _LINGER_S = 0.003, 0.0002, 0.02
 
 
@@ -54,6 +54,7 @@ class Schedule:
         self._first_process = os.getpid()
         self._has_company = False
         self._patience = 1.0  # halved whenever it runs out, so that all waits together are bounded too
+        self._slack_s = _SLACK_S  # likewise
         self._passed_over: set[Turn] = set()
         self._last_us = 0
         self._is_closed = False
@@ -222,7 +223,7 @@ class Schedule:
         """Returns False if something has happened that calls for a fresh look."""
         progress, began, cpu = self._progress, steady_s(), idle.cpu_of_other_threads_s()
         gap_s = max(turn.at_us - max(turn.since_us, self._last_us), 0) / 1e6
-        slack_cpu_s = _SLACK_CPU_S if turn.number >= 0 else 0
+        budget_s = gap_s + (self._slack_s if turn.number >= 0 else 0)
         while not self._is_closed:
             with self._lock:
                 self._catch_up()
@@ -241,8 +242,9 @@ class Schedule:
                 self._pause(_POLL_S)
             else:
                 # A program that never rests gets as much time for its work as it had in the recording.
-                has_worked = idle.cpu_of_other_threads_s() - cpu > gap_s + slack_cpu_s or waited_s > _LONGEST_BUSY_S
-                if has_worked or self._is_idle(children=waited_s < gap_s + _SLACK_S):
+                has_worked = idle.cpu_of_other_threads_s() - cpu > budget_s or waited_s > _LONGEST_BUSY_S
+                if has_worked or self._is_idle(children=waited_s < budget_s):
+                    self._slack_s /= 2 if waited_s > budget_s and turn.number >= 0 else 1
                     with self._lock:
                         self._catch_up()
                         is_first = self._progress == progress and self._first_waiting() is turn

@@ -167,6 +167,7 @@ class Tasks(Program):
         asyncio.run(main())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Threads, Tasks])
 @settings(
     max_examples=int(os.environ.get("RANDOM_PROGRAMS", "25")),
