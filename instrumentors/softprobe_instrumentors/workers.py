@@ -12,9 +12,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from softprobe_otel import runs  # its names load at their first use
-from softprobe_otel._util import PROCESS_POOLS, QUEUE_PLUMBING, first_caller_outside, module_of, wait_for_our_imports
+from softprobe_otel._util import (
+    PROCESS_POOLS,
+    QUEUE_PLUMBING,
+    calling_frame,
+    frames_from,
+    module_of,
+    wait_for_our_imports,
+)
 from softprobe_otel.episodes import PropagatedContext, open_scope, running
-from softprobe_otel.instrumentor import Episode, Instrumentor, unobserved
+from softprobe_otel.instrumentor import Episode, Function, Instrumentor, unobserved
 from softprobe_otel.runs import Joined
 
 # The methods of multiprocessing.Pool that take work, and where each takes its first callback. `apply` uses the first.
@@ -35,7 +42,10 @@ class WorkersInstrumentor(Instrumentor):
             "multiprocessing.reduction": self._patch_reduction,
             "multiprocessing.pool": self._patch_pool,
             "multiprocessing.queues": self._patch_queues,
-            "multiprocessing.connection": lambda module: self.wrap(module._ConnectionBase, "send", _give_job),
+            "multiprocessing.connection": lambda module: self.wrap_in_place(
+                module._ConnectionBase.send, "send", _giving_jobs
+            ),
+            "multiprocessing.managers": lambda module: self.wrap(module.BaseProxy, "_callmethod", _give_to_manager),
             "concurrent.futures.process": self._patch_executor,
             "os": self._patch_os,
         }
@@ -57,7 +67,7 @@ class WorkersInstrumentor(Instrumentor):
 
     def _patch_queues(self, queues: Any) -> None:
         for kind in (queues.Queue, queues.JoinableQueue, queues.SimpleQueue):
-            self.wrap(kind, "put", _give_job)
+            self.wrap_in_place(kind.put, "put", _giving_jobs)
 
     def _patch_reduction(self, reduction: Any) -> None:
         """Have a worker leave ended episodes whenever it unpickles a task.
@@ -67,9 +77,7 @@ class WorkersInstrumentor(Instrumentor):
         loads = reduction.ForkingPickler.loads
 
         def loads_after_leaving(*args: Any, **kwargs: Any) -> Any:
-            if _serves_others() or getattr(
-                sys.modules.get("softprobe_otel.runs.propagation"), "is_hand_made_worker", False
-            ):
+            if _serves_others() or _is_hand_made_worker():
                 runs.leave_ended_episodes()
             return loads(*args, **kwargs)
 
@@ -154,16 +162,38 @@ def _give_to_pool(
     return wrapped(*args, **{name: carriers[name](v) if name in carriers else v for name, v in kwargs.items()})
 
 
-def _give_job(wrapped: Any, channel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Attach the episode to what a process sends to workers of its own making. A launcher's have all joined."""
-    is_wanted = args and args[0] is not None and any(not episode.holds_process for episode in running)
-    if is_wanted and sys.modules["multiprocessing.process"]._children and _is_by_hand() and _is_private(channel):
-        args = (runs.JobWithContext(args[0]), *args[1:])
+def _giving_jobs(send: Function) -> Function:
+    """Return a `put` or `send` that attaches the episode to what goes to a worker of the program's own making."""
+
+    def give(channel: Any, obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if _may_be_job(obj):
+            callers = map(module_of, frames_from(calling_frame(1)))  # from the caller of the patched method
+            caller = next((module for module in callers if module not in QUEUE_PLUMBING), "")
+            if caller not in PROCESS_POOLS and _is_private(channel):
+                obj = runs.JobWithContext(obj)
+        return send(channel, obj, *args, **kwargs)
+
+    return give
+
+
+def _give_to_manager(wrapped: Any, proxy: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Attach the episode to a job for a queue in a manager that this program started."""
+    is_put = len(args) > 1 and args[0] in ("put", "put_nowait") and proxy._token.typeid in ("Queue", "JoinableQueue")
+    is_ours = getattr(proxy._manager, "_process", None) is not None and proxy._serializer == "pickle"
+    if is_put and is_ours and args[1] and _may_be_job(args[1][0]):
+        args = (args[0], (runs.JobWithContext(args[1][0], relayed=True), *args[1][1:]), *args[2:])
     return wrapped(*args, **kwargs)
 
 
-def _is_by_hand() -> bool:
-    return module_of(first_caller_outside(QUEUE_PLUMBING)) not in PROCESS_POOLS
+def _may_be_job(message: object) -> bool:
+    """Return whether a worker that is outside the episode may get this. A launcher's workers have all joined."""
+    if message is None or all(episode.holds_process for episode in running):
+        return False
+    return _is_hand_made_worker() or bool(getattr(sys.modules.get("multiprocessing.process"), "_children", None))
+
+
+def _is_hand_made_worker() -> bool:
+    return bool(getattr(sys.modules.get("softprobe_otel.runs.propagation"), "employer", None))
 
 
 def _is_private(channel: Any) -> bool:

@@ -24,7 +24,6 @@ from softprobe_otel.episodes.context import outlived_error
 from softprobe_otel.episodes.observer import Observer, observers_postponed
 from softprobe_otel.filesystem.layout import (
     LOG_NAME,
-    TAPE_SUFFIXES,
     WORKSPACES_NAME,
     output_of,
     places_of_run,
@@ -184,13 +183,6 @@ class EpisodeFiles(Observer):
     def refuse_leftover(self, path: str) -> ReplayMissError:
         """Return the error for a write by work that the replay started and did not wait for."""
         return outlived_error(self.episode.episode_id, f"write to {self.shown(path)}")
-
-    def hidden_in(self, folder: str) -> set[str]:
-        """Return the names that the recording has put in `folder`, which a listing must leave out."""
-        if self.episode.mode != "record" or os.path.dirname(journal := self.episode.plan.tape or "") != folder:
-            return set()
-        name = os.path.basename(journal).removesuffix(PARTIAL_SUFFIX)
-        return {name + suffix for suffix in TAPE_SUFFIXES if suffix}
 
     def shown(self, path: str) -> str:
         """Return the path as messages show it: relative, if it is in the working folder."""

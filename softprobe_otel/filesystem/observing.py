@@ -41,9 +41,7 @@ def digest_of_file(path: str) -> str:
         return "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def observe(
-    state: FileStateIndex, name: str, path: str, need: AccessKind | None, hidden: Collection[str] = ()
-) -> Observation | None:
+def observe(state: FileStateIndex, name: str, path: str, need: AccessKind | None) -> Observation | None:
     """Return what `need` requires of a path and `state` does not know yet, or None if there is nothing.
 
     `path` is where `name` is on this disk. A folder on the way to a path has no `need`. A file's content is not read
@@ -69,7 +67,7 @@ def observe(
         if need is AccessKind.CONTENT and (record.afresh or not (node.known or node.held)):
             record.content = "start" if node.appending and not record.afresh else "whole"
     elif kind == "dir" and need is AccessKind.LISTING:
-        listing = _listing(state, name, node, {n: k for n, k in list_kinds(path).items() if n not in hidden})
+        listing = _listing(state, name, node, list_kinds(path))
         record.content = "listed" if listing else ""
     status = Status.of(found)
     if record.afresh or record.content == "whole" or (need is AccessKind.STATUS and node.status != status):

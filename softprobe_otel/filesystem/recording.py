@@ -79,9 +79,7 @@ class RecordingView(View):
     def _load_node(self, name: str, need: AccessKind | None, asked: str, visit: int, wanted: AccessKind) -> Node | None:
         if name in self.writers:
             self._note_if_closed(name)
-        observation = observe(
-            self.state, name, name, need, self.files.hidden_in(name) if need is AccessKind.LISTING else ()
-        )
+        observation = observe(self.state, name, name, need)
         if observation is not None:
             record, node = observation.record, self.state.nodes.get(name)
             record.asked, record.visit = asked, visit

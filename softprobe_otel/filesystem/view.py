@@ -156,12 +156,7 @@ class View:
 
     def as_listed(self, resolved: ResolvedPath, kinds: dict[str, Kind]) -> dict[str, Kind]:
         """Return the entries to show the program. A workspace's are sorted, since each copy has its own order."""
-        hidden = self.files.hidden_in(resolved.name)
-        return {
-            name: kinds[name]
-            for name in (sorted(kinds) if resolved.zone == "workspace" else kinds)
-            if name not in hidden
-        }
+        return dict(sorted(kinds.items())) if resolved.zone == "workspace" else kinds
 
     def refused(self, resolved: ResolvedPath, code: int) -> None:
         """Note that the call failed with this error number."""

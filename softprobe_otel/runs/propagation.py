@@ -24,7 +24,7 @@ T = TypeVar("T")
 _joined: dict[str, Episode] = {}  # by their run's folder: the episodes that this process joined for its tasks
 _left_behind = contextlib.ExitStack()  # the guard, while this process does work whose replay ended before it began
 _tasks: list[WorkerContext] = []  # those in progress
-is_hand_made_worker = False  # whether this is a hand-made worker, to which a job has brought an episode
+employer = 0  # in a hand-made worker to which a job has brought an episode: its parent's process id
 
 
 class EpisodeRef(Struct):
@@ -93,26 +93,31 @@ class JoinOnUnpickle:
 
 
 class JobWithContext:
-    """A job on its way to a hand-made worker. Unpickled there, it is the job itself, and has brought its episode."""
+    """A job on its way to a hand-made worker. Unpickled there, it is the job itself, and has brought its episode.
 
-    def __init__(self, job: object) -> None:
-        self._content = job, msgspec.json.encode(WorkerContext.here()), os.getpid()
+    A `relayed` one is first unpickled in a manager, and stays wrapped there.
+    """
+
+    def __init__(
+        self, job: object, *, relayed: bool = False, sent: tuple[bytes, tuple[int, int]] | None = None
+    ) -> None:
+        self._job, self._is_relayed = job, relayed
+        self._sent = sent or (msgspec.json.encode(WorkerContext.here()), (os.getpid(), employer))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _take_job, self._content
+        if self._is_relayed:
+            return functools.partial(JobWithContext, sent=self._sent), (self._job,)
+        return _take_job, (self._job, *self._sent)
 
 
-def _take_job(job: T, packed: bytes, sender: int) -> T:
-    global is_hand_made_worker  # noqa: PLW0603
+def _take_job(job: T, packed: bytes, senders: tuple[int, int]) -> T:
+    """Join the job's episode if it comes from this worker's parent, or from another worker of that parent."""
+    global employer  # noqa: PLW0603
     import multiprocessing
 
-    parent = multiprocessing.parent_process()
-    if (
-        parent
-        and parent.pid == sender
-        and (is_hand_made_worker or msgspec.json.decode(packed, type=WorkerContext).episodes)
-    ):
-        is_hand_made_worker = True
+    parent = getattr(multiprocessing.parent_process(), "pid", None)
+    if parent and parent in senders and (employer or msgspec.json.decode(packed, type=WorkerContext).episodes):
+        employer = parent
         join_from(packed)
     return job
 

@@ -1,6 +1,7 @@
 """What is older than an episode, or outlives it, does not take a replay live."""
 
 import asyncio
+import contextlib
 import multiprocessing
 import queue
 import socket
@@ -181,6 +182,29 @@ def test_a_job_brings_its_episode_to_an_older_hand_made_worker(method, channel, 
     finally:
         getattr(near, give)(None)
         worker.join()
+
+
+@pytest.mark.parametrize("route", ["bound earlier", "manager", "another worker"])
+def test_a_job_brings_its_episode_by_any_route(route, round_trip, world):
+    processes = multiprocessing.get_context("fork")
+    with contextlib.ExitStack() as stack:
+        jobs = stack.enter_context(processes.Manager()).Queue() if route == "manager" else processes.Queue()
+        give, results, workers = jobs.put, processes.SimpleQueue(), []
+        if route == "another worker":
+            first, jobs = jobs, processes.Queue()
+            workers.append(processes.Process(target=worker_jobs.pass_on, args=(first.get, jobs.put)))
+        workers.append(processes.Process(target=worker_jobs.draw_on_request, args=(jobs.get, results.put, world.url)))
+        for worker in workers:
+            worker.start()
+            stack.callback(worker.join)
+        stack.callback(give, None)
+
+        def ask(label):
+            return give(label) or results.get()
+
+        recorded, replayed = round_trip(lambda: [ask("a"), ask("b")])
+        assert replayed == recorded
+        assert "/after" in ask("after")
 
 
 @pytest.mark.parametrize("secure", [False, True])

@@ -27,6 +27,12 @@ def draw_on_request(take, give, url):
             give(error.diagnostic.operation)
 
 
+def pass_on(take, give):
+    while (label := take()) is not None:
+        give(label)
+    give(None)
+
+
 def draw_at_start(url):
     os.environ["DRAWN_AT_START"] = draw(url, "start")
 
