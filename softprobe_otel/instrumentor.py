@@ -118,14 +118,19 @@ class Instrumentor:
         self._undo = contextlib.ExitStack()
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
-        """For each module's name, the function that is given the module and calls `wrap` on it."""
+        """Return, for each module's name, a function that is given the module and patches it."""
         raise NotImplementedError
 
     def attached_to(self, episode: Episode) -> contextlib.AbstractContextManager[object]:
-        """Entered as each episode that uses this instrumentor starts, and left when it has stopped."""
+        """Return a context manager that is entered for as long as an episode uses this instrumentor."""
         return contextlib.nullcontext()
 
     def wrap(self, target: Any, name: str, wrapper: Wrapper) -> None:
+        """Replace `target.name` until the instrumentor is switched off.
+
+        Each call goes to `wrapper(wrapped, instance, args, kwargs)`.
+        """
+
         def wrapping(original: Any, *_: Any) -> Any:
             is_method = isinstance(target, type) and inspect.isfunction(original)
             is_builtin = isinstance(target, ModuleType) and isinstance(original, BuiltinFunctionType | type)
@@ -154,6 +159,7 @@ class Instrumentor:
         self.on_removal(lambda: delattr(kind, name) if is_inherited else setattr(kind, name, original))
 
     def on_removal(self, undo: Callable[[], object]) -> None:
+        """Have `undo` called when the instrumentor is switched off."""
         self._undo.callback(undo)
 
     def instrument(self) -> None:
@@ -205,7 +211,7 @@ class Instrumentor:
 
 
 def require(kind: type, *names: str) -> None:
-    """For a patcher: the private attributes of a library's objects that its wrappers will read or set.
+    """Raise AttributeError unless a class's objects have the private attributes that a patch will use.
 
     Most exist only on an instance, so a name counts as present if a method of the class uses it.
     """

@@ -38,7 +38,10 @@ _being_named: set[int] = set()  # the coroutines that are inside `create_task`
 
 
 class StrandsInstrumentor(Instrumentor):
+    """Names each thread, task, greenlet, pool job and process as it is started."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for each module that starts work."""
         return {
             "os": self._patch_os,
             "threading": self._patch_threading,

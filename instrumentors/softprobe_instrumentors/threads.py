@@ -14,7 +14,10 @@ _POOLS = ("concurrent.futures.thread", "multiprocessing.pool")  # whose threads 
 
 
 class ThreadsInstrumentor(Instrumentor):
+    """Keeps work in its episode when it moves to another thread."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for each module that starts threads."""
         return {
             "_thread": lambda thread: self.wrap(thread, "start_new_thread", _start_bare),
             "threading": lambda threading: self.wrap(threading.Thread, "start", _start),

@@ -14,9 +14,10 @@ steady_ns: Callable[[], int] = real_time.perf_counter_ns
 
 
 def is_travelling() -> bool:
-    """Whether time-machine is on. It changes the C code behind every instance of `time`."""
+    """Return whether time-machine is on. It changes the C code behind every instance of `time`."""
     return "time_machine" in sys.modules and bool(getattr(sys.modules["time_machine"], "traveller_stack", None))
 
 
 def wall_ns() -> int:
+    """Return the real time since 1970, in nanoseconds."""
     return int(sys.modules["_time_machine"].original_time_ns() if is_travelling() else real_time.time_ns())

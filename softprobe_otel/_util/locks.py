@@ -31,7 +31,7 @@ class LockRank(enum.IntEnum):
     WRITE_HISTORY = enum.auto()
     PATCHES = enum.auto()  # an import under any lock above may patch a library
     CLOCK_PATCHES = enum.auto()
-    # Here come `Episode._handing_on`, then the flock on the journal while a late secret is scrubbed.
+    HANDING_ON = enum.auto()  # then the flock on the journal while a late secret is scrubbed
     RUN_STATE = enum.auto()
 
 

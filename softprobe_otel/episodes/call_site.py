@@ -11,7 +11,7 @@ _sites: dict[tuple[str, str, int], str] = {}
 
 
 def call_site() -> str:
-    """Such as `agent.py:42 in main`. A call that no application code is waiting on has the site `library`."""
+    """Return the application's innermost frame, as `agent.py:42 in main`, or `library` if there is none."""
     for frame in frames_from(calling_frame(1)):
         # Reading a frame's code raises an audit event, so libraries are passed over by their module's file.
         if frame.f_globals.get("__file__") not in _library_modules and (site := _site_of(frame)):

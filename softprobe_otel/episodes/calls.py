@@ -10,6 +10,8 @@ from softprobe_otel.tape.spool import Spool
 
 
 class Call(Struct, gc=False):
+    """A request to a dependency, in terms that do not depend on the library that made it."""
+
     category: Category
     operation: str
     request: dict[str, Any]  # all that can change the answer, as plain JSON values
@@ -31,7 +33,7 @@ class Call(Struct, gc=False):
 
 
 class Answer(Struct, gc=False):
-    """Every part is scrubbed of credentials on its way to the tape."""
+    """The outcome of a call that ran for real. Every part is scrubbed of credentials on its way to the tape."""
 
     runtime_type: str
     body: bytes | Spool | None = None  # a spool's chunk sizes are kept

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from softprobe_otel._util.forks import renew_in_forked_children
+from softprobe_otel._util.locks import ForkSafeLock, LockRank
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.episodes import context
@@ -32,7 +31,8 @@ T = TypeVar("T")
 class Fork(Protocol):
     """A point in an episode to go back to. Leaving `with fork:` goes back too."""
 
-    def restore(self) -> None: ...
+    def restore(self) -> None:
+        """Go back to this point."""
 
     def __enter__(self) -> Fork: ...
 
@@ -81,8 +81,7 @@ class Episode:
         self._teardown = contextlib.ExitStack()
         self._states: dict[object, Any] = {}
         self._make_fork = make_fork
-        self._handing_on = threading.RLock()
-        renew_in_forked_children(self)
+        self._handing_on = ForkSafeLock(LockRank.HANDING_ON)
         self.gate = make_gate(self)
 
     @property
@@ -93,9 +92,6 @@ class Episode:
     def accepts(self, category: Category | None) -> bool:
         """Return whether the episode handles calls of this category. An evaluation tape takes only evaluations."""
         return category is Category.EVALUATION or not self.plan.evaluations_only
-
-    def renew_after_fork(self) -> None:
-        self._handing_on = threading.RLock()
 
     @property
     def has_tape(self) -> bool:
@@ -122,6 +118,7 @@ class Episode:
             self._teardown = stack.pop_all()
 
     def on_stop(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called when the episode has stopped."""
         self._teardown.callback(callback)
 
     def wind_up(self) -> None:
@@ -133,6 +130,7 @@ class Episode:
             observer.wound_up()
 
     def stop(self) -> None:
+        """Tape what is unfinished, and switch the instrumentors off."""
         try:
             self.wind_up()
         finally:
@@ -141,7 +139,7 @@ class Episode:
                 self._teardown.close()
 
     def state(self, make: Callable[[Episode], T]) -> T:
-        """What an instrumentor keeps for this episode, made on first use."""
+        """Return `make(episode)`, which is called on first use and then kept for this episode."""
         if make not in self._states:
             self._states.setdefault(make, make(self))
         return self._states[make]  # type: ignore[no-any-return]

@@ -18,7 +18,7 @@ from softprobe_otel.episodes.entry_picker import EntryPicker
 from softprobe_otel.episodes.live_calls import LiveCalls
 from softprobe_otel.episodes.miss_explainer import MissExplainer
 from softprobe_otel.episodes.misses import before_the_fork
-from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.observer import Observers
 from softprobe_otel.episodes.order.clock import RunClock
 from softprobe_otel.episodes.order.held_answer import HeldAnswer
 from softprobe_otel.episodes.order.overlaps import Overlaps
@@ -53,7 +53,7 @@ class Gate:
     explainer: MissExplainer
     live_calls: LiveCalls
     report: RunReport
-    observers: list[Observer]
+    observers: Observers
     edited_files: EditedFiles | None  # None where nothing depends on them
     fork_point: ForkPoint | None
     out_tape: OutTapeWriter | None
@@ -183,7 +183,10 @@ class Gate:
         nearest: Sequence[NearEntry] = (),
         always_fails: bool = False,
     ) -> ReplayMissError:
-        """As `miss`, for one whose cause the caller knows. `always_fails` holds even under `allow_misses`."""
+        """Report a miss whose cause the caller knows, and return the error to raise.
+
+        `always_fails` holds even under `allow_misses`.
+        """
         miss = self.explainer.unexplained(call, self.canonicaliser.canonicalise(call))
         scrub = self.episode.redactor.scrub_text
         miss.reason, miss.detail, miss.remedies = reason, scrub(detail), [*map(scrub, remedies)]
@@ -229,8 +232,7 @@ class Gate:
         served = Served(self.episode, entry, held=HeldAnswer.of(entry, self.schedule, self.clock))
         if self.out_tape and not call.piecewise:
             self.out_tape.served(call, canonical, served)
-        for observer in self.observers:
-            observer.served(call, served)
+        self.observers.notify(lambda observer: observer.served(call, served))
         if not call.waits_for_turn:
             if may_block and not running_loop() and not trio_task():  # blocking would stop the task that is due
                 served.wait_for_turn()

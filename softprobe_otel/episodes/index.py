@@ -13,7 +13,10 @@ Key = tuple[Category, str, str]  # category, operation, digest
 
 
 class Index:
-    """Equal keys are served in recorded order, once each. Strand, call site and causal parent break ties."""
+    """Finds entries by their key.
+
+    Equal keys are served in recorded order, once each. Strand, call site and causal parent break ties.
+    """
 
     def __init__(self, entries: list[Entry], key_of: Callable[[Entry], Key], run_state: SharedRunState) -> None:
         self._entries = entries
@@ -30,6 +33,7 @@ class Index:
                 self._repeated.setdefault(key, [first]).append(index)
 
     def by_key(self) -> Iterable[tuple[Key, list[int]]]:
+        """Yield each key with the indexes of its entries."""
         return ((key, self.places(key)) for key in self._first)
 
     def places(self, key: Key) -> list[int]:
@@ -47,12 +51,13 @@ class Index:
         return key in self._first
 
     def take_miss(self, key: Key) -> Entry | None:
-        """An `out` tape also holds the calls that its run had no answer for."""
+        """Claim an entry that stands for a miss, as an `out` tape holds them."""
         return self.take_among(self._misses.get(key, ()), "", None, "")
 
     def take_among(
         self, indexes: Sequence[int], call_site: str, causal_parent: str | None, strand: str | None
     ) -> Entry | None:
+        """Claim the first unused one of these entries that is most like the call, if any is unused."""
         if len(indexes) <= 1:
             return self._entries[indexes[0]] if indexes and self._run_state.claim(indexes[0]) else None
         name = indexes[0], indexes[-1], len(indexes)
@@ -69,6 +74,7 @@ class Index:
         return None
 
     def give_back(self, indexes: set[int]) -> None:
+        """Let these entries be claimed again."""
         self._run_state.give_back(indexes)
         self._queues.clear()
 

@@ -8,7 +8,7 @@ from softprobe_otel._util.clock import steady_ns
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.entry_picker import EntryPicker
-from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.observer import Observers
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.tape.format import FILE_FACT, READINGS, READINGS_TYPE
 
@@ -21,7 +21,7 @@ _MOST_TRACED = 10_000
 class LiveCalls:
     """Tells the observers, the closure report and the recorder of each real call. It decides nothing."""
 
-    def __init__(self, episode: Episode, picker: EntryPicker, observers: list[Observer]) -> None:
+    def __init__(self, episode: Episode, picker: EntryPicker, observers: Observers) -> None:
         self._episode, self._picker, self._observers = episode, picker, observers
         self.open_streams: set[Live] = set()
         renew_in_forked_children(self)
@@ -34,8 +34,7 @@ class LiveCalls:
         """Return the handle of a canonicalised call that is about to run."""
         self._picker.note_live(call, canonical)
         live = Live(self._episode, call, canonical)
-        for observer in self._observers:
-            observer.began(live)
+        self._observers.notify(lambda observer: observer.began(live))
         return live
 
     def finish(self, live: Live, answer: Answer | None) -> None:
@@ -48,8 +47,7 @@ class LiveCalls:
             return
         times = _times_to_tape(live)
         ended_ns = steady_ns()
-        for observer in self._observers:
-            observer.finishing(live, answer)
+        self._observers.notify(lambda observer: observer.finishing(live, answer))
         report, site = episode.report, call.call_site or ""
         if episode.mode == "replay" and not _is_observation(call, answer):
             report.add_untaped(call.category.value, call.operation, "live", site, episode.keys.digest(live.canonical))

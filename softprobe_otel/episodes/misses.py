@@ -28,11 +28,13 @@ _MOST_DIFFERENCES = 50
 
 
 def live_remedy(category: Category, operation: str, model_call: bool = False) -> list[str]:
+    """Return the advice to run a call live, or nothing if no rule can cover it."""
     rule = rule_for(category, operation, model_call)
     return [f"run the call for real with --live {shlex.quote(rule)}"] if rule else []
 
 
 def before_the_fork(miss: MissDiagnostic, due: Entry) -> MissDiagnostic:
+    """Reword a miss for a run that has left the tape while `due` was still to be replayed."""
     miss.detail = f"this run has left the tape before the fork, with entry {due.sequence} still to be replayed"
     ignoring = [remedy for remedy in miss.remedies if "--ignore" in remedy]
     miss.remedies = [f"go live earlier with --fork-at {due.sequence - 1}", *ignoring]
@@ -107,6 +109,7 @@ def _near(entry: Entry, used: set[int], found: list[Difference]) -> NearEntry:
 
 
 def about_entry(entry: Entry, tape: Tape, reason: Reason, detail: str, remedies: list[str]) -> MissDiagnostic:
+    """Return a diagnostic whose call is that of an entry."""
     return MissDiagnostic(
         category=entry.category.value,
         operation=entry.operation,

@@ -25,7 +25,7 @@ _postponed = _Postponed()
 def observers_postponed() -> Iterator[None]:
     """Hold back this thread's calls to observers until the outermost such block ends.
 
-    Enter it before a lock under which an entry may be taped or served, or a miss latched.
+    Enter it before a lock under which an entry may be taped or served, or a miss reported.
     """
     if _postponed.notices is not None:
         yield
@@ -40,32 +40,18 @@ def observers_postponed() -> Iterator[None]:
             notice()
 
 
-def _postponable(method: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(method)
-    def notify(*args: object) -> None:
-        if (notices := _postponed.notices) is None:
-            method(*args)
-        else:
-            notices.append(functools.partial(method, *args))
-
-    return notify
-
-
 class Observer:
-    """Add one to `episode.gate.observers`. Each method runs in the thread that made or finished the call.
+    """Hears of each call of an episode. Add one to `episode.gate.observers`.
 
-    It hears of file findings, readings and stdin just after they are taped or served, when their locks are free.
+    Each method runs in the thread that made or finished the call. It hears of file findings, readings and stdin just
+    after they are taped or served, when their locks are free.
     """
-
-    def __init_subclass__(cls) -> None:
-        for name in vars(cls).keys() & {"began", "finishing", "served", "missed"}:
-            setattr(cls, name, _postponable(vars(cls)[name]))
 
     def began(self, live: Live) -> None:
         """A call is about to run for real."""
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
-        """It has ended, and is about to be taped. Attachments may be added to `answer`."""
+        """A real call has ended, and is about to be taped. Attachments may be added to `answer`."""
 
     def served(self, call: Call, served: Served) -> None:
         """An entry is about to answer a call."""
@@ -79,3 +65,15 @@ class Observer:
 
     def wound_up(self) -> None:
         """The episode or its process is ending, and its open streams are finished. It may be called twice."""
+
+
+class Observers(list[Observer]):
+    """An episode's observers, in the order in which they are told."""
+
+    def notify(self, tell: Callable[[Observer], None]) -> None:
+        """Call `tell` with each observer: now, or at the end of this thread's `observers_postponed` block."""
+        if (notices := _postponed.notices) is not None:
+            notices.append(functools.partial(self.notify, tell))
+            return
+        for observer in self:
+            tell(observer)

@@ -15,6 +15,8 @@ from softprobe_otel.shared_state.plan import Mode
 
 
 class Outcome(Struct, kw_only=True, dict=True):
+    """The result of a finished run, from which its exit code, summary and span are made."""
+
     mode: Mode
     make_closure: Callable[[], ClosureReport]
     entries: int  # on the tape, less clock readings and random draws
@@ -32,4 +34,5 @@ class Outcome(Struct, kw_only=True, dict=True):
 
     @functools.cached_property
     def closure(self) -> ClosureReport:
+        """The run's closure report."""
         return self.make_closure()

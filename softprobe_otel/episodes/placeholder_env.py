@@ -26,6 +26,7 @@ _lent: dict[str, str] = {}
 
 
 def placeholder_variables(setup: Setup) -> dict[str, str]:
+    """Return the tape's secret variables that a replay may set, each with its placeholder."""
     named = Fields(setup.redact).has_variable
     shapes = stand_ins.shapes_of(setup)
     return {
@@ -40,7 +41,7 @@ def placeholder_variables(setup: Setup) -> dict[str, str]:
 
 @contextlib.contextmanager
 def placeholder_env(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set those that are absent or empty. Each is taken back when the last episode that needs it ends."""
+    """Set the variables that are absent or empty. Each is taken back when the last episode that needs it ends."""
     with _lock:
         _users.update(variables.keys())
         for name, value in variables.items():
@@ -61,7 +62,7 @@ def placeholder_env(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def placeholders_withdrawn() -> Iterator[None]:
-    """For a loader that leaves set variables alone, as dotenv does: a real value must win over a placeholder."""
+    """Unset the placeholder variables for a block, so that a loader such as dotenv can set real values."""
     withdrawn = {name: os.environ.pop(name) for name, value in os.environ.copy().items() if stand_ins.is_made_up(value)}
     try:
         yield

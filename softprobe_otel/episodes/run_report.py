@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from softprobe_otel.diagnostics import MissDiagnostic
-from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.observer import Observers
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.shared_state.closure import Dependency, Provider
 from softprobe_otel.shared_state.run_state import Failed, Missed, Noted, SharedRunState, UntapedDependency
@@ -20,7 +20,7 @@ class RunReport:
     def __init__(
         self,
         run_state: SharedRunState,
-        observers: list[Observer],
+        observers: Observers,
         scrub: Callable[[str], str],
         clean: Callable[[str], str],
     ) -> None:
@@ -37,8 +37,7 @@ class RunReport:
         error = ReplayMissError(diagnostic)
         self._run_state.post(Missed(diagnostic, always_fails))
         self.raised_misses.append(error)
-        for observer in self._observers:
-            observer.missed(diagnostic)
+        self._observers.notify(lambda observer: observer.missed(diagnostic))
         return error
 
     def add_untaped(

@@ -25,6 +25,8 @@ _LOOPS = ("asyncio.events", "asyncio.runners", "uvloop")  # the last frame befor
 
 
 class TaskIdentity:
+    """A strand: one thread, task, greenlet or pool job, with its sequences of readings."""
+
     __slots__ = ("_started", "name", "run", "sequences")
 
     def __init__(self, run: str, name: str = "") -> None:
@@ -34,6 +36,7 @@ class TaskIdentity:
         self._started: dict[str, itertools.count[int]] = {}
 
     def branch(self, label: str) -> TaskIdentity:
+        """Return the strand of the next work with this label that this strand starts."""
         number = next(self._started.setdefault(label, itertools.count()))
         name = hashlib.blake2s(f"{self.name} {label} {number}".encode(errors="replace"), digest_size=6).hexdigest()
         return TaskIdentity(self.run, name)
@@ -52,13 +55,14 @@ strand_of_task: weakref.WeakKeyDictionary[Any, TaskIdentity] = weakref.WeakKeyDi
 
 
 def owning_episode() -> Episode | None:
-    """As `current_episode`, but a thread that is in no episode is not refused a look at the clock."""
+    """Return the current episode, or None where several are running and none owns this thread."""
     if len(context.running) != 1 and context.open_scope() is None:
         return None
     return context.current_episode()
 
 
 def root_strand(episode: Episode) -> TaskIdentity:
+    """Return the strand of the work that no other strand started."""
     return episode.state(_new_root)
 
 
@@ -90,18 +94,23 @@ def _task_called_back_about(kind: type) -> Any:
 
 
 def current_strand(episode: Episode) -> TaskIdentity:
+    """Return the strand of the calling task, greenlet or thread."""
     task = _task()
     strand = (task is not None and strand_of_task.get(task)) or _thread_or_greenlet()._softprobe_strand
     return strand if strand is not None and strand.run == episode.plan.folder else root_strand(episode)
 
 
 def branch_strand(label: str) -> TaskIdentity | None:
-    """For work that is being started here. What a live call starts is not counted, since a replay will not start it."""
+    """Return a strand for work that is being started here, or None outside an episode.
+
+    What a live call starts gets none, since a replay will not start it.
+    """
     episode = owning_episode()
     return None if episode is None else current_strand(episode).branch(label)
 
 
 def continue_in_strand(strand: TaskIdentity) -> None:
+    """Give the calling task, greenlet or thread this strand from now on."""
     if (task := _task()) is None:
         _thread_or_greenlet()._softprobe_strand = strand
     else:
@@ -109,6 +118,7 @@ def continue_in_strand(strand: TaskIdentity) -> None:
 
 
 def run_in_strand(strand: TaskIdentity, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function in a strand."""
     holder = _thread_or_greenlet()
     outer, holder._softprobe_strand = holder._softprobe_strand, strand
     try:

@@ -51,9 +51,11 @@ class Served:
         self.response = entry.response
 
     def head(self) -> Any:
+        """Return the `head` of the recorded `Answer`."""
         return self.response.facts()
 
     def read(self, payload: Payload | None) -> bytes:
+        """Return the bytes of a payload, such as `response.body`. None gives no bytes."""
         if payload is None:
             return b""
         try:
@@ -64,6 +66,7 @@ class Served:
         return stand_ins.expand(self.episode.redactor.secrets.known, data) if is_value else data
 
     def blocks(self, payload: Payload | None) -> Iterator[bytes]:
+        """Yield the bytes of a payload in bounded blocks."""
         try:
             blocks = self.episode.tape.store.blocks(payload) if payload else ()
             yield from map(self.episode.redactor.secrets.restore, blocks)
@@ -71,7 +74,7 @@ class Served:
             self._damaged(error)
 
     def chunks(self) -> Iterator[bytes]:
-        """The body, in the pieces in which it arrived."""
+        """Yield the body in the pieces in which it arrived."""
         body, sizes = self.response.body, self.response.chunks
         blocks = self.blocks(body) if body and body.payload_ref else (self.read(body),)
         return cut(blocks, unpack_sizes(sizes)) if sizes else filter(None, blocks)
@@ -90,7 +93,7 @@ class Served:
         raise error
 
     def miss(self, detail: str = "", reason: Reason = "unfinished") -> ReplayMissError:
-        """Latch a miss for a program that asks more of this entry than it holds. The caller raises it."""
+        """Report a miss for a program that asks more of this entry than it holds. The caller raises it."""
         entry = self.entry
         remedies = [RECORD_AGAIN, *live_remedy(entry.category, entry.operation, entry.model_call)]
         detail = f"entry {entry.sequence}: {detail or _ENDINGS[self.response.end]}"
@@ -123,7 +126,7 @@ class Served:
             self.held.give_up()
 
     async def await_cancellation(self) -> None:
-        """If the recording cancelled this call, give this run the time to do the same."""
+        """Give this run the time to cancel the call, if the recording cancelled it."""
         if self.response.end == "cancelled":
             await _sleep(self.patience_s)
 
@@ -200,12 +203,12 @@ class Live(Struct, eq=False):
         self.call, self.canonical = call, self.episode.gate.canonical(call)
 
     def stays_open(self, on_abandon: Callable[[], None]) -> None:
-        """For a stream: if the episode ends first, `on_abandon` must finish the call with what has arrived."""
+        """Mark the call as a stream. If the episode ends first, `on_abandon` must finish it with what has arrived."""
         self.on_abandon = on_abandon
         self.episode.gate.live_calls.open_streams.add(self)
 
     def finish(self, answer: Answer | None) -> None:
-        """Call it before the program sees the call's end. Only the first call counts. It never raises."""
+        """Tape the answer, before the program sees the call's end. Only the first call counts. It never raises."""
         if self.is_open:
             self.is_open = False
             self.episode.gate.live_calls.finish(self, answer)

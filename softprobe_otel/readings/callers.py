@@ -44,19 +44,19 @@ bookkeepers: set[str] = set()  # files whose readings are never taped, for a qui
 _clock_followers: set[str] = set()
 
 
-def _trust_in(module: dict[str, Any]) -> CallerKind:
+def _kind_of(module: dict[str, Any]) -> CallerKind:
     """`module` is a frame's globals."""
     file = module.get("__file__")
     if not file:  # a notebook, `python -c`, or what pytest-xdist has sent to its worker
         return CallerKind.BOOKKEEPER if module.get("__name__") == "__channelexec__" else CallerKind.APPLICATION
-    trust = _known.get(file)
-    if trust is None:
-        trust = _known[file] = _judge(str(module.get("__name__")), str(file))
-        if str(module.get("__name__")) in EXPIRE_BY_THE_CLOCK or trust >= CallerKind.LIBRARY:
+    kind = _known.get(file)
+    if kind is None:
+        kind = _known[file] = _judge(str(module.get("__name__")), str(file))
+        if str(module.get("__name__")) in EXPIRE_BY_THE_CLOCK or kind >= CallerKind.LIBRARY:
             _clock_followers.add(file)
-        elif trust is CallerKind.BOOKKEEPER:
+        elif kind is CallerKind.BOOKKEEPER:
             bookkeepers.add(file)
-    return trust
+    return kind
 
 
 def _judge(name: str, file: str) -> CallerKind:
@@ -96,13 +96,13 @@ def _imported_by(script: str) -> str:
 def reading_function(first: FrameType | None, needed: CallerKind) -> FrameType | None:
     """The frame that a reading made in `first` belongs to, or None if it is not to be taped."""
     for frame in frames_from(first):
-        trust = _known.get(frame.f_globals.get("__file__", ""))
-        if trust is None:
-            trust = _trust_in(frame.f_globals)
-        if trust >= needed:
+        kind = _known.get(frame.f_globals.get("__file__", ""))
+        if kind is None:
+            kind = _kind_of(frame.f_globals)
+        if kind >= needed:
             return frame
         # Our wrappers stand between others' frames; what they read themselves is their own.
-        if trust >= 0 or (frame is first and module_of(frame) in OURS):
+        if kind >= 0 or (frame is first and module_of(frame) in OURS):
             return None
         # Such as a model's default, which is data whichever library builds the model.
         needed = min(needed, CallerKind.LIBRARY)
@@ -115,9 +115,12 @@ def follows_the_clock(frame: FrameType | None) -> bool:
 
 
 def is_library_starting_up(frame: FrameType) -> bool:
-    """Whether a library reads this while it is being imported. A replay may import it at another time, or never."""
+    """Return whether a library reads this while it is being imported.
+
+    A replay may import it at another time, or never.
+    """
     for outer in frames_from(frame):
-        if _trust_in(outer.f_globals) is CallerKind.APPLICATION:
+        if _kind_of(outer.f_globals) is CallerKind.APPLICATION:
             break
         if outer.f_code.co_name == "_call_with_frames_removed":  # importlib's, around the module's body
             return True
@@ -125,7 +128,7 @@ def is_library_starting_up(frame: FrameType) -> bool:
 
 
 def name_of(frame: FrameType) -> tuple[str, str]:
-    """The reader's module and function, as every checkout and Python version spells them."""
+    """The reader's module and function, as every checkout and Python version names them."""
     module = module_of(frame).replace("__mp_main__", "__main__")
     return module, _function_name(frame.f_code.co_qualname)
 

@@ -22,6 +22,8 @@ _MOST_HELD = 50_000
 
 
 class ReadingsRecorder:
+    """Buffers one episode's readings, and writes them to the tape."""
+
     def __init__(self, episode: Episode) -> None:
         self._episode = episode
         self.zone: Zone | None = None  # as the episode began; a replay repeats the program's own changes to it
@@ -32,8 +34,9 @@ class ReadingsRecorder:
         renew_in_forked_children(self)
 
     def renew_after_fork(self) -> None:
+        """Drop the readings that the parent will tape."""
         while self.waiting:
-            self.waiting.pop().hand_over()  # the parent tapes these
+            self.waiting.pop().take_values()  # the parent tapes these
 
     def _flush_before(self, call: Call) -> None:
         # Though nothing waits, another thread may still be writing what this call depends on.
@@ -41,6 +44,7 @@ class ReadingsRecorder:
             self.flush()
 
     def flush(self) -> None:
+        """Tape all buffered readings."""
         with self._entries.writing():
             self._write([self.waiting.popleft() for _ in range(len(self.waiting))])
 
@@ -48,25 +52,27 @@ class ReadingsRecorder:
         entries: dict[Any, tuple[Reader, int, list[ValueRun]]] = {}
         for sequence in sequences:
             reader, since = sequence.reader, sequence.since_ns
-            if values := sequence.hand_over():
-                stretch = ValueRun(
+            if values := sequence.take_values():
+                run = ValueRun(
                     function=reader.function,
                     strand=reader.strand,
                     process=os.getpid(),
                     values=reader.source.encode(values),
                 )
-                entries.setdefault((reader.source, reader.module), (reader, since, []))[2].append(stretch)
+                entries.setdefault((reader.source, reader.module), (reader, since, []))[2].append(run)
         naming = {EVERY_TASK: True} if self._episode.state(has_every_task) else {}
-        for reader, since, stretches in entries.values():
+        for reader, since, runs in entries.values():
             answer = Answer(
                 READINGS_TYPE,
-                msgspec.json.encode(stretches),
+                msgspec.json.encode(runs),
                 head=reader.source.about(self.zone or local_zone()) | naming,
             )
             self._entries.tape(reader.call(), answer, since)
 
 
 class RecordedSequence:
+    """The buffered readings of one reader."""
+
     __slots__ = ("_recording", "_values", "reader", "since_ns")
 
     def __init__(self, reader: Reader, recording: ReadingsRecorder) -> None:
@@ -76,6 +82,7 @@ class RecordedSequence:
         self.since_ns = 0  # when the oldest value that is not taped yet was read
 
     def read(self, real: Any) -> Any:
+        """Buffer a value, and return it."""
         self._values.append(real)
         if not self.since_ns:
             self.since_ns = steady_ns()
@@ -84,7 +91,8 @@ class RecordedSequence:
             self._recording.flush()
         return real
 
-    def hand_over(self) -> list[Any]:
+    def take_values(self) -> list[Any]:
+        """Empty the buffer, and return what it held."""
         self.since_ns = 0  # first, so that a value which another thread adds now is not left behind
         values = self._values[:]
         del self._values[: len(values)]

@@ -20,7 +20,9 @@ from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import holds_readings
 
 
-class Replaying:
+class RecordedReadings:
+    """Finds the recorded readings of one episode."""
+
     def __init__(self, episode: Episode) -> None:
         self._lock = ForkSafeLock(LockRank.REPLAYED_READINGS)
         self._episode = episode
@@ -42,13 +44,13 @@ class Replaying:
         with unobserved(), observers_postponed(), self._lock:
             try:
                 if key not in self._unclaimed:
-                    self._unclaimed[key] = self._line_up(self._indexes[key], reader)
+                    self._unclaimed[key] = self._queues_of(self._indexes[key], reader)
                 for likeness in _likenesses(reader.function, reader.strand):
                     queue = self._unclaimed[key].get(likeness)
                     while queue:
-                        number, stretch = queue.popleft()
+                        number, run = queue.popleft()
                         if self._take(b"readings:%d:%d" % (self._indexes[key][0], number)):
-                            return reader.source.parse(stretch.values.split())
+                            return reader.source.parse(run.values.split())
             except ValueError as error:
                 self._episode.fail(f"the tape's readings of {key[0]} in {key[1]} cannot be read: {error}")
             return []
@@ -59,12 +61,12 @@ class Replaying:
             tape, found = self._episode.tape, set()
             indexes = [index for key, some in self._indexes.items() if key[0] == operation for index in some]
             with contextlib.suppress(ValueError, TapeError), unobserved():
-                stretches = joined([body_of(tape.entries[index], tape) for index in indexes])
-                found = {stretch.function.partition(" ")[2] for stretch in stretches}
+                runs = joined([body_of(tape.entries[index], tape) for index in indexes])
+                found = {run.function.partition(" ")[2] for run in runs}
             self._seeds[operation] = found
         return self._seeds[operation]
 
-    def _line_up(self, indexes: list[int], reader: Reader) -> dict[object, deque[tuple[int, ValueRun]]]:
+    def _queues_of(self, indexes: list[int], reader: Reader) -> dict[object, deque[tuple[int, ValueRun]]]:
         episode = self._episode
         bodies = []
         for index in indexes:
@@ -73,9 +75,9 @@ class Replaying:
             blocks = served.blocks(served.response.body)
             bodies.append(b"".join(codings.decode_leniently(blocks, served.response.coding)))
         queues: dict[object, deque[tuple[int, ValueRun]]] = {}
-        for number, stretch in enumerate(joined(bodies)):
-            for likeness in _likenesses(stretch.function, stretch.strand):
-                queues.setdefault(likeness, deque()).append((number, stretch))
+        for number, run in enumerate(joined(bodies)):
+            for likeness in _likenesses(run.function, run.strand):
+                queues.setdefault(likeness, deque()).append((number, run))
         return queues
 
     def _take(self, subject: bytes) -> bool:

@@ -14,7 +14,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.readings import callers
 from softprobe_otel.readings.reader import Reader
 from softprobe_otel.readings.recording import ReadingsRecorder, RecordedSequence
-from softprobe_otel.readings.replaying import Replaying
+from softprobe_otel.readings.replaying import RecordedReadings
 from softprobe_otel.readings.sources import Source
 
 Read = Callable[[Any], Any]  # given the real value, returns the one that the program gets
@@ -28,7 +28,7 @@ class SequenceStore:
         self.recording = episode.state(ReadingsRecorder) if episode.recorder else None
 
     def begin(self, reader: Reader) -> Read:
-        """Called at a reader's first reading."""
+        """Return the function that gives a reader its values. It is called at the reader's first reading."""
         raise NotImplementedError
 
     def untaped(self, source: Source, real: Any) -> Any:
@@ -36,30 +36,35 @@ class SequenceStore:
         return real
 
     def taping(self, reader: Reader) -> Read:
+        """Return a function that tapes a reader's values and passes them on."""
         return RecordedSequence(reader, self.recording).read if self.recording else lambda real: real
 
     def recorded(self, reader: Reader) -> list[Any]:
-        return self.episode.state(Replaying).claim(reader) if self.episode.mode == "replay" else []
+        """Claim and return a reader's recorded values."""
+        return self.episode.state(RecordedReadings).claim(reader) if self.episode.mode == "replay" else []
 
     def recorded_seeds(self, source: Source) -> Container[str]:
-        return self.episode.state(Replaying).seeds(source.operation) if self.episode.mode == "replay" else ()
+        """Return the seeds under which the tape has draws of a source."""
+        return self.episode.state(RecordedReadings).seeds(source.operation) if self.episode.mode == "replay" else ()
 
 
 class SequenceStores:
-    """The keeper of each episode that has an instrumentor on."""
+    """The store of each episode that has an instrumentor on."""
 
     def __init__(self) -> None:
         self._of: dict[Episode, SequenceStore] = {}
 
     @contextlib.contextmanager
-    def including(self, keeper: SequenceStore) -> Iterator[None]:
-        self._of[keeper.episode] = keeper
+    def including(self, store: SequenceStore) -> Iterator[None]:
+        """Register a store for the length of a block."""
+        self._of[store.episode] = store
         try:
             yield
         finally:
-            del self._of[keeper.episode]
+            del self._of[store.episode]
 
     def here(self) -> SequenceStore | None:
+        """Return the store of the episode that owns the caller, if there is one."""
         return self._of.get(strands.owning_episode())  # type: ignore[arg-type]
 
     def read(
@@ -68,20 +73,20 @@ class SequenceStores:
         frame: FrameType | None,
         real: Any,
         seed: str | None = None,
-        keeper: SequenceStore | None = None,
+        store: SequenceStore | None = None,
     ) -> Any:
         """The value that code running in `frame` gets in place of `real`. Each `seed` has its own sequence.
 
-        `keeper` is what `here` gives, for a caller that has asked already.
+        `store` is what `here` gives, for a caller that has asked already.
         """
         first, frame = frame, callers.reading_function(frame, source.needs)
         if frame is None and not callers.follows_the_clock(first):
             return real
-        if (keeper := keeper or self.here()) is None:
+        if (store := store or self.here()) is None:
             return real
         if frame is None:
-            return keeper.untaped(source, real)
-        strand, code = strands.current_strand(keeper.episode), frame.f_code
+            return store.untaped(source, real)
+        strand, code = strands.current_strand(store.episode), frame.f_code
         # Hashing a code object would go through all its constants.
         key = (source, code.co_filename, code.co_qualname, seed)
         read = strand.sequences.get(key)
@@ -90,6 +95,6 @@ class SequenceStores:
                 return real
             module, function = callers.name_of(frame)
             name = (source, module, function if seed is None else f"{function} {seed}")
-            read = strand.sequences.get(name) or keeper.begin(Reader(*name, strand.name, call_site()))
+            read = strand.sequences.get(name) or store.begin(Reader(*name, strand.name, call_site()))
             strand.sequences[key] = strand.sequences[name] = read
         return read(real)

@@ -1,4 +1,4 @@
-"""The kinds of reading, and how a run of each is spelled on a tape."""
+"""The kinds of reading, and how a run of each is encoded on a tape."""
 
 from __future__ import annotations
 
@@ -19,26 +19,28 @@ _SHORT = 100_000_000
 
 
 class Source(Struct, eq=False):
+    """A function whose results are taped, such as `time.time`, and how its values are written."""
+
     operation: str
     needs: CallerKind
 
     category: ClassVar[Category] = Category.RANDOM
 
     def encode(self, values: Sequence[Any]) -> str:
-        """Words with a space between them. Two spellings can be joined with one."""
+        """Return the values as words with spaces between them. Two results can be joined with a space."""
         raise NotImplementedError
 
     def parse(self, words: list[str]) -> list[Any]:
-        """Raises ValueError."""
+        """Return the values of encoded words. Raises ValueError."""
         raise NotImplementedError
 
     def about(self, zone: Zone) -> dict[str, Any]:
-        """What a reader of the tape must know besides the values."""
+        """Return what a reader of the tape must know besides the values."""
         return {}
 
 
 class Clock(Source):
-    """Its values are whole ticks. After the first, each is spelled as the step from the one before."""
+    """A clock whose values are whole ticks."""
 
     timeline: str  # clocks that tell the same time share one
     ticks_per_second: int = 10**9
@@ -46,15 +48,18 @@ class Clock(Source):
     category: ClassVar[Category] = Category.CLOCK
 
     def encode(self, values: Sequence[int]) -> str:
+        """Write the first value whole, and each other as the step from the one before."""
         steps = list(map(operator.sub, values[1:], values))
         # Digits are grouped so that no `redact` pattern for card or phone numbers takes them for one.
-        spelled = map(str, steps) if max(map(abs, steps), default=0) < _SHORT else map("{:_}".format, steps)
-        return " ".join([f"@{values[0]:_}", *spelled])
+        encoded = map(str, steps) if max(map(abs, steps), default=0) < _SHORT else map("{:_}".format, steps)
+        return " ".join([f"@{values[0]:_}", *encoded])
 
     def about(self, zone: Zone) -> dict[str, Any]:
+        """Return the clock's rate, and for the wall clock the time zone."""
         return {"ticks_per_second": self.ticks_per_second} | ({"zone": zone} if self.timeline == WALL else {})
 
     def parse(self, words: list[str]) -> list[int]:
+        """Return the ticks that encoded steps stand for."""
         values: list[int] = []
         for run in filter(None, " ".join(words).split("@")):
             values += itertools.accumulate(map(int, run.split()))
@@ -65,9 +70,11 @@ class Numbers(Source):
     """Whole numbers that are not negative, in hexadecimal: a decimal one may have 4,300 digits at most."""
 
     def encode(self, values: Sequence[int]) -> str:
+        """Write each number in hexadecimal."""
         return " ".join(map("{:_x}".format, values))
 
     def parse(self, words: list[str]) -> list[int]:
+        """Read hexadecimal numbers."""
         return [abs(int(word, 16)) for word in words]
 
 
@@ -77,9 +84,11 @@ class Names(Source):
     form: str
 
     def encode(self, values: Sequence[str]) -> str:
+        """Write the words as they are."""
         return " ".join(values)
 
     def parse(self, words: list[str]) -> list[str | None]:
+        """Return the words, with None for one that does not have the form."""
         # None stands where redaction has replaced a word.
         has_form = re.compile(self.form).fullmatch
         return [word if has_form(word) else None for word in words]

@@ -31,18 +31,19 @@ _decode = msgspec.json.Decoder(list[ValueRun]).decode
 
 
 def has_every_task(episode: Episode) -> bool:
+    """Return whether each asyncio task has its own strand. On the oldest tapes, some share their thread's."""
     entries = episode.tape.entries if episode.mode == "replay" else ()
     return all(EVERY_TASK in entry.response.facts() for entry in entries if holds_readings(entry))
 
 
 def joined(bodies: list[bytes]) -> list[ValueRun]:
-    """One stretch for each sequence, with processes numbered from 0. Raises ValueError."""
+    """Return one run of values for each sequence, with processes numbered from 0. Raises ValueError."""
     pieces: dict[tuple[str, str, int], list[str]] = {}
     processes: dict[int, int] = {}
     for body in bodies:
-        for stretch in _decode(body):
-            process = processes.setdefault(stretch.process, len(processes))
-            pieces.setdefault((stretch.function, stretch.strand, process), []).append(stretch.values)
+        for run in _decode(body):
+            process = processes.setdefault(run.process, len(processes))
+            pieces.setdefault((run.function, run.strand, process), []).append(run.values)
     return [
         ValueRun(function=function, strand=strand, process=process, values=" ".join(values))
         for (function, strand, process), values in pieces.items()
@@ -50,6 +51,7 @@ def joined(bodies: list[bytes]) -> list[ValueRun]:
 
 
 def body_of(entry: Entry, tape: Tape) -> bytes:
+    """Return an entry's body, decompressed."""
     response = entry.response
     return (
         b"".join(codings.decode_leniently(tape.store.blocks(response.body), response.coding))

@@ -22,7 +22,7 @@ from softprobe_otel.episodes.index import Index
 from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.episodes.live_calls import LiveCalls
 from softprobe_otel.episodes.miss_explainer import MissExplainer
-from softprobe_otel.episodes.observer import Observer
+from softprobe_otel.episodes.observer import Observers
 from softprobe_otel.episodes.order.clock import RunClock
 from softprobe_otel.episodes.order.overlaps import Overlaps
 from softprobe_otel.episodes.order.schedule import Schedule
@@ -77,7 +77,7 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
         Fields([*recorded.ignore, *options.get("ignore", ())]),
     )
     canonicaliser = Canonicaliser(keys, redactor.secrets, replayed)
-    observers: list[Observer] = []
+    observers = Observers()
     return Episode(
         plan,
         tape,
@@ -93,7 +93,7 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
     )
 
 
-def _build_gate(replayed: Tape, canonicaliser: Canonicaliser, observers: list[Observer], episode: Episode) -> Gate:
+def _build_gate(replayed: Tape, canonicaliser: Canonicaliser, observers: Observers, episode: Episode) -> Gate:
     run_state, policy, recorder = episode.run_state, episode.policy, episode.recorder
     replaying = episode.mode == "replay"
     try:

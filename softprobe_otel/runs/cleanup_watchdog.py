@@ -81,7 +81,7 @@ class CleanupWatchdog:
 
     @contextlib.contextmanager
     def recovering(self, root: str) -> Iterator[None]:
-        """While the block runs, this process's death turns its work folders under `root` into `.partial` files."""
+        """Turn the work folders under `root` into `.partial` files if this process dies during the block."""
         owner = os.getpid()
         with self._lock:
             self._recordings += 1

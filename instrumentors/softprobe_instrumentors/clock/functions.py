@@ -1,4 +1,4 @@
-"""What each function of `time` and `datetime` does while it is diverted."""
+"""What each function of `time` and `datetime` does while it is patched."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from softprobe_otel._util import calling_frame, real_time
 from softprobe_otel.instrumentor import Function
 from softprobe_otel.readings import WALL, CallerKind, Clock, SequenceStores, bookkeepers
 
-keepers = SequenceStores()
-_read = keepers.read
+stores = SequenceStores()
+_read = stores.read
 
 _FLOAT_TICKS = 2**22  # all that a float holds of today's time; finer ticks would only add noise to the tape
 _UTCNOW_IS_DEPRECATED = (
@@ -107,7 +107,7 @@ def _utcnow(original: Any) -> Function:
 
 
 def genuine(kind: type, name: str) -> type:
-    """freezegun may have put a subclass in the class's place."""
+    """Return the `datetime` class of this name, for which freezegun may have put in a subclass."""
     return next(base for base in kind.__mro__ if (base.__module__, base.__name__) == ("datetime", name))
 
 
@@ -132,6 +132,7 @@ METHODS: dict[str, _Replace] = {"now": _now, "utcnow": _utcnow, "today": _today}
 
 
 def other_functions() -> dict[str, _Replace]:
+    """Return the replacement for each function that reads another clock than the wall clock."""
     functions: dict[str, _Replace] = {}
     for name in ("perf_counter", "monotonic", "process_time", "thread_time"):
         if real_ns := getattr(real_time, f"{name}_ns", None):

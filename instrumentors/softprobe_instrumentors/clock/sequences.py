@@ -27,6 +27,8 @@ class _Timeline:
 
 
 class ClockSequences(SequenceStore):
+    """One episode's clock readings."""
+
     def __init__(self, episode: Episode) -> None:
         super().__init__(episode)
         self._is_live = episode.plan.options.get("time_policy") == "live"
@@ -42,6 +44,7 @@ class ClockSequences(SequenceStore):
         return real + int(lead_s * source.ticks_per_second)
 
     def recorded_zone(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which a replay has the recorded time zone. A recording notes its own."""
         if self.replays:
             for entry in self.episode.tape.entries:
                 if entry.category is Category.CLOCK and "zone" in (head := entry.response.facts()):
@@ -51,6 +54,7 @@ class ClockSequences(SequenceStore):
         return contextlib.nullcontext()
 
     def begin(self, reader: Reader) -> Read:
+        """Return the function that tapes or serves a reader's readings."""
         if self._is_live:
             reader.report(self.episode, "live")
             return self.taping(reader) if self.episode.plan.out else lambda real: real

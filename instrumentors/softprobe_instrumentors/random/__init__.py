@@ -32,7 +32,10 @@ _awaiting_numpy: list[RandomSequences] = []
 
 
 class RandomInstrumentor(Instrumentor):
+    """Records and replays random draws, UUIDs and temporary names."""
+
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
+        """Return the patcher for each module that draws."""
         return {
             "random": self._patch_random,
             "tempfile": lambda tempfile: self.wrap(tempfile._RandomNameSequence, "__next__", functions.temporary_name),
@@ -43,15 +46,16 @@ class RandomInstrumentor(Instrumentor):
 
     @contextlib.contextmanager
     def attached_to(self, episode: Episode) -> Iterator[None]:
+        """Give an episode its sequences of draws."""
         if not episode.has_tape and "random_seed" not in episode.plan.options:
             yield
             return
-        with functions.keepers.including(dealer := RandomSequences(episode)), contextlib.ExitStack() as stack:
+        with functions.stores.including(store := RandomSequences(episode)), contextlib.ExitStack() as stack:
             if "numpy.random" in self._patched:
-                _follow_numpy(sys.modules["numpy.random"], [dealer])
+                _follow_numpy(sys.modules["numpy.random"], [store])
             else:
-                _awaiting_numpy.append(dealer)
-                stack.callback(_awaiting_numpy.remove, dealer)
+                _awaiting_numpy.append(store)
+                stack.callback(_awaiting_numpy.remove, store)
             yield
 
     def _patch_random(self, random: Any) -> None:
@@ -71,11 +75,11 @@ class RandomInstrumentor(Instrumentor):
             self.wrap_in_place(getattr(module, name, None), name, functools.partial(functions.uuid_maker, name))
 
 
-def _follow_numpy(module: Any, dealers: list[RandomSequences]) -> None:
+def _follow_numpy(module: Any, waiting: list[RandomSequences]) -> None:
     from softprobe_instrumentors.random import numpy_state
 
-    for dealer in dealers:
-        numpy_state.follow(module, dealer)
+    for store in waiting:
+        numpy_state.follow(module, store)
 
 
 def _bound(random: Any, name: str, replace: Replace, original: Function) -> Function:

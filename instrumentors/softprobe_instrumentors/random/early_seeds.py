@@ -18,7 +18,7 @@ _AT, _SHIFT = 230, 227  # the first word that one refill leaves readable, with t
 
 
 def chosen_seed(generator: random.Random) -> int | None:
-    """Of one that has drawn since, but less than one fill: some 300 floats."""
+    """Return a generator's small whole seed, or None. It must have drawn, but at most some 300 floats."""
     words = _random.Random.getstate(generator)
     before = [_before_refill(words, at) for at in range(_AT - 2, _AT + 1)]
     first, second = (((before[n] + _AT - 2 + n) ^ _mixed(before[n - 1], 1566083941)) % _WORD for n in (1, 2))
@@ -29,8 +29,8 @@ def chosen_seed(generator: random.Random) -> int | None:
     return seed if again.getstate()[:-1] == words[:-1] else None
 
 
-def is_spelled_out(seed: int) -> bool:
-    """Whether someone wrote it down. A process id, a draw or the time's last digits are small too."""
+def is_written_down(seed: int) -> bool:
+    """Return whether someone wrote the seed down. A process id or the time's last digits are small too."""
     from softprobe_otel.redaction import is_hard_coded
 
     given = [*re.findall(r"\w+", " ".join(sys.argv[1:])), *os.environ.values()]

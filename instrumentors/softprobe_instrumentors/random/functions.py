@@ -20,28 +20,31 @@ from softprobe_otel.readings import (
     reading_function,
 )
 
-keepers = SequenceStores()
+stores = SequenceStores()
 
 _NUMPY_SEED = Numbers("numpy.random.default_rng", CallerKind.APPLICATION)
 _TEMPORARY = Names("tempfile.name", CallerKind.LIBRARY, "[a-z0-9_]{8}")
 _NAME_LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 
-def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None, keeper: SequenceStore | None = None) -> Any:
-    value = keepers.read(source, frame, drawn, seed, keeper)
+def draw(source: Source, frame: Any, drawn: Draw, seed: str | None = None, store: SequenceStore | None = None) -> Any:
+    """Return the value that the code in `frame` gets for a draw."""
+    value = stores.read(source, frame, drawn, seed, store)
     return drawn.real if value is drawn else value
 
 
 def entropy(source: Source, frame: Any, real: int) -> int:
-    """A seed that a generator would have taken from the system."""
+    """Return the seed that a generator gets in place of one from the system."""
     return draw(source, frame, Draw(real, lambda generator: generator.getrandbits(128)))  # type: ignore[no-any-return]
 
 
 def numpy_entropy(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap the function that gives numpy's generators their seeds."""
     return entropy(_NUMPY_SEED, calling_frame(), wrapped(*args, **kwargs))
 
 
 def temporary_name(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap the function that makes up the names of `tempfile`."""
     with unobserved():
         real = wrapped(*args, **kwargs)
     frame = calling_frame()
@@ -60,6 +63,7 @@ def _invent_uuid4(generator: random.Random) -> str:
 
 
 def uuid_maker(name: str, original: Function) -> Function:
+    """Return the replacement for a function that makes UUIDs."""
     source, invent = _uuids(name), _invent_uuid4 if name == "uuid4" else None
 
     def make(*args: Any, **kwargs: Any) -> Any:
@@ -68,7 +72,7 @@ def uuid_maker(name: str, original: Function) -> Function:
             return original(*args, **kwargs)
         with unobserved():
             real = original(*args, **kwargs)
-        value = draw(source, frame, Draw(spelled := str(real), invent))
-        return real if value == spelled else type(real)(value)
+        value = draw(source, frame, Draw(encoded := str(real), invent))
+        return real if value == encoded else type(real)(value)
 
     return make

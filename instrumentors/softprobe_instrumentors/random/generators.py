@@ -15,8 +15,8 @@ import sys
 import weakref
 from typing import Any
 
-from softprobe_instrumentors.random.early_seeds import chosen_seed, is_spelled_out
-from softprobe_instrumentors.random.functions import draw, entropy, keepers
+from softprobe_instrumentors.random.early_seeds import chosen_seed, is_written_down
+from softprobe_instrumentors.random.functions import draw, entropy, stores
 from softprobe_instrumentors.random.sequences import Draw, Invent, RandomSequences
 from softprobe_otel._util import calling_frame
 from softprobe_otel.episodes import TaskIdentity, current_strand
@@ -63,46 +63,46 @@ def _disturb(generator: random.Random) -> None:
 
 def _pick(generator: random.Random, frame: Any, source: Source, real: int, invent: Invent) -> Any:
     """The value that the program gets in place of `real`."""
-    history, keeper = _histories.get(id(generator)), keepers.here()
-    if not isinstance(keeper, RandomSequences):
+    history, store = _histories.get(id(generator)), stores.here()
+    if not isinstance(store, RandomSequences):
         _disturb(generator)
         return real
     if (
         history is None
-        and (generator is not _SHARED or not keeper.saw_seeding)
-        and _is_reseeded(generator, frame, keeper)
+        and (generator is not _SHARED or not store.saw_seeding)
+        and _is_reseeded(generator, frame, store)
     ):
         return real
     if generator is _SHARED:
-        return draw(source, frame, Draw(real, invent, keeper.shared_seed is not None), keeper.shared_seed, keeper)
+        return draw(source, frame, Draw(real, invent, store.shared_seed is not None), store.shared_seed, store)
     name = None
-    if history and (strand := current_strand(keeper.episode)) is not history.strand:
+    if history and (strand := current_strand(store.episode)) is not history.strand:
         history.is_disturbed = True
         name = history.name if strand.run == history.strand.run else None
     elif history and (name := history.taped_as) is None:
         # A replay is not disturbed as the recording was. It knows the place by the name on the tape.
         name = f"{history.name}+{history.count}"
-        if not (history.is_disturbed and keeper.recording) and name not in keeper.recorded_seeds(_OWN_DRAWS):
+        if not (history.is_disturbed and store.recording) and name not in store.recorded_seeds(_OWN_DRAWS):
             history.count += 1
             return real
         history.taped_as = name
-    return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name, keeper)
+    return draw(_OWN_DRAWS, frame, Draw(real, invent, True), name, store)
 
 
-def _is_reseeded(generator: random.Random, frame: Any, keeper: RandomSequences) -> bool:
+def _is_reseeded(generator: random.Random, frame: Any, store: RandomSequences) -> bool:
     """Whether the program now gives it another seed before the episode than it did in the recording."""
-    if (verdict := keeper.reseeded.get(id(generator))) is None:
+    if (verdict := store.reseeded.get(id(generator))) is None:
         if reading_function(frame, CallerKind.LIBRARY) is None:
             return False
         source = _SHARED_SEED if generator is _SHARED else _EARLY_SEED
-        recorded = keeper.recorded_seeds(source)
+        recorded = store.recorded_seeds(source)
         is_by_test_order = generator is _SHARED and "pytest_randomly" in sys.modules
-        seed = None if is_by_test_order or not (recorded or keeper.recording) else chosen_seed(generator)
-        if seed is not None and keeper.episode.mode != "replay" and is_spelled_out(seed):
+        seed = None if is_by_test_order or not (recorded or store.recording) else chosen_seed(generator)
+        if seed is not None and store.episode.mode != "replay" and is_written_down(seed):
             draw(source, frame, Draw(seed, None), str(seed))
         is_other = seed is not None and bool(recorded) and str(seed) not in recorded
-        watcher = weakref.ref(generator, functools.partial(keeper.reseeded.pop, id(generator)))
-        verdict = keeper.reseeded[id(generator)] = is_other, watcher
+        watcher = weakref.ref(generator, functools.partial(store.reseeded.pop, id(generator)))
+        verdict = store.reseeded[id(generator)] = is_other, watcher
     return verdict[0]
 
 
@@ -111,6 +111,8 @@ def _invent_fraction(generator: random.Random) -> int:
 
 
 def fraction(original: Function) -> Function:
+    """Return the replacement for `Random.random`."""
+
     def method(self: random.Random) -> float:
         value: int = _pick(self, calling_frame(), _FRACTION, int(original(self) * _FRACTIONS), _invent_fraction)
         return value % _FRACTIONS / _FRACTIONS
@@ -119,6 +121,8 @@ def fraction(original: Function) -> Function:
 
 
 def bits(original: Function) -> Function:
+    """Return the replacement for `Random.getrandbits`."""
+
     def method(self: random.Random, count: int, /) -> int:
         value: int = _pick(self, calling_frame(), _BITS, original(self, count), lambda other: other.getrandbits(count))
         return value & ((1 << count.__index__()) - 1)  # the recording may have asked for more
@@ -131,7 +135,10 @@ def _as_number(value: float) -> int:
 
 
 def gauss(original: Function) -> Function:
-    """It draws two values at a time and keeps one for its next caller, who may be a tool that a replay skips."""
+    """Return the replacement for `Random.gauss`.
+
+    It draws two values at a time and keeps one for its next caller, who may be a tool that a replay skips.
+    """
 
     def method(self: random.Random, mu: float = 0.0, sigma: float = 1.0) -> Any:
         if isinstance(self, random.SystemRandom):
@@ -149,26 +156,31 @@ def gauss(original: Function) -> Function:
 
 
 def seed(original: Function) -> Function:
-    """Draws are taped under their seed, so a program that now gives another does not get the old ones."""
+    """Return the replacement for `Random.seed`.
+
+    Draws are taped under their seed, so a program that now gives another does not get the old ones.
+    """
 
     def method(self: random.Random, a: Any = None, version: int = 2) -> None:
-        frame, keeper = reading_function(calling_frame(), CallerKind.LIBRARY), keepers.here()
-        if frame is None or not isinstance(keeper, RandomSequences):
+        frame, store = reading_function(calling_frame(), CallerKind.LIBRARY), stores.here()
+        if frame is None or not isinstance(store, RandomSequences):
             original(self, a, version)
             _disturb(self)
         elif self is _SHARED:
             original(self, a, version)
-            keeper.shared_seed, keeper.saw_seeding = None if a is None else _seed_name(self), True
+            store.shared_seed, store.saw_seeding = None if a is None else _seed_name(self), True
         elif a is None and is_library_starting_up(frame):  # it would get another seed on replay
             original(self, a, version)
         else:
             original(self, entropy(_OWN_SEED, frame, int.from_bytes(os.urandom(16))) if a is None else a, version)
-            _histories[id(self)] = _History(self, current_strand(keeper.episode))
+            _histories[id(self)] = _History(self, current_strand(store.episode))
 
     return method
 
 
 def set_state(original: Function) -> Function:
+    """Return the replacement for `Random.setstate`."""
+
     def method(self: random.Random, state: Any) -> None:
         original(self, state)
         _disturb(self)

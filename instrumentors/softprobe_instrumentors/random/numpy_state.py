@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from softprobe_instrumentors.random.functions import entropy, keepers
+from softprobe_instrumentors.random.functions import entropy, stores
 from softprobe_instrumentors.random.sequences import RandomSequences
 from softprobe_otel._util import calling_frame
 from softprobe_otel.episodes import current_strand
@@ -21,31 +21,34 @@ _LAYOUT = struct.Struct(f">{_WORDS}I H?d")  # the words, the place among them, a
 _before_seeding: dict[RandomSequences, Callable[[], None]] = {}
 
 
-def follow(module: Any, dealer: RandomSequences) -> None:
-    """`module` is numpy.random. A generator that the program has seeded repeats itself, and needs no tape."""
-    episode = dealer.episode
+def follow(module: Any, store: RandomSequences) -> None:
+    """Tape or restore the state of `numpy.random`'s shared generator, unless the program has seeded it."""
+    episode = store.episode
     if not _is_unseeded(module):
         return
     reader = Reader(_STATE, module.__name__, "<module>", current_strand(episode).name, "library")
-    for number in dealer.recorded(reader)[:1]:
+    for number in store.recorded(reader)[:1]:
         episode.at_end.callback(functools.partial(_put_back, module, _state(module)))
         _set_state(module, number)
     first = _state(module)
 
     def tape_if_drawn_from() -> None:
-        if _before_seeding.pop(dealer, None) and _is_unseeded(module) and _state(module) != first:
-            dealer.taping(reader)(first)
+        if _before_seeding.pop(store, None) and _is_unseeded(module) and _state(module) != first:
+            store.taping(reader)(first)
 
-    if dealer.recording:
-        _before_seeding[dealer] = tape_if_drawn_from
+    if store.recording:
+        _before_seeding[store] = tape_if_drawn_from
         episode.at_end.callback(tape_if_drawn_from)
 
 
 def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Seeding hides the draws before it. With no seed given, the one that numpy would take is taped."""
+    """Wrap `numpy.random.seed`.
+
+    Seeding hides the draws before it. With no seed given, the one that numpy would take is taped.
+    """
     for tape_if_drawn_from in list(_before_seeding.values()):
         tape_if_drawn_from()
-    if [*args, *kwargs.values(), None][0] is not None or keepers.here() is None:
+    if [*args, *kwargs.values(), None][0] is not None or stores.here() is None:
         return wrapped(*args, **kwargs)
     number = entropy(_SEED, calling_frame(), int.from_bytes(os.urandom(16))) % 2**128
     return wrapped(struct.unpack(">4I", number.to_bytes(16)))

@@ -15,12 +15,16 @@ Invent = Callable[[random.Random], Any]
 
 
 class Draw(Struct, gc=False):
+    """A real random value, and how to make another like it from a seed."""
+
     real: Any
     invent: Invent | None  # None for an id that sorts by time, which no seed can give
     is_seeded: bool = False  # by the program, whose generator then goes on where the tape ends
 
 
 class RandomSequences(SequenceStore):
+    """One episode's random draws."""
+
     def __init__(self, episode: Episode) -> None:
         super().__init__(episode)
         self._seed = episode.plan.options.get("random_seed")
@@ -31,6 +35,7 @@ class RandomSequences(SequenceStore):
         self._ran_out_of_sorted_ids = False
 
     def begin(self, reader: Reader) -> Read:
+        """Return the function that tapes, serves or makes up a reader's draws."""
         episode = self.episode
         values, tape = iter(self.recorded(reader)), self.taping(reader)
         invents = episode.mode == "replay" or self._seed is not None

@@ -29,6 +29,7 @@ class FileState:
         self.sum = 0
 
     def set(self, name: str, digest: str) -> None:
+        """Give a file a digest, or `UNEDITED`."""
         if before := self.files.pop(name, UNEDITED):
             self.sum -= hash((name, before))
         if digest:
@@ -37,7 +38,7 @@ class FileState:
 
 
 class EditedFiles:
-    """The run's processes share what they write, and what each last found."""
+    """Tracks the files that any process of the run has written, with a digest of each."""
 
     def __init__(self, run_state: SharedRunState, secrets: Secrets) -> None:
         self._lock = ForkSafeLock(LockRank.EDITED_FILES)
@@ -49,7 +50,7 @@ class EditedFiles:
         self._told: dict[str, str] = {}
 
     def about_to_write(self, name: str, path: str) -> None:
-        """`name` is the same on every machine, and `path` is where the file is in this run."""
+        """Start tracking a file. `name` is the same on every machine, and `path` is where the file is in this run."""
         with self._lock:
             self._signatures.pop(name, None)  # within one tick of the file clock, an equal status proves nothing
             if self._told.get(name) != path and not is_incidental(name):

@@ -50,18 +50,22 @@ _QUIET_REDIRECTION = re.compile(r"\d?>(?:&\d| ?/dev/null)")
 
 
 def may_write(call: Call | Entry) -> bool:
-    """Model calls, what a person types, the clock and the opening of a connection change nothing in the world."""
+    """Return whether a call may change something outside.
+
+    Model calls, what a person types, the clock and the opening of a connection do not.
+    """
     if call.read_only or call.model_call or call.category not in _WORLD:
         return False
     return call.category is not Category.HTTP_CLIENT or not call.operation.startswith(("CONNECT ", "OPTIONS "))
 
 
 def is_incidental(path: str) -> bool:
-    """A cache or a log, whose content is no part of the work."""
+    """Return whether a path is a cache or a log, whose content is no part of the work."""
     return bool(_INCIDENTAL.search(path))
 
 
 def changed_files(entry: Entry, tape: Tape) -> bool:
+    """Return whether an entry's call changed a file that is not a cache or a log."""
     listed = (entry.response.attachments or {}).get("files")
     if listed is None:
         return False
@@ -73,12 +77,12 @@ def changed_files(entry: Entry, tape: Tape) -> bool:
 
 
 def only_inspects(line: str) -> bool:
-    """Whether each part of a command line is a well-known way to look at files or to test them."""
+    """Return whether each part of a command line is a well-known way to look at files or to test them."""
     return _each_part_is(_INSPECTS, line)
 
 
 def only_handles_files(line: str) -> bool:
-    """Whether each part is a well-known way to make, change or look at local files, and runs no other code."""
+    """Return whether each part is a well-known way to handle local files, and runs no other code."""
     return _each_part_is(_HANDLES_FILES, line, may_redirect=True)
 
 
@@ -106,5 +110,5 @@ def _each_part_is(known: re.Pattern[str], line: str, *, may_redirect: bool = Fal
 
 
 def may_send(line: str) -> bool:
-    """Whether it is well known for changing things elsewhere, which leaves no trace in the files."""
+    """Return whether a command is well known for changing things elsewhere, which leaves no trace in the files."""
     return bool(_SENDS.search(line))

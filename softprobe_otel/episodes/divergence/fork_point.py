@@ -20,6 +20,8 @@ _PASSED = b"fork-point"
 
 
 class ForkPoint:
+    """Serves the calls that a `live` rule covers, up to the entry numbered `last`."""
+
     def __init__(
         self, last: int, live: Rules, tape: Tape, index: Index, keys: RequestKeys, run_state: SharedRunState
     ) -> None:
@@ -43,7 +45,7 @@ class ForkPoint:
         return None
 
     def take(self, key: Key, call: Call, canonical: bytes) -> Entry | None:
-        """The run is meant to go on with another model, so a model's name does not count."""
+        """Claim the entry for a call. The run is meant to go on with another model, so its name does not count."""
         if self.due(call) is None:
             return None
         if key not in self._by_key:
@@ -68,7 +70,10 @@ class ForkPoint:
         return digest_of(encode_sorted(for_any_model(msgspec.json.decode(self._keys.matched_part(canonical)))))
 
     def lets_through(self, key: Key, call: Call, canonical: bytes) -> bool:
-        """For a call that `take` had nothing for. False means that the run has left the tape before the fork."""
+        """Return whether a call that `take` had nothing for may go live.
+
+        If not, the run has left the tape before the fork.
+        """
         due = self.due(call)
         if due is None or (due.read_only and not due.model_call) or self._run_state.number(_PASSED, None):
             return True

@@ -28,13 +28,18 @@ _DIAGNOSTIC = "diagnostic"
 
 
 class OutTapeWriter:
+    """Copies a replay's served answers and misses to its `out` tape."""
+
     def __init__(self, recorder: Recorder, canonicaliser: Canonicaliser, episode: Episode) -> None:
         self._canonicaliser = canonicaliser
         self._episode = episode
         self._recorder = recorder
 
     def served(self, call: Call, canonical: bytes | None, served: Served) -> None:
-        """It is scrubbed afresh, since this run may know more secrets. With no `canonical`, the entry's is kept."""
+        """Copy a served entry.
+
+        It is scrubbed afresh, since this run may know more secrets. With no `canonical`, the entry's is kept.
+        """
         entry, response = served.entry, served.response
         with self._failing_the_run(call):
             body = entry.request.body if canonical is None else None
@@ -48,7 +53,7 @@ class OutTapeWriter:
             self._add(call, canonical, answer, entry, served.held.times if served.held else None)
 
     def missed(self, call: Call, canonical: bytes, error: ReplayMissError, *, allowed: bool) -> None:
-        """The model may have been told the error, so a replay must raise it word for word."""
+        """Tape a miss. The model may have been told the error, so a replay must raise it word for word."""
         with self._failing_the_run(call):
             answer = Answer(MISSED, head={"allowed": allowed}, error=dump_exception(error))
             answer.attachments = {_DIAGNOSTIC: msgspec.json.encode(error.diagnostic)}
@@ -80,7 +85,7 @@ def _in_one_piece(served: Served) -> Spool | None:
 
 
 def recorded_miss(served: Served) -> tuple[MissDiagnostic, bool]:
-    """What an entry of type MISSED holds, and whether its run was allowed to go on."""
+    """Return the diagnostic in an entry of type MISSED, and whether its run was allowed to go on."""
     with as_tape_error(served.episode, served.entry):
-        spelled = served.read((served.response.attachments or {}).get(_DIAGNOSTIC))
-        return msgspec.json.decode(spelled, type=MissDiagnostic), served.head() == {"allowed": True}
+        encoded = served.read((served.response.attachments or {}).get(_DIAGNOSTIC))
+        return msgspec.json.decode(encoded, type=MissDiagnostic), served.head() == {"allowed": True}

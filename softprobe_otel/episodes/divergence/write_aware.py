@@ -116,6 +116,7 @@ class WriteAwareMatcher(Observer):
         return looking
 
     def is_read(self, entry: Entry) -> bool:
+        """Return whether an entry changed nothing, and so may be served again."""
         return entry.read_only or entry.index in self._looking
 
     def offers(self, key: Key, call: Call) -> tuple[list[int], bool]:
@@ -150,6 +151,7 @@ class WriteAwareMatcher(Observer):
         return self._runs[key]
 
     def take(self, key: Key, call: Call) -> Entry | None:
+        """Claim the entry that answers a call after the writes so far, if there is one."""
         places, again = self.offers(key, call)
         entry = self._index.take_among(places, call.call_site or "", call.causal_parent, call.strand)
         return self._entries[places[-1]] if entry is None and again else entry
@@ -173,7 +175,7 @@ class WriteAwareMatcher(Observer):
             return not history.is_as_recorded or history.writes_before(place) != history.unbroken
 
     def happened(self, entry: Entry) -> None:
-        """An entry answers a call."""
+        """Count an entry that answers a call among the writes, if it is one."""
         if effects.may_write(entry) and not self.is_read(entry):
             with self._lock:
                 self._history.add(entry.index)
@@ -194,6 +196,7 @@ class WriteAwareMatcher(Observer):
             self._history.add(places[at] if at < len(places) else None)
 
     def forked(self) -> Callable[[], None]:
+        """Return a function that forgets the writes that follow."""
         with self._lock:
             undo = self._history.mark()
 

@@ -11,7 +11,10 @@ _FOREIGN = -1  # a live write that the tape does not hold
 
 
 class WriteHistory:
-    """`writes` are the indexes of the entries that are writes. The caller keeps threads apart."""
+    """The writes that have happened in this run.
+
+    `writes` are the indexes of the entries that are writes. The caller keeps threads apart.
+    """
 
     def __init__(self, writes: list[int], run_state: SharedRunState) -> None:
         self._writes = writes
@@ -21,9 +24,11 @@ class WriteHistory:
         self._unbroken = 0  # so many of the tape's writes have happened, from the first on
 
     def add(self, index: int | None) -> None:
+        """Tell all processes of a write. None stands for one that is not on the tape."""
         self._log.add(b"%d\n" % (_FOREIGN if index is None else index))
 
     def catch_up(self) -> None:
+        """Read the writes that were added since the last call."""
         for line in self._log.new_lines():
             if line.startswith(b"back to "):
                 del self._order[int(line.split()[-1]) :]
@@ -35,9 +40,11 @@ class WriteHistory:
             self._unbroken += 1
 
     def has_happened(self, index: int) -> bool:
+        """Return whether the write with this index has happened."""
         return index in self._happened
 
     def writes_before(self, index: int) -> int:
+        """Return how many of the tape's writes come before this index."""
         return bisect.bisect_left(self._writes, index)
 
     @property
@@ -51,7 +58,7 @@ class WriteHistory:
         return len(self._happened) == self._unbroken
 
     def mark(self) -> Callable[[], None]:
-        """What this returns makes the writes that follow undone."""
+        """Return a function that forgets the writes that follow."""
         self.catch_up()
         length = len(self._order)
         return lambda: self._log.add(b"back to %d\n" % length)

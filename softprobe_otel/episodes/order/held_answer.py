@@ -42,7 +42,7 @@ class HeldAnswer:
 
     @property
     def times(self) -> list[int]:
-        """When the call begins, its parts arrive and it ends, on this run's clock."""
+        """The times of the call's start, its parts and its end, on this run's clock."""
         return [recorded + self._shift_us for recorded in self._recorded]
 
     def add_last_turn(self, turn: Turn) -> None:

@@ -12,8 +12,8 @@ from softprobe_instrumentors.clock.functions import METHODS, WALL_FUNCTIONS, gen
 from softprobe_otel._util import ForkSafeLock, InPlacePatch, LockRank, Unlocked, patch_in_place
 
 
-class Diversions:
-    """It searches the heap, so a process makes only one."""
+class ClockPatches:
+    """The patches of all clock functions. Making one searches the heap, so a process makes only one."""
 
     def __init__(self) -> None:
         self._lock = ForkSafeLock(LockRank.CLOCK_PATCHES)
@@ -37,17 +37,19 @@ class Diversions:
             setattr(Unlocked(kind), name, _SharedMethod(vars(kind)[name], self))
 
     def add_method(self, method: Any) -> None:
+        """Patch one more bound method of `datetime` or `date`."""
         with self._lock:
-            self._wall.append(diversion := patch_in_place(method, METHODS[method.__name__]))
-            diversion.switch(self._wall_is_on)
+            self._wall.append(patch := patch_in_place(method, METHODS[method.__name__]))
+            patch.switch(self._wall_is_on)
 
     def switch(self, *, wall: bool, others: bool) -> None:
+        """Switch the patches of the wall clock, and those of the other clocks, on or off."""
         with self._lock:
             self._wall_is_on = wall
-            for diversion in self._wall:
-                diversion.switch(wall)
-            for diversion in self._others:
-                diversion.switch(others)
+            for patch in self._wall:
+                patch.switch(wall)
+            for patch in self._others:
+                patch.switch(others)
 
 
 def _with_subclasses(kind: type) -> list[type]:
@@ -56,19 +58,19 @@ def _with_subclasses(kind: type) -> list[type]:
 
 
 class _SharedMethod:
-    """Gives out the genuine class method, but the same object each time, so that it can be diverted later.
+    """Gives out the genuine class method, but the same object each time, so that it can be patched later.
 
     It stays in the class for good. Otherwise each episode would have to search the heap again.
     """
 
-    def __init__(self, descriptor: Any, diversions: Diversions) -> None:
+    def __init__(self, descriptor: Any, patches: ClockPatches) -> None:
         self._descriptor = descriptor
-        self._diversions = diversions
+        self._patches = patches
         self._methods: dict[type, Any] = {}
 
     def __get__(self, instance: object, kind: type) -> Any:
         method = self._methods.get(kind)
         if method is None:
             method = self._methods[kind] = self._descriptor.__get__(None, kind)
-            self._diversions.add_method(method)
+            self._patches.add_method(method)
         return method
