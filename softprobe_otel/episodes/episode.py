@@ -42,7 +42,7 @@ class Fork(Protocol):
 class Episode:
     """The context of a running episode: one process's part in a run.
 
-    Programs may read `tape`, `mode`, `episode_id` and `input`. docs/instrumentors.md lists what instrumentors may use.
+    Programs may read `tape`, `mode`, `episode_id` and `input`. docs/architecture.md lists what instrumentors may use.
     """
 
     def __init__(

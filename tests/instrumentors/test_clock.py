@@ -431,3 +431,44 @@ def test_a_finalizer_reads_the_clock_as_python_shuts_down(program):
         os.kept = Late()
     """)
     assert app.record().stdout == "3"
+
+
+CACHE = """
+import time
+
+def cached(fetch, lifetime, clock, kept={}):
+    now = getattr(time, clock)()
+    if not kept or now > kept["until"]:
+        kept.update(value=fetch(), until=now + lifetime)
+    return kept["value"]
+"""
+
+
+@pytest.mark.parametrize("clock", ["time", "monotonic"])
+def test_a_librarys_cache_expires_where_it_did(clock, round_trip):
+    fetch = sp.tool("fetch")(lambda: os.urandom(4).hex())
+    slow = sp.tool("slow")(lambda: time.sleep(0.5))
+
+    def program():
+        library = {"__name__": "cache", "__file__": (file := "/site-packages/cache.py")}
+        exec(compile(CACHE, file, "exec"), library)
+        read = functools.partial(library["cached"], fetch, 0.4, clock)
+        return read(), read(), slow(), read()
+
+    recorded, replayed = round_trip(program)
+    assert replayed == recorded
+    assert recorded[0] != recorded[3]
+
+
+def test_a_program_that_changes_its_zone_replays_each_reading_in_the_zone_that_it_had(program):
+    app = program("""
+        import datetime, os, time
+        first = os.environ["TZ"]
+        for zone in (first, "<CCC>-8", first):
+            os.environ["TZ"] = zone
+            time.tzset()
+            print(datetime.datetime.now().astimezone())
+    """)
+    recorded, replayed = app.record(env={"TZ": "<AAA>+3"}), app.replay(env={"TZ": "<BBB>-1"})
+    assert [line[-6:] for line in recorded.stdout.splitlines()] == ["-03:00", "+08:00", "-03:00"]
+    assert replayed.stdout == recorded.stdout

@@ -307,3 +307,17 @@ def test_a_uuid_that_becomes_a_credential_leaves_the_tape(world, tape, spell):
     assert drawn.hex.encode() not in tape_bytes(tape).replace(b"-", b"")
     with world.unreached(), sp.episode(tape):
         assert act()[1] == "welcome"
+
+
+@pytest.mark.parametrize("seed", [None, 7])
+def test_numpys_shared_generator_goes_on_from_where_a_tool_left_it(seed, round_trip):
+    import numpy
+
+    sample = sp.tool("sample")(lambda: float(numpy.random.rand()))
+
+    def draws():
+        numpy.random.seed(seed)
+        return numpy.random.rand(), sample(), numpy.random.rand()
+
+    recorded, replayed = round_trip(draws)
+    assert replayed == recorded

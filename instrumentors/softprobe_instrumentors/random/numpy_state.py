@@ -12,10 +12,12 @@ from softprobe_instrumentors.random.functions import entropy, stores
 from softprobe_instrumentors.random.sequences import RandomSequences
 from softprobe_otel._util import calling_frame
 from softprobe_otel.episodes import current_strand
+from softprobe_otel.instrumentor import Answer, Call, Live, Observer, Served
 from softprobe_otel.readings import CallerKind, Numbers, Reader
 
 _STATE = Numbers("numpy.random.get_state", CallerKind.APPLICATION)
 _SEED = Numbers("numpy.random.seed", CallerKind.APPLICATION)
+_LEFT_STATE = "numpy.random"
 _WORDS = 624
 _LAYOUT = struct.Struct(f">{_WORDS}I H?d")  # the words, the place among them, and a spare normal draw
 _before_seeding: dict[RandomSequences, Callable[[], None]] = {}
@@ -24,6 +26,7 @@ _before_seeding: dict[RandomSequences, Callable[[], None]] = {}
 def follow(module: Any, store: RandomSequences) -> None:
     """Tape or restore the state of `numpy.random`'s shared generator, unless the program has seeded it."""
     episode = store.episode
+    episode.gate.observers.append(_DrawsOfTools(module))
     if not _is_unseeded(module):
         return
     reader = Reader(_STATE, module.__name__, "<module>", current_strand(episode).name, "library")
@@ -41,6 +44,29 @@ def follow(module: Any, store: RandomSequences) -> None:
         episode.at_end.callback(tape_if_drawn_from)
 
 
+class _DrawsOfTools(Observer):
+    """A replay skips a tool's body. If that drew from the shared generator, its entry holds the state that it left."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        self._before: dict[Live, int | None] = {}
+
+    def _current(self) -> int | None:
+        return _state(self._module) if _is_mersenne_twister(self._module) else None
+
+    def began(self, live: Live) -> None:
+        if live.taped and "args" in live.call.request:
+            self._before[live] = self._current()
+
+    def finishing(self, live: Live, answer: Answer | None) -> None:
+        if live in self._before and self._before.pop(live) != (state := self._current()) and answer and state:
+            answer.attachments = (answer.attachments or {}) | {_LEFT_STATE: state.to_bytes(_LAYOUT.size)}
+
+    def served(self, call: Call, served: Served) -> None:
+        if (state := (served.response.attachments or {}).get(_LEFT_STATE)) and _is_mersenne_twister(self._module):
+            _set_state(self._module, int.from_bytes(served.read(state)))
+
+
 def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Wrap `numpy.random.seed`.
 
@@ -54,14 +80,17 @@ def seed(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return wrapped(struct.unpack(">4I", number.to_bytes(16)))
 
 
+def _is_mersenne_twister(module: Any) -> bool:
+    return type(module.mtrand._rand._bit_generator).__name__ == "MT19937"
+
+
 def _is_unseeded(module: Any) -> bool:
-    bits = module.mtrand._rand._bit_generator
-    return type(bits).__name__ == "MT19937" and bits._seed_seq is not None
+    return _is_mersenne_twister(module) and module.mtrand._rand._bit_generator._seed_seq is not None
 
 
 def _state(module: Any) -> int:
     _, words, *rest = module.mtrand._rand.get_state()
-    return int.from_bytes(_LAYOUT.pack(*words.tolist(), *rest))
+    return int.from_bytes(words.astype(">u4").tobytes() + struct.pack(">H?d", *rest))
 
 
 def _set_state(module: Any, number: int) -> None:
