@@ -102,6 +102,7 @@ class SharedFile:
 
     def __init__(self, path: str | Path, *, create: bool = True) -> None:
         self._path, self._create = path, create
+        self.identity: os.stat_result | None = None  # of the file, once it has been opened
         self._for_one_use: set[int] = set()
 
     def take(self) -> int:
@@ -112,6 +113,10 @@ class SharedFile:
             _kept_open.pop(self, None)
         descriptor = open_for_appending(self._path, create=self._create)
         opened = descriptor, os.fstat(descriptor)
+        self.identity = self.identity or opened[1]
+        if not os.path.samestat(opened[1], self.identity):  # a late write must not reach the next run's file
+            os.close(descriptor)
+            raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
         if len(_kept_open) >= _MOST_KEPT_OPEN or _kept_open.setdefault(self, opened) is not opened:
             self._for_one_use.add(descriptor)
         return descriptor

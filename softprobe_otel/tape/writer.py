@@ -45,9 +45,8 @@ class Journal:
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         self._file = SharedFile(path, create=create)  # a late worker must not revive a sealed journal
-        descriptor = self._file.take()
-        self._identity: os.stat_result | None = os.fstat(descriptor)
-        self._file.release(descriptor)
+        self._file.release(self._file.take())
+        self._is_open = True
         self._lines = 1  # the first, and those that this process has finished writing
 
     @staticmethod
@@ -68,23 +67,20 @@ class Journal:
 
     def is_in(self, descriptor: int) -> bool:
         """Return whether the descriptor is open on this journal's file."""
-        return is_open_on(descriptor, self._identity)
+        return self._is_open and is_open_on(descriptor, self._file.identity)
 
     def _append(self, line: bytes) -> None:
-        """Append a line. A write after the run's end must not reach the next recording's journal."""
-        if self._identity is None:
+        if not self._is_open:
             raise OSError(errno.EBADF, os.strerror(errno.EBADF))
         descriptor = self._file.take()
         try:
-            if not self.is_in(descriptor):
-                raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
             append(descriptor, line)
         finally:
             self._file.release(descriptor)
 
     def close(self) -> None:
         """Close the file. Later writes raise OSError."""
-        self._identity = None
+        self._is_open = False
         self._file.close()
 
 
