@@ -72,7 +72,7 @@ def refusal_of(action):
 
 @pytest.mark.parametrize("kind", ["thread", "job"])
 def test_leftover_work_cannot_use_open_connections_native_clients_or_new_threads(world, kind):
-    ended, results, unpatched = threading.Event(), [], threading.Thread.start
+    ended, results = threading.Event(), []
 
     def leftover():
         ended.wait()
@@ -98,7 +98,24 @@ def test_leftover_work_cannot_use_open_connections_native_clients_or_new_threads
             ended.set()
             pool.shutdown() if kind == "job" else outer.join()
     assert results == ["work that outlived its episode"] * 5
-    assert threading.Thread.start is unpatched
+
+
+def test_the_patches_come_off_when_the_leftover_work_has_ended(program):
+    # In a process of its own, since a daemon thread that another test's replay left would keep them on.
+    app = program("""
+        import socket, threading, softprobe_otel as sp
+        from concurrent.futures import ThreadPoolExecutor
+        ended, unpatched = threading.Event(), socket.socket.sendall
+        with ThreadPoolExecutor(1) as pool:
+            with sp.episode(sp.empty_tape(), mode="replay"):
+                pool.submit(ended.wait)
+                (thread := threading.Thread(target=ended.wait)).start()
+            print(socket.socket.sendall is unpatched)
+            ended.set()
+        thread.join()
+        print(socket.socket.sendall is unpatched)
+    """)
+    assert run(sys.executable, app.script, cwd=app.folder).stdout.split() == ["False", "True"]
 
 
 def test_a_leftover_task_cannot_connect_through_uvloop(world):
