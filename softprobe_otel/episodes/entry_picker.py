@@ -51,13 +51,11 @@ class EntryPicker:
         if self._write_aware and not in_order:
             entry = self._write_aware.take(key, call)
             return entry and self._write_aware.marked(entry)
-        places = self._index.places(key)
-        site = self._canonicaliser.site_of(call) if len(places) > 1 else ""
-        return self._index.take_among(places, site, call.causal_parent, call.strand)
+        return self._index.take_among(self._index.places(key), call)
 
     def take_miss(self, call: Call, canonical: bytes) -> Entry | None:
         """Claim the entry that stands for this call's miss in the run that wrote an `out` tape."""
-        return self._index.take_miss(self._canonicaliser.key(call, canonical))
+        return self._index.take_miss(self._canonicaliser.key(call, canonical), call)
 
     def available(self, entries: Sequence[Entry], call: Call) -> list[Entry]:
         """Return those of `entries` that may answer the call now."""

@@ -72,6 +72,8 @@ class Episode:
         self.mode = plan.mode
         self.episode_id = plan.episode_id
         self.input: Any = plan.options.get("input", tape.setup.input if plan.mode == "replay" else None)
+        self.episode = self  # an episode is the outermost `Scope` of its calls
+        self._takes_all = not plan.evaluations_only
         self.subject: Any = None
         self.holds_process: bool = False
         self.outer = context.open_scope() or next((e for e in context.running if e.holds_process), None)
@@ -84,14 +86,9 @@ class Episode:
         self._handing_on = ForkSafeLock(LockRank.HANDING_ON)
         self.gate = make_gate(self)
 
-    @property
-    def episode(self) -> Episode:
-        """Itself, since an episode is the outermost `Scope` of its calls."""
-        return self
-
     def accepts(self, category: Category | None) -> bool:
         """Return whether the episode handles calls of this category. An evaluation tape takes only evaluations."""
-        return category is Category.EVALUATION or not self.plan.evaluations_only
+        return self._takes_all or category is Category.EVALUATION
 
     @property
     def has_tape(self) -> bool:

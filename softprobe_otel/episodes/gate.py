@@ -24,7 +24,7 @@ from softprobe_otel.episodes.order.held_answer import HeldAnswer
 from softprobe_otel.episodes.order.overlaps import Overlaps
 from softprobe_otel.episodes.order.schedule import Schedule
 from softprobe_otel.episodes.run_report import RunReport
-from softprobe_otel.episodes.strands import current_strand
+from softprobe_otel.episodes.strands import strand_of
 from softprobe_otel.episodes.turns import Live, Served
 from softprobe_otel.errors import ReplayMissError
 from softprobe_otel.redaction import outgoing
@@ -80,7 +80,6 @@ class Gate:
         if is_muted and not call.needs_answer:
             return self._muted(call)
         canonical = self.canonicaliser.canonicalise(call, with_site=self.needs_sites)
-        self._note_strand(call)
         self._snapshot_edited_files(call)
         if not self.replaying:
             return self._live(call, canonical)
@@ -112,7 +111,6 @@ class Gate:
         """
         if not self.replaying or (not tied and self.is_live(call)):
             return None
-        self._note_strand(call)
         return self._from_tape(call, self.canonicaliser.canonicalise(call), in_order=True)
 
     def recorded(self, call: Call) -> Sequence[Entry]:
@@ -136,7 +134,6 @@ class Gate:
         """Claim one of the `candidates`, and return it as the call's answer, or None if another call was quicker."""
         claimed = self.picker.claim(entry)
         self.canonicaliser.clean_names(call)
-        self._note_strand(call)
         return self._served(claimed, call) if claimed else None
 
     def serve_shared(self, entry: Entry, call: Call) -> Served:
@@ -231,8 +228,9 @@ class Gate:
         self.picker.note_served(entry)
         served = Served(self.episode, entry, held=HeldAnswer.of(entry, self.schedule, self.clock))
         if self.out_tape and not call.piecewise:
+            strand_of(call, self.episode)
             self.out_tape.served(call, canonical, served)
-        self.observers.notify(lambda observer: observer.served(call, served))
+        self.observers.notify("served", call, served)
         if not call.waits_for_turn:
             if may_block and not running_loop() and not trio_task():  # blocking would stop the task that is due
                 served.wait_for_turn()
@@ -242,12 +240,9 @@ class Gate:
     def _live(self, call: Call, canonical: bytes) -> Live:
         live = self.live_calls.begin(call, canonical)
         if self.episode.recorder:
+            strand_of(call, self.episode)
             live.ticket, live.times = self.overlaps.call_began(), [self.clock.now_us()]
         return live
-
-    def _note_strand(self, call: Call) -> None:
-        if call.strand is None and self.episode.has_tape:
-            call.strand = current_strand(self.episode).name
 
     def _muted(self, call: Call) -> Served | Live:
         """No observer hears of a muted call, so it cannot affect how another is matched."""

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from softprobe_otel.episodes.call_site import without_line
+from softprobe_otel.episodes.calls import Call
 from softprobe_otel.shared_state.run_state import SharedRunState
 from softprobe_otel.tape.format import MISSED, Category, Entry
 
@@ -18,7 +19,14 @@ class Index:
     Equal keys are served in recorded order, once each. Strand, call site and causal parent break ties.
     """
 
-    def __init__(self, entries: list[Entry], key_of: Callable[[Entry], Key], run_state: SharedRunState) -> None:
+    def __init__(
+        self,
+        entries: list[Entry],
+        key_of: Callable[[Entry], Key],
+        run_state: SharedRunState,
+        locate: Callable[[Call], tuple[str, str]],
+    ) -> None:
+        self._locate = locate
         self._entries = entries
         self._run_state = run_state
         self._first: dict[Key, int] = {}
@@ -50,19 +58,18 @@ class Index:
     def __contains__(self, key: Key) -> bool:
         return key in self._first
 
-    def take_miss(self, key: Key) -> Entry | None:
+    def take_miss(self, key: Key, call: Call) -> Entry | None:
         """Claim an entry that stands for a miss, as an `out` tape holds them."""
-        return self.take_among(self._misses.get(key, ()), "", None, "")
+        return self.take_among(self._misses.get(key, ()), call)
 
-    def take_among(
-        self, indexes: Sequence[int], call_site: str, causal_parent: str | None, strand: str | None
-    ) -> Entry | None:
+    def take_among(self, indexes: Sequence[int], call: Call) -> Entry | None:
         """Claim the first unused one of these entries that is most like the call, if any is unused."""
         if len(indexes) <= 1:
             return self._entries[indexes[0]] if indexes and self._run_state.claim(indexes[0]) else None
+        call_site, strand = self._locate(call)
         name = indexes[0], indexes[-1], len(indexes)
         queues = self._queues.get(name) or self._queues.setdefault(name, self._line_up(indexes))
-        for tie in _ties(call_site, causal_parent, strand or ""):
+        for tie in _ties(call_site, call.causal_parent, strand):
             queue = queues.get(tie)
             while queue:
                 try:

@@ -34,7 +34,7 @@ class LiveCalls:
         """Return the handle of a canonicalised call that is about to run."""
         self._picker.note_live(call, canonical)
         live = Live(self._episode, call, canonical)
-        self._observers.notify(lambda observer: observer.began(live))
+        self._observers.notify("began", live)
         return live
 
     def finish(self, live: Live, answer: Answer | None) -> None:
@@ -47,7 +47,7 @@ class LiveCalls:
             return
         times = _times_to_tape(live)
         ended_ns = steady_ns()
-        self._observers.notify(lambda observer: observer.finishing(live, answer))
+        self._observers.notify("finishing", live, answer)
         report, site = episode.report, call.call_site or ""
         if episode.mode == "replay" and not _is_observation(call, answer):
             report.add_untaped(call.category.value, call.operation, "live", site, episode.keys.digest(live.canonical))

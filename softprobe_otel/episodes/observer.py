@@ -6,12 +6,14 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from softprobe_otel.diagnostics import MissDiagnostic
     from softprobe_otel.episodes.calls import Answer, Call
     from softprobe_otel.episodes.turns import Live, Served
+
+Event = Literal["began", "finishing", "served", "missed"]
 
 
 class _Postponed(threading.local):
@@ -70,10 +72,10 @@ class Observer:
 class Observers(list[Observer]):
     """An episode's observers, in the order in which they are told."""
 
-    def notify(self, tell: Callable[[Observer], None]) -> None:
-        """Call `tell` with each observer: now, or at the end of this thread's `observers_postponed` block."""
+    def notify(self, event: Event, *args: object) -> None:
+        """Call this method of each observer: now, or at the end of this thread's `observers_postponed` block."""
         if (notices := _postponed.notices) is not None:
-            notices.append(functools.partial(self.notify, tell))
+            notices.append(functools.partial(self.notify, event, *args))
             return
         for observer in self:
-            tell(observer)
+            getattr(observer, event)(*args)

@@ -37,7 +37,7 @@ class RunReport:
         error = ReplayMissError(diagnostic)
         self._run_state.post(Missed(diagnostic, always_fails))
         self.raised_misses.append(error)
-        self._observers.notify(lambda observer: observer.missed(diagnostic))
+        self._observers.notify("missed", diagnostic)
         return error
 
     def add_untaped(

@@ -18,6 +18,7 @@ from softprobe_otel._util.waiting import has_green_threads, running_loop, trio_t
 from softprobe_otel.episodes import context
 
 if TYPE_CHECKING:
+    from softprobe_otel.episodes.calls import Call
     from softprobe_otel.episodes.episode import Episode
 
 STRAND_ATTRIBUTE = "_softprobe_strand"  # of a thread, a process or a greenlet
@@ -98,6 +99,13 @@ def current_strand(episode: Episode) -> TaskIdentity:
     task = _task()
     strand = (task is not None and strand_of_task.get(task)) or _thread_or_greenlet()._softprobe_strand
     return strand if strand is not None and strand.run == episode.plan.folder else root_strand(episode)
+
+
+def strand_of(call: Call, episode: Episode) -> str:
+    """Return the name of the strand that makes a call, and keep it on the call. Ask during the call."""
+    if call.strand is None:
+        call.strand = current_strand(episode).name
+    return call.strand
 
 
 def branch_strand(label: str) -> TaskIdentity | None:

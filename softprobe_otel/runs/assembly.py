@@ -29,6 +29,7 @@ from softprobe_otel.episodes.order.schedule import Schedule
 from softprobe_otel.episodes.order.timeline import is_call
 from softprobe_otel.episodes.recorder import Recorder
 from softprobe_otel.episodes.run_report import RunReport
+from softprobe_otel.episodes.strands import strand_of
 from softprobe_otel.errors import TapeError
 from softprobe_otel.matching.folders import Folders, current_folders
 from softprobe_otel.matching.keys import RequestKeys
@@ -97,7 +98,12 @@ def _build_gate(replayed: Tape, canonicaliser: Canonicaliser, observers: Observe
     run_state, policy, recorder = episode.run_state, episode.policy, episode.recorder
     replaying = episode.mode == "replay"
     try:
-        index = Index(replayed.entries, canonicaliser.key_of, run_state)
+        index = Index(
+            replayed.entries,
+            canonicaliser.key_of,
+            run_state,
+            lambda call: (canonicaliser.site_of(call), strand_of(call, episode)),
+        )
     except RecursionError:
         raise TapeError(f"{replayed.path or 'the tape'} holds a request that is nested too deeply") from None
     may_diverge = replaying and bool(policy.live_and_fallback)

@@ -50,11 +50,9 @@ class ForkPoint:
             return None
         if key not in self._by_key:
             self._by_key[key] = [place for place in self._index.places(key) if place < self.last]
-        entry = self._index.take_among(self._by_key[key], call.call_site or "", call.causal_parent, call.strand)
+        entry = self._index.take_among(self._by_key[key], call)
         if entry is None and call.model_call and call.category is Category.HTTP_CLIENT:
-            entry = self._index.take_among(
-                self._alike(canonical), call.call_site or "", call.causal_parent, call.strand
-            )
+            entry = self._index.take_among(self._alike(canonical), call)
         return _without_cookies(entry) if entry and entry.model_call else entry
 
     def _alike(self, canonical: bytes) -> list[int]:

@@ -153,7 +153,7 @@ class WriteAwareMatcher(Observer):
     def take(self, key: Key, call: Call) -> Entry | None:
         """Claim the entry that answers a call after the writes so far, if there is one."""
         places, again = self.offers(key, call)
-        entry = self._index.take_among(places, call.call_site or "", call.causal_parent, call.strand)
+        entry = self._index.take_among(places, call)
         return self._entries[places[-1]] if entry is None and again else entry
 
     def marked(self, entry: Entry) -> Entry:

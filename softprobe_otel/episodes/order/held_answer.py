@@ -34,10 +34,10 @@ class HeldAnswer:
             schedule.look_for_other_processes()
             return cls(schedule, clock, times, turns)
         # It overlapped no call, but the program may have done other work meanwhile.
-        took_time = entry.response.end == "complete" and times[-1] - times[0] >= _SHORTEST_HELD_US
-        held = cls(schedule, clock, times, [Turn(times[0], times[-1], part=0)] if took_time else ())
-        if not took_time:
-            clock.reach(times[-1], held._shift_us)
+        if entry.response.end == "complete" and times[-1] - times[0] >= _SHORTEST_HELD_US:
+            return cls(schedule, clock, times, [Turn(times[0], times[-1], part=0)])
+        held = cls(schedule, clock, times, ())
+        clock.reach(times[-1], held._shift_us)
         return held
 
     @property
