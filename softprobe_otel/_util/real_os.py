@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 else:
     os = private_copy("os")
     os.sys = os.path.sys = sys
+    vars(os)["environ"] = sys.modules["os"].environ  # and not a copy from the time of this import
 
 # Looked up by descent and not by name, since the names in `io` may be patched already.
 _io: Any = sys.modules["_io"]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
 from typing import TYPE_CHECKING
 
-from softprobe_otel._util.real_os import open_file
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.filesystem import dotenv_files, secret_files
 from softprobe_otel.filesystem.places import Places
 from softprobe_otel.filesystem.records import SIZE_LIMIT, Signature, signature_of

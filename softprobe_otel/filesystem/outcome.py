@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from softprobe_otel._util.fs import remove
+from softprobe_otel._util.real_os import os
 from softprobe_otel._util.text import first_of
 from softprobe_otel.errors import UsageError
 from softprobe_otel.filesystem.layout import LOG_NAME, PLACES_NAME, own_files

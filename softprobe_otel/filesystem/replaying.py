@@ -6,6 +6,7 @@ import functools
 import os
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util import real_os
 from softprobe_otel._util.real_os import open_file
 from softprobe_otel.config.rules import Rules
 from softprobe_otel.episodes.calls import Answer, Call
@@ -49,7 +50,7 @@ class ReplayingView(View):
         self._names: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         with self.state:
-            os.makedirs(self.shadow.root, exist_ok=True)
+            real_os.os.makedirs(self.shadow.root, exist_ok=True)
             for token in ("<cwd>", "<tmp>"):
                 if (name := self.places.recorded[token]) not in self.state.nodes:
                     self.shadow.apply(FileRecord(name, "dir"))
@@ -95,7 +96,7 @@ class ReplayingView(View):
             real = self.recorded.fetch_held(request, name, node)
         elif node is not None and node.kind == "other" and not node.written:
             # A pipe or a device is the real one. The tape's word is not enough for that.
-            if not os.path.exists(request.path) or kind_of(os.stat(request.path)) != "other":
+            if not real_os.os.path.exists(request.path) or kind_of(os.stat(request.path)) != "other":
                 return ResolvedPath(
                     request, "real", os.devnull if request.creates or request.need is AccessKind.CONTENT else real
                 )
@@ -111,7 +112,7 @@ class ReplayingView(View):
             self.episode.state(LiveWrites).about_to_write(request.path)
         folder = os.path.dirname(normal(request.path))
         if request.creates and self.kind_at(os.path.dirname(name)) == "dir":
-            os.makedirs(folder, exist_ok=True)  # the program has made it, but in the shadow tree
+            real_os.os.makedirs(folder, exist_ok=True)  # the program has made it, but in the shadow tree
         return ResolvedPath(request, "real", request.path, name)
 
     def _load_node(self, request: PathRequest, asked: str, name: str, need: AccessKind | None) -> Node | None:
@@ -268,6 +269,6 @@ class ReplayingView(View):
             resolved.zone == "real"
             and resolved.name
             and self.kind_at(resolved.name) != "file"
-            and os.path.isfile(resolved.real)
+            and real_os.os.path.isfile(resolved.real)
         ):
             self.shadow.apply(FileRecord(resolved.name, "file"))

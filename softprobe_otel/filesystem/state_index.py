@@ -6,7 +6,6 @@ The run's processes share it through a log of changes, which each applies to its
 from __future__ import annotations
 
 import marshal
-import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +14,7 @@ from msgspec import Struct, structs
 
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
+from softprobe_otel._util.real_os import os
 from softprobe_otel.filesystem.layout import LOG_NAME
 from softprobe_otel.filesystem.places import ancestors
 from softprobe_otel.filesystem.records import FileRecord, Kind, Listing, Signature

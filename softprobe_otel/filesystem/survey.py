@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from softprobe_otel._util.real_os import open_file
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.filesystem.places import is_within
 from softprobe_otel.filesystem.records import unpatched
 

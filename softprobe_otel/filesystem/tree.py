@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import stat
 from collections.abc import Iterable
 
 from softprobe_otel._util.fs import remove
-from softprobe_otel._util.real_os import open_file
+from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.filesystem.records import Kind, Status, kind_of, status_or_none
 
 

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import tempfile
 from collections.abc import Iterator
-from os import environ
 from pathlib import Path
 from typing import IO
 
@@ -47,7 +46,7 @@ def private_root() -> str:
     TMPDIR comes last: it may lie in the project, programs list and empty it, and a restart often clears it.
     """
     name = f"softprobe-otel-{os.getuid() if os.name == 'posix' else 'work'}"
-    state = environ.get("XDG_STATE_HOME", "")
+    state = os.environ.get("XDG_STATE_HOME", "")
     for parent in filter(os.path.isabs, (state, "/var/tmp" if os.name == "posix" else "")):
         with contextlib.suppress(OSError):
             return _private_folder(os.path.join(parent, name))

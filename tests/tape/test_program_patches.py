@@ -7,7 +7,7 @@ import pytest
 from support.programs import CLI, run
 
 AGENT = """
-import asyncio, contextlib, os, pathlib, sys, time, unittest.mock as mock
+import asyncio, contextlib, io, os, pathlib, sys, time, unittest.mock as mock
 import httpx, softprobe_otel as sp
 
 @contextlib.contextmanager
@@ -31,11 +31,14 @@ def pyfakefs():
 
 @contextlib.contextmanager
 def mocks():
-    names = "builtins.open os.write os.open os.mkdir os.replace os.unlink os.path.exists".split()
+    names = "write open mkdir replace unlink makedirs path.exists path.isfile".split()
+    names = ["builtins.open", *("os." + name for name in names)]
     with contextlib.ExitStack() as stack:
         sp.wrap_tool_call(operation="first", fn=list)
         made = [stack.enter_context(mock.patch(name, side_effect=AssertionError(name))) for name in names]
         calls()
+        with io.open('data.txt') as source, io.open('copy.txt', 'w') as copy:
+            print(copy.write(source.read()))
     print([one.call_count for one in made])
     yield
 
