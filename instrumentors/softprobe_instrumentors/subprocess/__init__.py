@@ -63,10 +63,12 @@ class SubprocessInstrumentor(Instrumentor):
 
     def _patch_threading(self, threading: Any) -> None:
         self.wrap(threading.Event, "wait", hooks.thread_wait(lambda _, outcome: outcome is False))
-        self.wrap(threading.Thread, "join", hooks.thread_wait(lambda thread, _: thread.is_alive()))
+        self.wrap(
+            threading.Thread, "join", hooks.thread_wait(lambda thread, outcome: outcome is None and thread.is_alive())
+        )
 
     def _patch_queue(self, queue: Any) -> None:
-        self.wrap(queue.Queue, "get", hooks.thread_wait(lambda _, outcome: outcome is queue.Empty))
+        self.wrap(queue.Queue, "get", hooks.thread_wait(lambda _, outcome: outcome is queue.Empty, timeout_at=1))
 
     def _patch_uvloop(self, uvloop: Any) -> None:
         for name in ("subprocess_exec", "subprocess_shell"):

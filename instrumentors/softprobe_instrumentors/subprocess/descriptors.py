@@ -12,7 +12,7 @@ import termios
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 
-from softprobe_otel._util import renew_in_forked_children
+from softprobe_otel._util import renew_in_forked_children, steady_ns
 
 CHUNK = 1 << 16
 _GONE = select.POLLERR | select.POLLHUP | select.POLLNVAL
@@ -104,6 +104,7 @@ class Outlet:
     def __init__(self, descriptor: Descriptor, *, inherited: bool = False) -> None:
         self.descriptor = descriptor
         self.abandoned = False  # by its reader
+        self.active_at = 0.0  # when it was last written to or closed
         mode = os.fstat(descriptor.number).st_mode
         self.urgent = inherited or not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
         self._most = 16 * CHUNK if descriptor.private or stat.S_ISREG(mode) else select.PIPE_BUF
@@ -159,6 +160,7 @@ class Outlet:
             return False
         except OSError:
             self._abandon()
+        self.active_at = steady_ns() / 1e9
         return True
 
     def _abandon(self) -> None:
@@ -169,3 +171,4 @@ class Outlet:
         """Close the descriptor and discard what is unwritten."""
         self._piece = memoryview(b"")
         self.descriptor.close()
+        self.active_at = steady_ns() / 1e9

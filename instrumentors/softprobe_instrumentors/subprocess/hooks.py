@@ -76,22 +76,27 @@ def selector_select(wrapped: Any, selector: Any, args: Args, kwargs: Kwargs) -> 
     return polling.select(wrapped, files, args[0] if args else kwargs.get("timeout"), bool)
 
 
-def thread_wait(has_timed_out: Callable[[Any, Any], bool]) -> Callable[..., Any]:
-    """Return a wrapper for a wait on another thread. `has_timed_out` gets the object and the result or error."""
+def thread_wait(has_timed_out: Callable[[Any, Any], bool], timeout_at: int = 0) -> Callable[..., Any]:
+    """Return a wrapper for a wait on another thread. `has_timed_out` gets the object and the result or error class."""
 
     def wrapper(wrapped: Any, instance: Any, args: Args, kwargs: Kwargs) -> Any:
-        outcome = None
-        try:
-            outcome = wrapped(*args, **kwargs)
-        except Exception as error:
-            outcome = type(error)
-            raise
-        finally:
-            if by_pid and has_timed_out(instance, outcome) and not is_unobserved():
-                from softprobe_instrumentors.subprocess import polling
+        if not by_pid or is_unobserved():
+            return wrapped(*args, **kwargs)
+        from softprobe_instrumentors.subprocess import polling
 
-                polling.thread_wait_timed_out()
-        return outcome
+        timeout = args[timeout_at] if args[timeout_at:] else kwargs.get("timeout")
+        for retries_left in (2, 1, 0):
+            again = None
+            note = functools.partial(polling.thread_wait_timed_out, may_retry=bool(timeout and retries_left))
+            try:
+                result = wrapped(*args, **kwargs)
+            except Exception as error:
+                if not has_timed_out(instance, type(error)) or (again := note()) is None:
+                    raise
+            if again is None and (not has_timed_out(instance, result) or (again := note()) is None):
+                break
+            args, kwargs = args[:timeout_at], kwargs | {"timeout": min(again, timeout or again)}
+        return result
 
     return wrapper
 

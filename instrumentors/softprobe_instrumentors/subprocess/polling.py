@@ -17,14 +17,13 @@ from softprobe_instrumentors.subprocess.running import RunningCommand, now
 T = TypeVar("T")
 
 _SLICE_S = 0.005
+_HANDOVER_S = 0.02  # how long a reader thread is given to pass on what it has just been sent
 
 
-def _running() -> list[tuple[Any, RunningCommand]]:
-    """Return each command that is still at work, with its Popen."""
+def _commands() -> list[tuple[Any, RunningCommand]]:
+    """Return each command with its Popen."""
     known = ((popen, by_popen.get(popen)) for reference in by_popen.keyrefs() if (popen := reference()) is not None)
-    return [
-        (popen, command) for popen, command in known if isinstance(command, RunningCommand) and not command.is_over()
-    ]
+    return [(popen, command) for popen, command in known if isinstance(command, RunningCommand)]
 
 
 def _output_descriptors(popen: Any) -> set[int]:
@@ -42,13 +41,18 @@ def select(
 ) -> T:
     """Make a `select` that reads `files`, and tell the commands whose pipes they are if it times out."""
     numbers = _descriptors(files)
-    commands = [command for popen, command in _running() if numbers and numbers & _output_descriptors(popen)]
+    commands = [
+        command for popen, command in _commands() if not command.is_over() and numbers & _output_descriptors(popen)
+    ]
     with contextlib.ExitStack() as stack:
         for command in commands:
             stack.enter_context(command.awaited(Wait()))
         result = _pumping(attempt, timeout, is_ready)
     for command in commands if timeout is not None and not is_ready(result) else ():
-        command.poll_timed_out()
+        with command.lock:  # output, or the end, may have come since, and the timeout could not be put before it
+            if is_ready(result := attempt(0)):
+                break
+            command.poll_timed_out()
     return result
 
 
@@ -66,11 +70,17 @@ def _pumping(attempt: Callable[[float | None], T], timeout: float | None, is_rea
             return result
 
 
-def thread_wait_timed_out() -> None:
+def thread_wait_timed_out(*, may_retry: bool) -> float | None:
     """Note that this thread gave up on a queue, an event or a thread, which may stand for a command's output.
 
-    That is likely if it started the command with pipes, and some thread has been started since.
+    That is likely if it started the command with pipes, and some thread has been started since. If output may be on its
+    way through that thread, nothing is noted, and the seconds for which to wait once more are returned.
     """
-    for popen, command in _running():
-        if command.starter == threading.get_ident() and _output_descriptors(popen) and command.has_newer_threads():
-            command.poll_timed_out()
+    for popen, command in _commands():
+        if command.starter == threading.get_ident() and (popen.stdout or popen.stderr):
+            with command.lock:
+                if may_retry and any(now() - outlet.active_at < _HANDOVER_S for outlet in command.outlets.values()):
+                    return _HANDOVER_S
+                if not command.is_over() and _output_descriptors(popen) and command.has_newer_threads():
+                    command.poll_timed_out()
+    return None
