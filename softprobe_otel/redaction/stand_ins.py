@@ -31,7 +31,9 @@ _ALPHABETS = {
 }
 _SLOT = "shape "
 _WORD_SHAPE = re.compile(rf"({'|'.join(_ALPHABETS)}) ([1-9]\d{{1,3}}) ([0-6])")
-_OTHER_SHAPE = re.compile(rf"bytes [1-9]\d{{1,3}}|jwt {jwts.UNSIGNED}", re.ASCII)
+_QUERY = r"\??[\w%:.,=&/+-]{1,2048}"
+_SAS = re.compile(r"(?=(?:.*[?&])?sv=)(\??s.*)&sig=[^&]+(.*)")
+_OTHER_SHAPE = re.compile(rf"bytes [1-9]\d{{1,3}}|jwt {jwts.UNSIGNED}|sas {_QUERY}", re.ASCII)
 _WORD = re.compile(r"([\w+/-]{12,4096})(={0,6})", re.ASCII)
 _PADDED = re.compile(r"[\w+/-]{22,4096}={1,2}", re.ASCII)
 # A program decodes what such a variable holds. An API key it only passes on.
@@ -70,6 +72,8 @@ def note_secret(known: KnownSecrets, value: str, placeholder: str) -> None:
         claims = jwts.part_of(value, 1)
         clean = _without_credentials(claims, "", known)
         note_shape(known, placeholder, f"jwt {token[1] if clean == claims else jwts.with_claims(value, clean)}")
+    elif re.fullmatch(_QUERY, value) and (sas := _SAS.fullmatch(value)):
+        note_shape(known, placeholder, f"sas {sas[1]}{sas[2]}")
     elif private_keys.PEM_KEY.fullmatch(re.sub(r"(\\+[nr]|\s)+\Z", "", value[:16384])):
         note_shape(known, placeholder, private_keys.kind_of(value))
     elif (_PADDED.fullmatch(value) and len(value) % 4 == 0) or (
@@ -103,6 +107,8 @@ def stand_in(placeholder: str, shape: str) -> str:
     noise = hashlib.shake_128(f"{shape} {placeholder}".encode())
     if kind == "jwt":
         return f"{details}.{_signature(placeholder, details)}"
+    if kind == "sas":
+        return f"{details}&sig={stand_in(placeholder, 'base64 43 0')}"
     if kind == "bytes":
         register((raw := noise.digest(int(details))).hex(), placeholder)
         return register(raw.decode("latin-1"), placeholder)

@@ -176,6 +176,19 @@ def test_a_variable_in_base64_decodes_and_is_never_sent_or_taken_for_a_choice(wo
         replay(agent, live="http:*")
 
 
+def test_a_sas_token_in_a_variable_keeps_its_parameters(world, tape, record, replay, monkeypatch):
+    def agent():
+        return httpx.get(f"{world.url}/blob?{os.environ['BLOB_SAS_TOKEN']}").json()["mark"]
+
+    with monkeypatch.context() as patch:
+        patch.setenv(
+            "BLOB_SAS_TOKEN", f"se=2030-01-01T00%3A00Z&sv=2024-05-04&sig={(sig := secrets.token_hex(22))}&sp=r"
+        )
+        recorded = record(agent)
+    assert replay(agent) == recorded
+    assert_absent(tape, sig)
+
+
 def test_a_live_command_does_not_inherit_a_stand_in(record, replay, monkeypatch):
     def agent():
         return subprocess.run("env", capture_output=True, text=True, check=True).stdout
