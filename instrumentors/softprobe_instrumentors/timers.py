@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
 import math
 import queue
 import sys
@@ -108,16 +109,17 @@ def _timed_wait(position: int, has_expired: HasExpired, wrapped: Any, owner: Any
     if timeout is None or (timer := _start(timeout, is_sleep=False, is_polling=True)) is None:
         return wrapped(*args, **kwargs)
 
-    def attempt(seconds: float) -> tuple[Any, bool]:
+    def attempt(seconds: float, wait: Function | None = None) -> tuple[Any, bool]:
+        wait = wait or inspect.unwrap(wrapped)  # other wrappers must see one wait, however often it is drawn out
         try:
             if len(args) > position:
-                return wrapped(*args[:position], seconds, *args[position + 1 :], **kwargs), False
-            return wrapped(*args, **kwargs | {"timeout": seconds}), False
+                return wait(*args[:position], seconds, *args[position + 1 :], **kwargs), False
+            return wait(*args, **kwargs | {"timeout": seconds}), False
         except (TimeoutError, queue.Empty) as error:
             return error, True
 
     try:
-        outcome, raised = attempt(timer.seconds)
+        outcome, raised = attempt(timer.seconds, wrapped)
         expired = has_expired(owner, outcome)
         while expired and timer.is_early():
             outcome, raised = attempt(_SLICE_S)
