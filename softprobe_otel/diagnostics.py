@@ -54,9 +54,17 @@ class MissDiagnostic(Struct, kw_only=True):
     nearest: list[NearEntry] = []
     remedies: list[str] = []
 
+    def headline(self) -> str:
+        """Return the line that names the call."""
+        return f"replay miss: {self.category} {self.operation}"
+
+    def neutral_message(self) -> str:
+        """Return a line that tells nothing of the tape, since a program may pass it on to a model."""
+        return f"{self.headline()}: no answer is available for this call"
+
     def __str__(self) -> str:
         lines = [
-            f"replay miss: {self.category} {self.operation}",
+            self.headline(),
             f"  called at {self.call_site}",
             f"  reason: {self.reason}" + (f": {self.detail}" if self.detail else ""),
         ]

@@ -45,11 +45,14 @@ class UntapeableValueError(SoftprobeError):
 
 
 class ReplayMissError(SoftprobeError):
-    """The tape has no answer for a call. Catching this does not save the run."""
+    """The tape has no answer for a call. Catching this does not save the run.
 
-    def __init__(self, diagnostic: MissDiagnostic) -> None:
-        super().__init__(diagnostic)
-        self.diagnostic = diagnostic
+    Its text is the diagnostic's, unless a `message` is given.
+    """
+
+    def __init__(self, diagnostic: MissDiagnostic, message: str | None = None) -> None:
+        super().__init__(diagnostic if message is None else message)
+        self.diagnostic = diagnostic  # a pickled copy is built from `args`, and then gets this back
 
 
 class UnusedEntriesError(ReplayMissError):

@@ -17,6 +17,7 @@ class LockRank(enum.IntEnum):
 
     # Observers run under this lock alone, and never take it: no thread may see a command end before it is taped.
     COMMAND = enum.auto()
+    WATCHED_OBJECTS = enum.auto()
     TRACING = enum.auto()
     INSTRUMENTOR_USERS = enum.auto()
     STORED_FUNCTIONS = enum.auto()

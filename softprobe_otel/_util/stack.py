@@ -10,6 +10,7 @@ from pathlib import PurePath
 from types import FrameType
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_OWN = ("softprobe_otel", "softprobe_instrumentors", "wrapt")
 _INSTALLED = {"site-packages", "dist-packages", "softprobe_otel", "softprobe_instrumentors"}
 
 
@@ -66,3 +67,9 @@ def thread_stacks() -> dict[int, Iterator[FrameType]]:
 def module_of(frame: FrameType | None) -> str:
     """Return the name of the module whose code a frame runs, or "" if there is none."""
     return "" if frame is None else str(frame.f_globals.get("__name__") or "")
+
+
+def is_own_frame(frame: FrameType) -> bool:
+    """Return whether a frame runs this package's code, or that of wrapt, which calls our patches."""
+    module = frame.f_globals.get("__name__")
+    return type(module) is str and module.partition(".")[0] in _OWN and not module.startswith("softprobe_otel.demo.")

@@ -17,7 +17,7 @@ import msgspec
 
 from softprobe_otel.batch.jobs import Job
 from softprobe_otel.batch.local import POLL_S, ParentPipe, perform
-from softprobe_otel.batch.results import Result
+from softprobe_otel.batch.results import Result, without_secrets
 from softprobe_otel.errors import UsageError
 from softprobe_otel.redaction.secret_names import hides_variable
 from softprobe_otel.tape.fields import Fields
@@ -93,7 +93,8 @@ def _variables_for(job: Job) -> dict[str, str]:
 
 def _result_of(ray: Any, done: Any, job: Job) -> Result:
     try:
-        return msgspec.json.decode(ray.get(done), type=Result)
+        # The node has done this too, but it does not know this shell's variables.
+        return without_secrets(msgspec.json.decode(ray.get(done), type=Result), job.options.get("redact", ()))
     except ray.exceptions.RayError as error:
         cause = str(error).strip().rpartition("\n")[2]
         return Result(tape=job.tape, status="error", detail=f"Ray could not run it: {cause}")

@@ -10,12 +10,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from softprobe_otel.config.options import Options
+from softprobe_otel.config.options import OUTPUTS, Options
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.finding import tapes_at
-
-# The options that name a run's output. In a batch each names a folder, and a run's own place in it ends like this.
-OUTPUTS = {"out": ".tape", "closure": ".json", "keep_files": ""}
 
 
 class Job(Struct, kw_only=True):

@@ -19,7 +19,7 @@ import msgspec
 
 from softprobe_otel.batch.job_supervisor import JOB, RESULT
 from softprobe_otel.batch.jobs import Job
-from softprobe_otel.batch.results import Result
+from softprobe_otel.batch.results import Result, without_secrets
 from softprobe_otel.bootstrap.environment import without_run
 
 POLL_S = 0.1
@@ -69,7 +69,7 @@ def perform(job: Job, environment: Mapping[str, str], parent_pipe: ParentPipe) -
     except OSError as error:
         result = Result(tape=job.tape, status="error", detail=f"the run could not be started: {error}")
     result.seconds = round(time.monotonic() - started, 3)
-    return result
+    return without_secrets(result, job.options.get("redact", ()))
 
 
 def _supervised(job: Job, scratch: Path, environment: Mapping[str, str], parent_pipe: ParentPipe) -> Result:

@@ -8,6 +8,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from softprobe_otel.diagnostics import MissDiagnostic
+from softprobe_otel.redaction.redactor import Redactor
+from softprobe_otel.tape.fields import Fields
+from softprobe_otel.tape.format import Setup
 
 Status = Literal["passed", "missed", "failed", "timeout", "error", "interrupted", "skipped"]
 
@@ -34,6 +37,14 @@ class Result(Struct, kw_only=True):
     stdout: str = ""
     stderr: str = ""
     truncated: bool = False  # whether either of those is only the end of what was printed
+
+
+def without_secrets(result: Result, redact: Iterable[str]) -> Result:
+    """Return the result, with placeholders for the credentials in what its program printed."""
+    redactor = Redactor(Fields(redact), Setup())
+    redactor.secrets.refresh()
+    result.stdout, result.stderr = redactor.scrub_text(result.stdout), redactor.scrub_text(result.stderr)
+    return result
 
 
 def exit_code(results: Iterable[Result]) -> int:

@@ -13,12 +13,12 @@ import click
 import msgspec
 
 from softprobe_otel.batch.display import progress_bar, summary
-from softprobe_otel.batch.jobs import OUTPUTS, Job, plan_jobs
+from softprobe_otel.batch.jobs import Job, plan_jobs
 from softprobe_otel.batch.local import run_locally
 from softprobe_otel.batch.results import Result, exit_code
 from softprobe_otel.cli.launch import ProgramCommand
 from softprobe_otel.cli.options import episode_options, options_from
-from softprobe_otel.config.options import RUN_VARIABLE
+from softprobe_otel.config.options import OUTPUTS, RUN_VARIABLE
 from softprobe_otel.errors import UsageError
 
 _A_YEAR_S = 365 * 24 * 3600

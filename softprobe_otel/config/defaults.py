@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from softprobe_otel.config.options import Options, checked, declared_options
+from softprobe_otel.config.options import Options, checked, declared_options, from_text
 from softprobe_otel.errors import UsageError
 
 TABLE = "softprobe-otel"
@@ -61,6 +61,14 @@ def project_defaults(start: Path | None = None) -> Options:
         if os.path.exists(folder / ".git"):
             break
     return {}
+
+
+def with_project_secrets(options: Options) -> Options:
+    """Return the options with the `redact` fields of the project and the environment added. Raises UsageError."""
+    option = declared_options()["redact"]
+    in_environment = from_text(option, os.environ.get(option.variable, "").strip())
+    sources = [{"redact": fields} for fields in (project_defaults().get("redact"), in_environment) if fields]
+    return combined(*sources, options) if sources else options
 
 
 def _table_in(file: Path) -> Any:

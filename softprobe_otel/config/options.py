@@ -19,6 +19,9 @@ VARIABLE_PREFIX = "OTEL_PYTHON_SOFTPROBE_"
 TAPE_VARIABLE = VARIABLE_PREFIX + "TAPE"
 RUN_VARIABLE = VARIABLE_PREFIX + "RUN"  # ours: tells a child process which run it is part of
 
+# The options that name a run's output. For many runs each names a folder, and a run's own place in it ends like this.
+OUTPUTS = {"out": ".tape", "closure": ".json", "keep_files": ""}
+
 PathLike = str | os.PathLike[str]
 _NEXT_ITEM = re.compile(r"\s*(?:\n|,\s*(?=(?:header|query|json|text|env):))\s*")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 
 import msgspec
@@ -10,11 +11,14 @@ import msgspec
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.index import Key
+from softprobe_otel.matching.difference import differences
 from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.keys import RequestKeys
 from softprobe_otel.redaction.secrets import Secrets
 from softprobe_otel.tape.format import Entry
 from softprobe_otel.tape.tape import Tape
+
+_FIELDS_NAMED = 5
 
 
 class Canonicaliser:
@@ -86,6 +90,18 @@ class Canonicaliser:
         """Return the key of an entry, under this run's `ignore` and `redact`."""
         digest = self.keys.digest(self.canonical_of(entry)) if self._rekeys else entry.request.canonical_digest
         return entry.category, self.keys.matched_name(entry.operation), digest
+
+    def ignored_differences(self, entry: Entry, call: Call, canonical: bytes | None) -> list[str]:
+        """Return the first few ignored fields in which a call differs from the entry that matches it."""
+        if not self.keys.ignore:
+            return []
+        canonical, recorded = canonical or self.canonicalise(call), self.canonical_of(entry)
+        if canonical == recorded:
+            return [] if call.operation == entry.operation else ["operation"]
+        if self.keys.digest(canonical) != self.key_of(entry)[2]:  # its instrumentor chose it, by a request in part
+            return []
+        found = differences(msgspec.json.decode(recorded), msgspec.json.decode(canonical))
+        return [difference.field for difference in itertools.islice(found, _FIELDS_NAMED)]
 
     def canonical_of(self, entry: Entry) -> bytes:
         """Return an entry's request, less the secrets that only this run was told of."""

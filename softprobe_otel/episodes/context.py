@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -40,6 +41,24 @@ class _Outside:
     outer = None
 
 
+class SideBySide:
+    """The scope of code that has opened several episodes, none inside another. It stands for the last that is open."""
+
+    is_open = False  # so that `open_scope` looks into it
+
+    def __init__(self, members: list[Episode], outer: Scope | None) -> None:
+        self._members, self.outer = members, outer
+
+    @property
+    def episode(self) -> Any:
+        """The newest episode that is still open, or else the newest."""
+        return (self.open_members() or self._members)[-1]
+
+    def open_members(self) -> list[Episode]:
+        """Return the episodes that have not ended."""
+        return [episode for episode in self._members if episode.is_open]
+
+
 OUTSIDE: Scope = _Outside()
 scope: ContextVar[Scope | None] = ContextVar("softprobe_scope", default=None)
 # The replay that this work may not outlive.
@@ -48,11 +67,36 @@ running: list[Episode] = []  # this process's episodes that have a tape, oldest 
 
 
 def open_scope() -> Scope | None:
-    """Return the innermost scope that is still open. A task or thread may outlive the one that started it."""
+    """Return the innermost scope that is still open. A task or thread may outlive the one that started it.
+
+    It is None outside every episode, and where several are open side by side.
+    """
+    current = _innermost_scope()
+    return None if isinstance(current, SideBySide) else current
+
+
+def _innermost_scope() -> Scope | None:
     current = scope.get()
     while current is not None and not current.is_open:
+        if isinstance(current, SideBySide) and (members := current.open_members()):
+            return current if members[1:] else members[0]
         current = current.outer
     return current
+
+
+@contextlib.contextmanager
+def activated(episode: Episode) -> Iterator[None]:
+    """Make `episode` the one that handles the calls inside. Raises UsageError if it has ended."""
+    if not episode.is_open:
+        raise UsageError(f"the episode {episode.episode_id} has ended, so it cannot be given calls")
+    outer, outer_replay = scope.get(), owning_replay_id.get()
+    scope.set(episode)
+    owning_replay_id.set(episode.episode_id if episode.plan.is_isolated else None)
+    try:
+        yield
+    finally:
+        scope.set(outer)
+        owning_replay_id.set(outer_replay)
 
 
 def current_episode(category: Category | None = None) -> Episode | None:
@@ -83,9 +127,11 @@ def candidate_episodes() -> list[Episode]:
     """Return the episodes that a call made here may belong to: several, for a thread that none started."""
     if is_unobserved():
         return []
-    current = open_scope()
+    current = _innermost_scope()
     if current is None:
         return _innermost()
+    if isinstance(current, SideBySide):
+        return current.open_members()
     return [current.episode] if current.episode is current else []
 
 
@@ -99,13 +145,16 @@ def _innermost() -> list[Episode]:
 
 def _episode_of_unscoped_work() -> Episode | None:
     """Return the only running episode, for a thread or task that none started. Several are a miss."""
+    if isinstance(group := _innermost_scope(), SideBySide):
+        _refuse_ambiguous(group.open_members())
+        return None
     candidates = _innermost()
     if len(candidates) == 1:
         return candidates[0]
     diagnostic = _refusal(
         "a call from a thread or task that is in no episode",
         f"{len(candidates)} episodes are running, and it cannot be told which one this call belongs to",
-        ["start the thread or task inside its episode", "run its work with contextvars.copy_context().run"],
+        ["start the thread or task inside its episode", "run its work inside `with episode.activate():`"],
     )
     with unobserved():
         if errors := [episode.report.record_miss(diagnostic) for episode in list(running) if episode.mode == "replay"]:
@@ -113,6 +162,24 @@ def _episode_of_unscoped_work() -> Episode | None:
         for episode in candidates:
             episode.gate.touch(diagnostic.category, diagnostic.operation, "unsupported", diagnostic.call_site)
     return None
+
+
+def _refuse_ambiguous(episodes: list[Episode]) -> None:
+    """Fail each of the episodes. Only a replay raises, since recording never disturbs the program."""
+    diagnostic = _refusal(
+        "a call beside several episodes",
+        f"{len(episodes)} episodes are open side by side, and it cannot be told which one this call belongs to",
+        ["make the call inside `with episode.activate():`"],
+    )
+    errors = []
+    with unobserved():
+        for episode in episodes:
+            if episode.mode == "replay":
+                errors.append(episode.report.record_miss(diagnostic, always_fails=True))
+            else:
+                episode.fail(f"{diagnostic.call_site}: {diagnostic.detail}; {diagnostic.remedies[0]}")
+    if errors:
+        raise errors[0]
 
 
 def outlived_error(episode_id: str, attempt: str = "go live") -> ReplayMissError:
@@ -142,12 +209,12 @@ class PropagatedContext(NamedTuple):
         current = open_scope()
         episode = current.episode if ends_with_replay and current is not None and current.episode is current else None
         is_replay = episode is not None and episode.plan.is_isolated
-        return cls(current, is_unobserved(), episode.episode_id if episode and is_replay else None)
+        return cls(_innermost_scope(), is_unobserved(), episode.episode_id if episode and is_replay else None)
 
     @classmethod
     def for_service(cls) -> PropagatedContext:
         """Capture the context for a daemon thread, which is bound only as a task started here would be."""
-        return cls(open_scope(), is_unobserved(), owning_replay_id.get())
+        return cls(_innermost_scope(), is_unobserved(), owning_replay_id.get())
 
     def run(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Call `function` with the captured context, and return its result."""

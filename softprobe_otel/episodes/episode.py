@@ -17,6 +17,7 @@ from softprobe_otel.episodes.instrumentation import instrumented
 from softprobe_otel.episodes.placeholder_env import placeholder_env, placeholder_variables
 from softprobe_otel.episodes.recorder import Recorder
 from softprobe_otel.episodes.run_report import RunReport
+from softprobe_otel.episodes.tracebacks import formatting_patched
 from softprobe_otel.matching.keys import RequestKeys
 from softprobe_otel.redaction.redactor import Redactor
 from softprobe_otel.shared_state.closure import ClosureReport
@@ -74,6 +75,7 @@ class Episode:
         self.input: Any = plan.options.get("input", tape.setup.input if plan.mode == "replay" else None)
         self.episode = self  # an episode is the outermost `Scope` of its calls
         self._takes_all = not plan.evaluations_only
+        self.notes: list[str] = []  # what a launcher's summary would say; filled when the episode has ended
         self.subject: Any = None
         self.holds_process: bool = False
         self.outer = context.open_scope() or next((e for e in context.running if e.holds_process), None)
@@ -102,6 +104,7 @@ class Episode:
             if self.recorder:
                 stack.callback(self.recorder.close)
             with unobserved():
+                stack.enter_context(formatting_patched())
                 # Under a launcher all are on before the program binds any name, for the episodes that it may begin.
                 switched_on = instrumented(self.plan.instrument, has_tape=self.has_tape or holds_process)
                 for instrumentor in stack.enter_context(switched_on):
@@ -148,6 +151,10 @@ class Episode:
     def note(self, text: str) -> None:
         """Add a line to the summary."""
         self.report.note(text)
+
+    def activate(self) -> contextlib.AbstractContextManager[None]:
+        """Return a context manager inside which calls belong to this episode, whichever others are open."""
+        return context.activated(self)
 
     def fork(self) -> Fork:
         """A point to go back to. Raises UnsupportedForkError unless the episode was given a `subject`."""

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from softprobe_otel._util.waiting import running_loop, trio_task
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.diagnostics import NearEntry, Reason
@@ -134,7 +136,7 @@ class Gate:
         """Claim one of the `candidates`, and return it as the call's answer, or None if another call was quicker."""
         claimed = self.picker.claim(entry)
         self.canonicaliser.clean_names(call)
-        return self._served(claimed, call) if claimed else None
+        return self._served(self._marked(claimed, call), call) if claimed else None
 
     def serve_shared(self, entry: Entry, call: Call) -> Served:
         """Return an entry that may answer any number of calls, such as a file's content, and mark it as used."""
@@ -211,18 +213,26 @@ class Gate:
 
     def _from_tape(self, call: Call, canonical: bytes, *, in_order: bool = False) -> Served | None:
         found = self.picker.take(call, canonical, in_order=in_order)
-        return found and self._served(found[0], call, found[1], may_block=not in_order)
+        return found and self._served(self._marked(found[0], call, found[1]), call, found[1], may_block=not in_order)
 
     def _before_the_fork(self, call: Call, canonical: bytes) -> Served | None:
         if (fork := self.fork_point) is None:
             return None
         key = self.canonicaliser.key(call, canonical)
         if entry := fork.take(key, call, canonical):
-            return self._served(entry, call, canonical, may_block=True)
+            return self._served(self._marked(entry, call, canonical), call, canonical, may_block=True)
         if (due := fork.due(call)) and not fork.lets_through(key, call, canonical):
             miss = before_the_fork(self.explainer.explained(call, canonical), due)
             raise self.report.record_miss(miss, always_fails=True)
         return None
+
+    def _marked(self, entry: Entry, call: Call, canonical: bytes | None = None) -> Entry:
+        """Return the entry, flagged and noted if it answers this call only because of `ignore`."""
+        fields = self.canonicaliser.ignored_differences(entry, call, canonical) or entry.other_values
+        if not fields:
+            return entry
+        self.report.note(f"recorded for another value of {', '.join(fields)}: {call.operation}")
+        return msgspec.structs.replace(entry, other_values=fields)
 
     def _served(self, entry: Entry, call: Call, canonical: bytes | None = None, *, may_block: bool = False) -> Served:
         self.picker.note_served(entry)
@@ -263,9 +273,9 @@ class Gate:
     def _miss(self, call: Call, canonical: bytes) -> ReplayMissError:
         canonical = self.canonicaliser.scrub_again(call, canonical)  # looking for its entry may have shown a secret
         self.site_of(call)
-        repeats = False
+        repeats, message = False, None
         if entry := self.picker.take_miss(call, canonical):
-            diagnostic, was_allowed = recorded_miss(Served(self.episode, entry))
+            diagnostic, message, was_allowed = recorded_miss(Served(self.episode, entry))
             # A run that may go live takes another route, and has its own say about misses.
             if repeats := was_allowed and not self.policy.live_and_fallback:
                 self.report.note(
@@ -273,8 +283,10 @@ class Gate:
                 )
         else:
             diagnostic = self.explainer.explained(call, canonical)
-        error = ReplayMissError(diagnostic) if repeats else self.report.record_miss(diagnostic)
+        error = (
+            ReplayMissError(diagnostic, message) if repeats else self.report.record_miss(diagnostic, message=message)
+        )
         if self.out_tape:
-            allowed = repeats or bool(self.episode.plan.options.get("allow_misses"))
+            allowed = repeats or self.report.allows_misses
             self.out_tape.missed(call, canonical, error, allowed=allowed)
         return error

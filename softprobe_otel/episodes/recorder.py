@@ -67,6 +67,7 @@ class Recorder:
         )
         if source is not None:
             entry.duration_us, entry.under_other_writes = source.duration_us, source.under_other_writes
+            entry.other_values = source.other_values
             entry.response.redacted |= source.response.redacted
         self._export(entry)
 

@@ -23,18 +23,24 @@ class RunReport:
         observers: Observers,
         scrub: Callable[[str], str],
         clean: Callable[[str], str],
+        *,
+        allows_misses: bool,
     ) -> None:
+        self.allows_misses = allows_misses
         self._run_state, self._observers, self._scrub, self._clean = run_state, observers, scrub, clean
         self.raised_misses: list[ReplayMissError] = []
         self.untaped: set[Dependency] = set()
         self._notes: set[str] = set()
 
-    def record_miss(self, diagnostic: MissDiagnostic, *, always_fails: bool = False) -> ReplayMissError:
+    def record_miss(
+        self, diagnostic: MissDiagnostic, *, always_fails: bool = False, message: str | None = None
+    ) -> ReplayMissError:
         """Fail the run, whatever the program does with the error that this returns.
 
-        `always_fails` holds even under `allow_misses`.
+        `always_fails` holds even under `allow_misses`. The text of an allowed miss is `message`, or else a neutral one.
         """
-        error = ReplayMissError(diagnostic)
+        is_allowed = self.allows_misses and not always_fails
+        error = ReplayMissError(diagnostic, (message or diagnostic.neutral_message()) if is_allowed else None)
         self._run_state.post(Missed(diagnostic, always_fails))
         self.raised_misses.append(error)
         self._observers.notify("missed", diagnostic)

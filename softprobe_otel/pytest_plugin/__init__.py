@@ -64,6 +64,8 @@ def pytest_collection_modifyitems(session: pytest.Session, items: list[pytest.It
         from softprobe_otel.pytest_plugin.orphans import orphaned_tapes
 
         _summary(config).add("orphaned", *orphaned_tapes(session, collected, folders))
+    if episode := _launchers_episode():
+        _check_secrets_of_markers(items, episode)
     if any(map(is_marked, items)) and not _launchers_episode() and not config.pluginmanager.has_plugin(_RUNNER):
         from softprobe_otel.pytest_plugin.runner import Runner
 
@@ -108,6 +110,19 @@ def _summary(config: pytest.Config) -> Summary:
     from softprobe_otel.pytest_plugin.summary import Summary
 
     return config.stash.setdefault(_SUMMARY, Summary())
+
+
+def _check_secrets_of_markers(items: list[pytest.Item], episode: Episode) -> None:
+    """Refuse to record a test under a launcher that was not told of the secrets which the test's marker names."""
+    known = episode.plan.options.get("redact", ())
+    for item in items if episode.recorder else ():
+        for marker in item.iter_markers(MARKER):
+            fields = marker.kwargs.get("redact") or ()
+            for field in [fields] if isinstance(fields, str) else fields:
+                if field not in known and field not in episode.tape.setup.redact:
+                    problem = f"under a launcher, the marker of {item.nodeid} has no effect; add --redact '{field}'"
+                    episode.fail(problem)
+                    raise pytest.UsageError(f"softprobe-otel: {problem}")
 
 
 def _launchers_episode() -> Episode | None:

@@ -28,14 +28,19 @@ def folder_of(module: Path) -> Path:
 
 def tape_of(item: pytest.Item) -> Path:
     """Return the path of a test's tape: the one that its marker names, or else the default."""
-    from softprobe_otel._util.file_names import file_name  # a suite with no marked test imports nothing more
-
     for marker in item.iter_markers(MARKER):
         named = marker.args[0] if marker.args else marker.kwargs.get("tape")
         if isinstance(named, str | os.PathLike):
             return Path(os.path.normpath(item.path.parent / named))
+    return folder_of(item.path) / (name_of(item) + SUFFIX)
+
+
+def name_of(item: pytest.Item) -> str:
+    """Return a test's classes and name as a safe file name, with no ending."""
+    from softprobe_otel._util.file_names import file_name  # a suite with no marked test imports nothing more
+
     classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
-    return folder_of(item.path) / (file_name(classes, item.name) + SUFFIX)
+    return file_name(classes, item.name)
 
 
 def tapes_in(folder: str) -> list[Path]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 
 import pytest
 
 from softprobe_otel._util.text import counted, inert, short_path
+from softprobe_otel.config.options import OUTPUTS
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.outcome import Outcome
@@ -45,6 +47,9 @@ class MarkedTest:
     def begin(self, request: pytest.FixtureRequest) -> Episode:
         """Start the test's episode, which stops when its function-scoped fixtures have been torn down."""
         tape, options, instrument, _ = self.settings
+        for option in OUTPUTS.keys() & options.keys():
+            with contextlib.suppress(OSError):  # the run reports what it cannot write
+                os.makedirs(os.path.dirname(options[option]), exist_ok=True)  # type: ignore[literal-required]
         folders = _temporary_folders(request)
         owned = self._owned = OwnedEpisode(tape, options, instrument, under_pytest=True, more_folders=folders)
         request.addfinalizer(owned.stop)
@@ -58,8 +63,8 @@ class MarkedTest:
         missed = [event for event in self._owned.episode.run_state.events() if isinstance(event, Missed)]
         misses = [event.diagnostic for event in missed if event.always_fails or not allowed]
         new, self._misses_told = misses[self._misses_told :], len(misses)
-        if not new:
-            return ""
+        if not new:  # the text of an allowed miss says nothing, so a test that one has failed needs the diagnostic
+            return describe_misses([shown.diagnostic]) if allowed and isinstance(shown, ReplayMissError) else ""
         is_shown = isinstance(shown, ReplayMissError) and shown.diagnostic == new[0]
         text = f"The tape is {short_path(self.settings.tape)}. {_ADVICE}"
         text = text if is_shown else f"{describe_misses(new)}\n{text}"

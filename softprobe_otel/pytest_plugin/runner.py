@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from softprobe_otel._util.tracebacks import hide_own_frames
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.episodes.context import running
 from softprobe_otel.episodes.episode import Episode
@@ -38,7 +39,7 @@ class Runner:
         self._held = contextlib.ExitStack()
         self._holds: list[Sequence[str] | None] = []  # the `instrument` that it has switched on, if any
         try:
-            self._sources: OptionSources | SoftprobeError = OptionSources(config)
+            self._sources: OptionSources | SoftprobeError = OptionSources(config, items)
         except SoftprobeError as error:  # told by each test, since xdist hides a worker's usage error
             self._sources = error
         config.add_cleanup(self._held.close)
@@ -134,6 +135,9 @@ class Runner:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Hook:
         """Fail the report of a test that had a miss, and finish its episode after teardown."""
         with unobserved():
+            if self.test and call.excinfo and isinstance(error := call.excinfo.value, Exception):
+                hide_own_frames(error)
+                call.excinfo = pytest.ExceptionInfo.from_exception(error) if error.__traceback__ else call.excinfo
             report = yield
             if test := self.test:
                 if call.when == "call" or not (report.passed or (call.when == "teardown" and self._passed.report)):

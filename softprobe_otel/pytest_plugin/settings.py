@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +15,9 @@ from softprobe_otel._util.text import short_path
 from softprobe_otel.config.defaults import anchored, combined, project_defaults
 from softprobe_otel.config.options import Options, checked, from_environment
 from softprobe_otel.episodes.instrumentation import instrumentor_names
-from softprobe_otel.errors import TapeError, UsageError
-from softprobe_otel.pytest_plugin.layout import MARKER, tape_of
+from softprobe_otel.errors import SoftprobeError, TapeError, UsageError
+from softprobe_otel.pytest_plugin.layout import MARKER, is_marked, tape_of
+from softprobe_otel.pytest_plugin.outputs import outputs_of
 
 
 class MarkedTestSettings(NamedTuple):
@@ -29,7 +32,8 @@ class MarkedTestSettings(NamedTuple):
 class OptionSources:
     """The session's sources of options. They are read once, so that no test can change them for the next."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        self._items = items
         self._environment = checked(from_environment())
         self._asked_mode = config.getoption("softprobe_mode")
         self._ci_decides = bool(os.environ.get("CI")) and not self._asked_mode and "mode" not in self._environment
@@ -37,10 +41,14 @@ class OptionSources:
 
     def settings_for(self, item: pytest.Item) -> MarkedTestSettings:
         """Return a test's tape and options. Raises a SoftprobeError if the test cannot be run."""
-        markers = [_keywords(marker) for marker in item.iter_markers(MARKER)][::-1]
-        chosen = [given.pop("instrument") for given in markers if "instrument" in given]
-        folder, tape = item.path.parent, tape_of(item)
-        options = combined(self.defaults_in(folder), self._environment, *(anchored(one, folder) for one in markers))
+        tape, (options, instrument) = tape_of(item), self._given_to(item)
+        for option, path in outputs_of(item, options).items():
+            if (writers := self._writers[os.path.realpath(path)]) > 1:
+                raise UsageError(
+                    f"{option} is {short_path(Path(path))}, which {writers} tests would each replace; "
+                    "name a folder, and each test gets a place in it"
+                )
+            options[option] = path  # type: ignore[literal-required]
         mode = self._asked_mode or ("replay" if self._ci_decides else options.get("mode", "auto"))
         exists = os.path.lexists(tape)
         if mode == "replay" and not exists:
@@ -50,9 +58,24 @@ class OptionSources:
                 "record it with --softprobe-mode=auto, and commit it"
             )
         options["mode"] = mode if exists else "auto"  # under `record`, a failed first run would become the tape
-        return MarkedTestSettings(
-            tape, options, instrumentor_names(chosen[-1] if chosen else True), exists and mode != "record"
-        )
+        return MarkedTestSettings(tape, options, instrumentor_names(instrument), exists and mode != "record")
+
+    def _given_to(self, item: pytest.Item) -> tuple[Options, Any]:
+        """Return a test's options from every source, and its `instrument`."""
+        markers = [_keywords(marker) for marker in item.iter_markers(MARKER)][::-1]
+        chosen = [given.pop("instrument") for given in markers if "instrument" in given]
+        folder = item.path.parent
+        options = combined(self.defaults_in(folder), self._environment, *(anchored(one, folder) for one in markers))
+        return options, chosen[-1] if chosen else True
+
+    @functools.cached_property
+    def _writers(self) -> Counter[str]:
+        """How many of the selected tests write to each path."""
+        writers: Counter[str] = Counter()
+        for item in filter(is_marked, self._items):
+            with contextlib.suppress(SoftprobeError):  # which that test reports
+                writers.update(map(os.path.realpath, outputs_of(item, self._given_to(item)[0]).values()))
+        return writers
 
 
 def _keywords(marker: pytest.Mark) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.prefix_cache import parse_json
 from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
 from softprobe_otel.report.file_changes import FILE_PREFIX, changes_by
+from softprobe_otel.serialization.exceptions import TRACE
 from softprobe_otel.tape import codings
-from softprobe_otel.tape.fields import Fields
+from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
 from softprobe_otel.tape.format import FILE_FACT, Category, Entry, Payload, digest_of, encode_sorted
 from softprobe_otel.tape.inspection import SHOWN_LIMIT, plain_bytes
 
@@ -35,9 +36,9 @@ _UNCOMPARED_ATTACHMENTS = ("steps", CHANGES, FILE_PREFIX)  # a command's timing;
 class ComparedTape:
     """One of the two tapes of a comparison, with the keys that its calls are paired by."""
 
-    def __init__(self, trajectory: Trajectory, ignore: Fields) -> None:
+    def __init__(self, trajectory: Trajectory, ignore: Fields, ignore_in_model_answers: Fields) -> None:
         self.tape, self.calls, self.exchanges = trajectory.tape, trajectory.calls, trajectory.exchanges
-        self._ignore = ignore
+        self._ignore, self._ignore_in_model_answers = ignore, ignore_in_model_answers
         self._folders = Folders(self.tape.setup.folders, *self.tape.setup.later_folders)
         for root in self.tape.setup.workspaces:
             self._folders.add(WORKSPACE, root)
@@ -105,7 +106,7 @@ class ComparedTape:
 
     def kept(self, value: dict[str, Any]) -> Any:
         """Return `value` without the ignored fields."""
-        return self._ignore.remove_from(msgspec.json.decode(msgspec.json.encode(value))) if self._ignore else value
+        return _without(self._ignore, value)
 
     def whole_request(self, entry: Entry) -> Any:
         """Return the entry's request, ignored fields included."""
@@ -134,7 +135,7 @@ class ComparedTape:
             facts["end"] = response.end
         if response.attachments:
             facts |= self._attachments(entry, response.attachments)
-        return self.kept(facts)
+        return _without(self._ignore_in_model_answers if entry.model_call else self._ignore, facts)
 
     def _attachments(self, entry: Entry, attachments: dict[str, Payload]) -> dict[str, Any]:
         facts: dict[str, Any] = {}
@@ -177,7 +178,7 @@ class ComparedTape:
                 data = apply_edits(data, without_overlaps(edits))
             with contextlib.suppress(ValueError, RecursionError):
                 if parse:
-                    return {"json": parse_json(data)}
+                    return {"json": _without_traces(parse_json(data)) if b'"$exception"' in data else parse_json(data)}
             with contextlib.suppress(UnicodeDecodeError):
                 return {"text": data.decode()}
         digest, size = hashlib.sha256(), 0
@@ -185,6 +186,22 @@ class ComparedTape:
             digest.update(block)
             size += len(block)
         return {"bytes": f"{size:,} bytes, sha256:{digest.hexdigest()}"}
+
+
+def spares_answer(field: str) -> bool:
+    """Return whether an ignored field leaves anything of a model's answer.
+
+    `json:answer` may well mean a tool's argument, and nobody compares two runs to see nothing of what the models said.
+    """
+    return bool(
+        _without(Fields([field], IGNORE_KINDS), {"json": {"answer": {"text": "", "tool_calls": []}}})
+        .get("json", {})
+        .get("answer")
+    )
+
+
+def _without(ignore: Fields, value: dict[str, Any]) -> Any:
+    return ignore.remove_from(msgspec.json.decode(msgspec.json.encode(value))) if ignore else value
 
 
 def _http_facts(head: dict[str, Any], *, with_headers: bool) -> dict[str, Any]:
@@ -204,6 +221,15 @@ def _drop_request_ids(value: dict[str, Any], depth: int = 2) -> None:
             del value[name]
         elif depth > 1 and isinstance(value[name], dict):
             _drop_request_ids(value[name], depth - 1)
+
+
+def _without_traces(node: Any) -> Any:
+    """Return a copy without the frames of exceptions, which move with every edit."""
+    if not isinstance(node, dict):
+        return [*map(_without_traces, node)] if isinstance(node, list) else node
+    if isinstance(inner := node.get("$exception"), dict):
+        node = {"$exception": {name: part for name, part in inner.items() if name != TRACE}}
+    return {name: _without_traces(part) for name, part in node.items()}
 
 
 def _exception(encoded: Any, kind: str) -> str:

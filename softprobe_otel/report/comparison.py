@@ -14,7 +14,7 @@ from msgspec import UNSET
 from softprobe_otel._util.text import around_difference
 from softprobe_otel.conversation.trajectory import TapeSource, Trajectory, read_trajectory
 from softprobe_otel.report.alignment import Alignment, raced
-from softprobe_otel.report.comparable import ComparedTape
+from softprobe_otel.report.comparable import ComparedTape, spares_answer
 from softprobe_otel.report.file_changes import shown_path
 from softprobe_otel.report.steps import FieldDifference, Step, StepDiffer, StepKind, field_differences
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
@@ -29,8 +29,10 @@ class Comparison:
 
     def __init__(self, a: Trajectory, b: Trajectory, ignore: Iterable[str] = ()) -> None:
         self.a, self.b = a, b
-        fields = Fields([*a.tape.setup.ignore, *b.tape.setup.ignore, *ignore], IGNORE_KINDS)
-        sides = ComparedTape(a, fields), ComparedTape(b, fields)
+        asked = list(ignore)
+        fields = Fields([*a.tape.setup.ignore, *b.tape.setup.ignore, *asked], IGNORE_KINDS)
+        in_model_answers = Fields(filter(spares_answer, asked), IGNORE_KINDS)
+        sides = ComparedTape(a, fields, in_model_answers), ComparedTape(b, fields, in_model_answers)
         self.steps = _steps(*sides)
         # Of the runs as wholes: their input, their success, and the files that they left.
         left_by_both = a.tape.setup.files_left.keys() & b.tape.setup.files_left.keys()
@@ -80,6 +82,7 @@ def compare_tapes(a: TapeSource, b: TapeSource, *, ignore: Iterable[str] = ()) -
     """Compare two tapes, or the tapes at two paths. Raises TapeError.
 
     `ignore` adds to the fields that either tape was recorded with, and reaches answers as well as requests.
+    What a tape was recorded with never reaches a model's answer.
     """
     with gc_paused():
         return Comparison(read_trajectory(a), read_trajectory(b), [ignore] if isinstance(ignore, str) else ignore)
@@ -137,7 +140,7 @@ def _steps(a: ComparedTape, b: ComparedTape) -> list[Step]:
 def _about_run(side: ComparedTape, paths: Iterable[str]) -> Any:
     setup = side.tape.setup
     files = {shown_path(path): setup.files_left[path] for path in paths}
-    return {"input": side.kept({"json": setup.input})["json"], "failed": setup.failed, "files_left": files}
+    return {"input": side.kept({"json": setup.input}).get("json"), "failed": setup.failed, "files_left": files}
 
 
 def _about(trajectory: Trajectory) -> dict[str, Any]:
@@ -164,6 +167,8 @@ def _encode_step(step: Step) -> dict[str, Any]:
         encoded["moved"] = True
     if step.under_other_writes:
         encoded["under_other_writes"] = True
+    if step.other_values:
+        encoded["other_values"] = step.other_values
     return encoded
 
 

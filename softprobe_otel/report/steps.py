@@ -54,6 +54,16 @@ class Step:
         """Whether an answer was served although it was recorded under other writes."""
         return any(entry.under_other_writes for entry in (self.a, self.b) if entry)
 
+    @property
+    def other_values(self) -> list[str]:
+        """The ignored fields for which an answer was served although it was recorded for another value."""
+        return list(dict.fromkeys(field for entry in (self.a, self.b) if entry for field in entry.other_values or ()))
+
+    @property
+    def approximate(self) -> bool:
+        """Whether an answer was served although it was recorded under other writes, or for other values."""
+        return self.under_other_writes or bool(self.other_values)
+
     def __repr__(self) -> str:
         return f"<Step {self.kind}: {self.entry.operation}>"
 
@@ -134,7 +144,7 @@ class StepDiffer:
     def _messages(self, field: str, one: dict[int, Any], other: dict[int, Any]) -> Iterator[FieldDifference]:
         def kept(messages: dict[int, Any]) -> list[tuple[str, Any]]:
             placed = {str(position): without_ids(message) for position, message in messages.items()}
-            return list(self._a.kept({"json": {field: placed}})["json"].get(field, {}).items())
+            return list(self._a.kept({"json": {field: placed}}).get("json", {}).get(field, {}).items())
 
         a, b = kept(one), kept(other)
         equals = common_subsequence(*([encode_sorted(message) for _, message in side] for side in (a, b)))

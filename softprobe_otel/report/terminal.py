@@ -43,7 +43,7 @@ class _Printer:
         comparison = self._comparison
         for name, side in self._sides.items():
             yield "title", f"{name}  {side.tape.path or 'a tape in memory'}{'' if side.tape.sealed else ', unfinished'}"
-        if self._everything or not comparison.equal or any(step.under_other_writes for step in comparison.steps):
+        if self._everything or not comparison.equal or any(step.approximate for step in comparison.steps):
             yield from (("", ""), ("quiet", f"  {'A':>{self._digits}} {'B':>{self._digits}}"), *self._steps())
         if comparison.differences:
             yield from (("", ""), ("changed", "the run as a whole"), *self._differences(comparison.differences))
@@ -59,7 +59,7 @@ class _Printer:
 
     def _steps(self) -> Iterator[Line]:
         steps, shown, done = self._comparison.steps, 0, 0
-        for dull, group in itertools.groupby(steps, lambda step: step.kind == "same" and not step.under_other_writes):
+        for dull, group in itertools.groupby(steps, lambda step: step.kind == "same" and not step.approximate):
             run = list(group)
             if dull and len(run) > 3 and not self._everything:
                 yield "quiet", f"{'':{len(self._indent) - 2}}… {counted(len(run) - 1, 'equal step')}"
@@ -78,6 +78,8 @@ class _Printer:
         yield step.kind, f"{_SIGNS[step.kind]} {numbers}  {kind:<7} {_cut(what)}{remark}"
         if step.under_other_writes:
             yield "changed", f"{self._indent}! its answer was recorded under other writes"
+        if fields := step.other_values:
+            yield "changed", f"{self._indent}! its answer was recorded for another value of {_cut(', '.join(fields))}"
         yield from self._differences(step.differences)
 
     def _differences(self, differences: list[FieldDifference]) -> Iterator[Line]:

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
+from softprobe_otel._util.tracebacks import boundary, hide_own_frames
+from softprobe_otel._util.unobserved import unobserved
+from softprobe_otel.config.defaults import with_project_secrets
 from softprobe_otel.config.options import Options, PathLike, checked
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.instrumentation import instrumentor_names
 from softprobe_otel.episodes.outcome import Outcome
-from softprobe_otel.errors import RecordingError, ReplayMissError, UnusedEntriesError, UsageError
+from softprobe_otel.errors import RecordingError, ReplayMissError, SoftprobeError, UnusedEntriesError, UsageError
 from softprobe_otel.runs.owned import OwnedEpisode
 from softprobe_otel.tape.tape import Tape
 
@@ -65,8 +68,16 @@ class EpisodeScope:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         entered, self._entered = self._entered, None
-        if entered is not None:
-            entered.__exit__(kind, error, trace)
+        try:
+            if entered is not None:
+                entered.__exit__(kind, error, trace)
+        except SoftprobeError as verdict:
+            hide_own_frames(verdict)
+            if (first := verdict.__traceback__) and first.tb_frame.f_globals is vars(contextlib):  # it ran `_running`
+                verdict.__traceback__ = first.tb_next
+            raise  # which, being bare, does not add this frame again
+        if error is not None:
+            hide_own_frames(error)
 
     async def __aenter__(self) -> Episode:
         return self.__enter__()
@@ -82,11 +93,11 @@ class EpisodeScope:
             raise UsageError(f"episode() decorates plain and async functions; use `with` inside {function.__name__}")
 
         async def in_async_episode(*args: Any, **kwargs: Any) -> Any:
-            with self._begin():
+            with boundary, EpisodeScope(self._begin):
                 return await function(*args, **kwargs)
 
         def in_episode(*args: Any, **kwargs: Any) -> Any:
-            with self._begin():
+            with boundary, EpisodeScope(self._begin):
                 return function(*args, **kwargs)
 
         return cast(
@@ -98,6 +109,8 @@ class EpisodeScope:
 def _running(
     tape: PathLike | Tape | None, options: Options, instrument: list[str] | None, subject: Subject | None
 ) -> Iterator[Episode]:
+    with unobserved():
+        options = with_project_secrets(options)
     owned = OwnedEpisode(tape, options, instrument, subject=subject)
     error: BaseException | None = None
     try:

@@ -88,7 +88,13 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
         redactor=redactor,
         keys=keys,
         recorder=Recorder(plan, writer, redactor.scrubber) if writer else None,
-        report=RunReport(run_state, observers, redactor.scrub_text, canonicaliser.clean),
+        report=RunReport(
+            run_state,
+            observers,
+            redactor.scrub_text,
+            canonicaliser.clean,
+            allows_misses=bool(options.get("allow_misses")),
+        ),
         make_gate=functools.partial(_build_gate, replayed, canonicaliser, observers),
         make_fork=_make_fork,
     )

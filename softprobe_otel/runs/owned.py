@@ -12,6 +12,7 @@ from softprobe_otel.config.options import Options, PathLike
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.episodes import context
 from softprobe_otel.episodes.outcome import Outcome
+from softprobe_otel.episodes.side_by_side import Opening
 from softprobe_otel.runs.assembly import start_episode
 from softprobe_otel.runs.run import Run
 from softprobe_otel.shared_state.plan import Plan
@@ -36,6 +37,7 @@ class OwnedEpisode:
         """Begin the episode, and make it the current one."""
         with real_file_system(), unobserved():
             exempt_our_io()
+            opening = Opening()
             run = self._run = Run(tape, options, instrument)
             run.plan.under_pytest, run.plan.more_folders = under_pytest, dict(more_folders or {})
             try:
@@ -47,15 +49,16 @@ class OwnedEpisode:
         if run.span:
             run.span.enter()
         self._owner, self._outer = os.getpid(), context.scope.get()
-        context.scope.set(self.episode)
-        self._outer_replay_id = context.owning_replay_id.get()
+        context.scope.set(opening.join(self.episode))
+        self._outer_replay_id = opening.outer_replay_id
         if _binds_services(run.plan):
             context.owning_replay_id.set(self.episode.episode_id)
 
     def stop(self) -> None:
         """Stop taping and serving calls, and make the outer episode the current one again."""
         if self.episode.is_open:
-            context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
+            if not isinstance(context.scope.get(), context.SideBySide):  # which passes over those that have ended
+                context.scope.set(self._outer)  # a token would refuse a fixture that leaves in another context
             context.owning_replay_id.set(self._outer_replay_id)
             with real_file_system():
                 self.episode.stop()
@@ -67,6 +70,7 @@ class OwnedEpisode:
         with real_file_system(), unobserved():
             outcome = self._run.finish(succeeded=succeeded, error_type=error_type)
         self.episode.final_closure = outcome.make_closure
+        self.episode.notes = outcome.notes
         return outcome
 
 

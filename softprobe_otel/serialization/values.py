@@ -112,8 +112,8 @@ def _pydantic_base() -> type | None:
     return getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
 
 
-def _is_record(kind: type) -> bool:
-    """Whether a class declares that its fields are all there is to it."""
+def is_record(kind: type) -> bool:
+    """Return whether a class declares that its fields are all there is to it."""
     model = _pydantic_base()
     return (
         dataclasses.is_dataclass(kind)
@@ -168,7 +168,7 @@ def _parts_of(value: Any) -> Collection[Any]:
         return tuple(value)
     if isinstance(value, BaseException):
         return (*value.args, value.__cause__, *state_of(value).values())
-    return () if type(value) in _SCALARS or not _is_record(type(value)) else tuple(state_of(value).values())
+    return () if type(value) in _SCALARS or not is_record(type(value)) else tuple(state_of(value).values())
 
 
 class Encoder:
@@ -228,7 +228,7 @@ class Encoder:
             return {"$namedtuple": [class_name(kind), self._mapping(value._asdict(), depth)]}  # type: ignore[attr-defined]
         if class_name(kind).startswith("pydantic.networks:") and hasattr(value, "_url"):
             return {"$url": [class_name(kind), str(value)]}
-        if _is_record(kind):
+        if is_record(kind):
             return {"$object": [class_name(kind), self._mapping(self._fields(value), depth)]}
         return self.other(value, depth)
 
@@ -249,7 +249,7 @@ class Encoder:
         if isinstance(value, BaseException):
             from softprobe_otel.serialization.exceptions import encode_exception
 
-            return encode_exception(value, depth=depth)
+            return encode_exception(value, depth=depth, traced=not self._as_key)
         raise UnsupportedError(f"a value of type {class_name(type(value)).replace(':', '.').removeprefix('builtins.')}")
 
 
@@ -325,7 +325,7 @@ class Decoder:
 
     def _record(self, name: str, state: dict[str, Any]) -> Any:
         kind = self._class(name, object)
-        if not _is_record(kind):
+        if not is_record(kind):
             raise UnsupportedError(f"{name}, which is not a dataclass, an attrs class or a pydantic model")
         value: Any = types.SimpleNamespace() if kind is types.SimpleNamespace else object.__new__(kind)
         if hasattr(kind, "__pydantic_fields_set__"):

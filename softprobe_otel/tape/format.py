@@ -109,6 +109,7 @@ class Entry(Shape, kw_only=True):
     read_only: bool = False
     model_call: bool = False
     under_other_writes: bool = False  # a replay served this answer, though it was recorded after other writes
+    other_values: list[str] | None = None  # the ignored fields in which that replay's request was not the recorded one
     edits: dict[str, str] | None = (
         None  # of a command: the files that the program has changed since the last, by digest
     )
@@ -157,6 +158,7 @@ class Setup(Shape):
     )
     stored_functions: bool = False  # file calls were taped even through functions stored before the episode
     has_order: bool = False  # timers were taped, and trio's tasks and greenlets had strands
+    tracebacks: dict[str, list[list[Any]]] = {}  # the frames of those that the program formatted
     failed: bool = False
     key_version: int = 0  # which rules its requests were described by; a replay uses the same
     certificates: dict[str, list[str]] = {}  # a TLS file that was loaded: the client certificates that it held
@@ -169,6 +171,7 @@ class Setup(Shape):
         self.places = self.places or more.places
         self.files_left.update(more.files_left)
         self.workspaces.update(more.workspaces)
+        self.tracebacks.update(more.tracebacks)
         self.started_in_workspace |= more.started_in_workspace
         self.workspace_edits = self.workspace_edits or more.workspace_edits
         self.variables = self.variables or more.variables

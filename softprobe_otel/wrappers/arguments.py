@@ -11,8 +11,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.serialization.classes import class_name, state_of
 from softprobe_otel.serialization.values import UNKEYABLE, key_of
+from softprobe_otel.tape.format import digest_of, encode_sorted
 
 _Parameter = inspect.Parameter
 _IDENTIFYING = (str, int, enum.Enum, uuid.UUID, pathlib.PurePath)
@@ -32,8 +34,11 @@ class Arguments:
         self._receiver = self._names[0] if self._names[:1] in (("self",), ("cls",)) else None
         self._bound_to = getattr(function, "__self__", None) if inspect.ismethod(function) else None
 
-    def key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """Return the encoded arguments by name, defaults included. Raises TypeError if they do not fit."""
+    def read(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the arguments by name, defaults and `self` included: encoded for matching, and as they are.
+
+        Raises TypeError if they do not fit.
+        """
         named = dict(zip(self._names, args))  # noqa: B905 - `strict=False` doubles the cost
         if kwargs or len(args) != self._count:
             named = self._by_name(named, args, kwargs)
@@ -45,7 +50,7 @@ class Arguments:
                 del key[name]  # a sentinel, or a client: leaving it out says all there is to say
         if receiver is not None and (identity := _identity(receiver)):
             key["self"] = identity
-        return key
+        return key, named if receiver is None else {"self": receiver} | named
 
     def _by_name(self, positional: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Bind the arguments to their names. `Signature.bind` is slow, so it is the last resort."""
@@ -69,12 +74,30 @@ def _identity(receiver: object) -> dict[str, Any]:
     if isinstance(receiver, type):
         return {"class": class_name(receiver)}
     if (identity := _receivers.get(id(receiver))) is None:
-        identity = {
-            name: key_of(value)
-            for name, value in state_of(receiver).items()
-            if not name.startswith("_") and isinstance(value, _IDENTIFYING) and not isinstance(value, bool)
-        }
+        identity = _identifying(receiver)
         with contextlib.suppress(TypeError):  # it has __slots__ and no weak references
             weakref.finalize(receiver, _receivers.pop, id(receiver), None)
             _receivers[id(receiver)] = identity
     return identity
+
+
+def _identifying(receiver: object) -> dict[str, Any]:
+    return {
+        name: key_of(value)
+        for name, value in state_of(receiver).items()
+        if not name.startswith("_") and isinstance(value, _IDENTIFYING) and not isinstance(value, bool)
+    }
+
+
+def changed_identity(episode: Episode, receiver: object) -> list[str] | None:
+    """Return `NAME DIGEST` for each identifying field that has changed since the first call, and so is not matched.
+
+    Integers are left out, since most are counters.
+    """
+    if (first := _receivers.get(id(receiver))) is None:
+        return None
+    return [
+        f"{name} {digest_of(episode.keys.name(encode_sorted(value).decode()).encode())[-8:]}"
+        for name, value in _identifying(receiver).items()
+        if value != first.get(name) and not isinstance(value, int)
+    ]

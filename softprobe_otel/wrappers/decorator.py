@@ -7,14 +7,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
+from softprobe_otel._util.tracebacks import boundary
 from softprobe_otel.episodes.call_site import call_site
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.context import current_episode
+from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.errors import UsageError
 from softprobe_otel.tape.format import Category
 from softprobe_otel.wrappers.arguments import Arguments
 from softprobe_otel.wrappers.generators import Delegate, Shape, async_generator_function
 from softprobe_otel.wrappers.invoke import invoke
+from softprobe_otel.wrappers.mutations.contents import Inputs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,22 +46,27 @@ def _decorated(function: Any, name: str | None, read_only: bool) -> Any:
     operation = name or function.__qualname__.rpartition("<locals>.")[2]
     arguments = Arguments(function)
     shape = _declared_shape(function)
+    # A bound method may be a library's, such as `session.get`, whose object is its own affair.
+    package = str(function.__module__).partition(".")[0] if inspect.isfunction(function) else ""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        episode = current_episode()
-        if episode is None:
-            return function(*args, **kwargs)
+        with boundary:
+            episode = current_episode()
+            return function(*args, **kwargs) if episode is None else taped(episode, args, kwargs)
+
+    def taped(episode: Episode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
-            request = {"args": arguments.key(args, kwargs)}
+            key, values = arguments.read(args, kwargs)
         except TypeError:
             if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
                 # Its signature may be borrowed, so the call may be valid after all.
-                request = {"args": Arguments(lambda *args, **kwargs: None).key(args, kwargs)}
+                key, values = Arguments(lambda *args, **kwargs: None).read(args, kwargs)
             else:
                 return function(*args, **kwargs)  # raises Python's own TypeError before the body runs
         run = functools.partial(function, *args, **kwargs)
         site = call_site() if episode.gate.needs_sites else None  # from here the search is shortest
-        return invoke(episode, Call(_TOOL_CALL, operation, request, site, None, read_only), run, shape)
+        inputs = Inputs(values, function, package)
+        return invoke(episode, Call(_TOOL_CALL, operation, {"args": key}, site, None, read_only), run, inputs, shape)
 
     return functools.wraps(function)(_shaped(call, shape))
 
@@ -75,10 +83,12 @@ def _shaped(call: Callable[..., Any], shape: Shape | None) -> Callable[..., Any]
     """Wrap `call` in a function of the tool's own kind, since frameworks ask `inspect` what kind a tool is."""
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await call(*args, **kwargs)
+        with boundary:
+            return await call(*args, **kwargs)
 
     def generating(*args: Any, **kwargs: Any) -> Any:
-        return (yield from call(*args, **kwargs))
+        with boundary:
+            return (yield from call(*args, **kwargs))
 
     if shape == "async_generator":
         return async_generator_function(lambda *args, **kwargs: Delegate(call(*args, **kwargs)))

@@ -7,12 +7,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
+from softprobe_otel._util.tracebacks import boundary
 from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.context import current_episode
 from softprobe_otel.errors import UsageError
 from softprobe_otel.serialization.values import key_of
 from softprobe_otel.tape.format import Category
 from softprobe_otel.wrappers.invoke import invoke
+from softprobe_otel.wrappers.mutations.contents import Inputs
 
 T = TypeVar("T")
 Args = Sequence[Any] | Mapping[str, Any]
@@ -42,7 +44,8 @@ def _wrap(call: Call, args: Args, fn: Callable[[], T]) -> T:
 
 
 async def _wrap_when_awaited(call: Call, args: Args, fn: Callable[[], Any]) -> Any:
-    return await _through_gate(call, args, fn)
+    with boundary:
+        return await _through_gate(call, args, fn)
 
 
 def _through_gate(call: Call, args: Args, fn: Callable[[], Any]) -> Any:
@@ -50,10 +53,16 @@ def _through_gate(call: Call, args: Args, fn: Callable[[], Any]) -> Any:
     if episode is None:
         return fn()
     if isinstance(args, Mapping):
-        call.request["args"] = {str(name): key_of(value) for name, value in args.items()}
+        values = {str(name): value for name, value in args.items()}
+        call.request["args"] = {name: key_of(value) for name, value in values.items()}
     else:
-        call.request["args"] = [key_of(value) for value in (args if isinstance(args, list | tuple) else [args])]
-    return invoke(episode, call, fn, "awaitable" if inspect.iscoroutinefunction(fn) else None)
+        values = {str(at): value for at, value in enumerate(args if isinstance(args, list | tuple) else [args])}
+        call.request["args"] = [key_of(value) for value in values.values()]
+    if isinstance(args, dict | list):
+        values.setdefault("args", args)
+    if inspect.ismethod(fn):
+        values.setdefault("self", fn.__self__)
+    return invoke(episode, call, fn, Inputs(values, fn), "awaitable" if inspect.iscoroutinefunction(fn) else None)
 
 
 def _wrapper(name: str, category: Category) -> Wrapper:
@@ -66,7 +75,8 @@ def _wrapper(name: str, category: Category) -> Wrapper:
         causal_parent: str | None = None,
         read_only: bool = False,
     ) -> T:
-        return _wrap(Call(category, operation, {}, call_site, causal_parent, read_only), args, fn)
+        with boundary:
+            return _wrap(Call(category, operation, {}, call_site, causal_parent, read_only), args, fn)
 
     wrap.__name__ = wrap.__qualname__ = name
     wrap.__doc__ = (
@@ -94,4 +104,5 @@ def wrap_fs(
 ) -> T:
     """Tape what `fn()` gives as a FILESYSTEM entry, matched by `operation`, `path` and `args`."""
     request = {"path": key_of(os.fspath(path))}
-    return _wrap(Call(Category.FILESYSTEM, operation, request, call_site, causal_parent, read_only), args, fn)
+    with boundary:
+        return _wrap(Call(Category.FILESYSTEM, operation, request, call_site, causal_parent, read_only), args, fn)

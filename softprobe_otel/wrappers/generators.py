@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, Literal, Protocol
 
+from softprobe_otel._util.tracebacks import boundary
 from softprobe_otel.serialization.values import key_of
 
 Shape = Literal["value", "awaitable", "generator", "async_generator"]
@@ -54,7 +55,8 @@ def async_generator_function(begin: Callable[..., AsyncSteps]) -> Callable[..., 
         sent, thrown = None, None
         while True:
             try:
-                item = await steps.advance_async(sent, thrown)
+                with boundary:
+                    item = await steps.advance_async(sent, thrown)
             except StopAsyncIteration:
                 return
             try:

@@ -13,14 +13,18 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.values import REMEDY, UNKEYABLE
+from softprobe_otel.wrappers.arguments import changed_identity
 from softprobe_otel.wrappers.generators import Shape, async_generator_over, generator_over
+from softprobe_otel.wrappers.mutations.contents import Inputs
 from softprobe_otel.wrappers.recording import CallRecorder
 from softprobe_otel.wrappers.replaying import CallReplayer
 
 _NEVER_LAZY = frozenset({dict, list, str, int, float, bool, bytes, tuple, type(None)})
 
 
-def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Shape | None = None) -> Any:
+def invoke(
+    episode: Episode, call: Call, function: Callable[[], Any], inputs: Inputs, shape: Shape | None = None
+) -> Any:
     """Serve a wrapped call from the tape, or run and record it. Returns or raises what the call does.
 
     `shape` is given where the function declares it. Otherwise the result, or the tape, tells.
@@ -32,9 +36,13 @@ def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Sha
             _refuse_unkeyable(episode, call)
             break
     turn = episode.gate.open(call)
+    identity = changed_identity(episode, inputs.values.get("self")) if episode.has_tape else None
     if isinstance(turn, Served):
-        return CallReplayer(turn).result(shape)
-    recording = CallRecorder(turn)
+        if identity is not None:
+            _note_other_identity(turn, identity)
+        return CallReplayer(turn, inputs).result(shape)
+    recording = CallRecorder(turn, inputs, identity)
+    recording.watch_inputs()
     try:
         with turn:
             result = function()
@@ -50,6 +58,12 @@ def invoke(episode: Episode, call: Call, function: Callable[[], Any], shape: Sha
             return async_generator_over(recording.steps("async_generator", result))
     recording.returned(result)
     return result
+
+
+def _note_other_identity(served: Served, identity: list[str]) -> None:
+    if isinstance(recorded := served.head().get("self"), list):
+        for name in sorted({field.partition(" ")[0] for field in set(map(str, recorded)) ^ set(identity)}):
+            served.episode.note(f"recorded for another value of self.{name}: {served.entry.operation}")
 
 
 def _refuse_unkeyable(episode: Episode, call: Call) -> None:

@@ -99,3 +99,12 @@ def test_the_search_passes_a_file_without_the_table_and_ends_at_the_repository(t
 def test_the_manuals_example_is_valid(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text(encoding="utf-8")
     assert defaults(tmp_path, re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])["strict"] is True
+
+
+def test_an_episode_takes_only_the_secrets_from_the_project_and_the_environment(tmp_path, tape, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[tool.softprobe-otel]\nredact = "json:pin"\nmute = "tool:look"\n')
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OTEL_PYTHON_SOFTPROBE_REDACT", "json:badge")
+    with sp.episode(tape):
+        sp.wrap_tool_call(operation="look", args={"pin": "first-value", "badge": "second-value", "x": "kept"}, fn=int)
+    assert [word in tape.read_text() for word in ("first-value", "second-value", "kept")] == [False, False, True]

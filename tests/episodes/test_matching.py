@@ -1,6 +1,5 @@
 import hashlib
 import json
-import re
 
 import httpx
 import pytest
@@ -99,8 +98,9 @@ def test_a_tape_remembers_its_ignore_which_hides_nothing_else(field, client, tap
     with sp.episode(tape, ignore=[field]):
         answer = post("09:00")
     with sp.episode(tape, allow_misses=True):
-        with pytest.raises(sp.ReplayMissError, match=re.escape("json:turns[0].text")):
+        with pytest.raises(sp.ReplayMissError) as missed:
             post("17:30", "bye")
+        assert "json:turns[0].text" in str(missed.value.diagnostic)
         assert post("17:30") == answer
 
 

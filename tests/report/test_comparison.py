@@ -279,3 +279,15 @@ def test_a_replays_own_tape_is_equal_until_it_takes_another_route(a, b):
         balance(), refund(99)
     expected = [("request", "json:[0]", 12, 99), ("response", "outcome", "answered", "a replay miss")]
     assert fields(sp.compare_tapes(a, b)) == expected
+
+
+@pytest.mark.parametrize("field", ["json:answer", "json:..text", "json:*", r"text:\d+"])
+def test_what_a_tape_ignores_hides_no_models_answer(world, a, b, field):
+    for tape, said in ((a, "Refunded 12."), (b, "Refunded 99.")):
+        serve_script(world, [said])
+        with sp.episode(tape, ignore=field), httpx.Client(verify=False) as client:
+            ask(client, world, [{"role": "user", "content": "Refund me."}])
+    for asked in ([], ["json:answer"], ["json:*"]):
+        comparison = sp.compare_tapes(a, b, ignore=asked)
+        assert fields(comparison) == [("response", "json:answer.text", "Refunded 12.", "Refunded 99.")]
+    assert sp.compare_tapes(a, b, ignore="json:answer.text").equal

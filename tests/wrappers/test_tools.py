@@ -85,7 +85,7 @@ def test_methods_are_matched_by_which_object_they_belong_to(tape):
         eu, us = Crm("eu"), Crm("us")
         last = us.balance()
         assert [eu.balance(), eu.balance(), last, eu.version(), Crm.ping()] == recorded
-    assert (eu.calls, sp.load_tape(tape).entries[0].operation) == (0, "Crm.balance")
+    assert (eu.calls, us.calls, sp.load_tape(tape).entries[0].operation) == (2, 1, "Crm.balance")
 
 
 def test_the_outermost_wrapper_owns_the_call(world, round_trip, tape):
@@ -224,3 +224,23 @@ def test_async_generators(round_trip):
     recorded, replayed = round_trip(lambda: asyncio.run(agent()))
     assert replayed == recorded
     assert closed == [99, 2, 1]
+
+
+def test_an_answer_for_what_the_object_has_since_become_is_pointed_out(tape):
+    class Crm:
+        def __init__(self):
+            self.name = "eu"
+
+        @sp.tool
+        def balance(self):
+            return token()
+
+    def notes_after_moving_to(name):
+        with sp.episode(tape, instrument=False) as episode:
+            (crm := Crm()).balance()
+            crm.name = name
+            crm.balance()
+        return episode.notes
+
+    assert notes_after_moving_to("us") == notes_after_moving_to("us") == []
+    assert notes_after_moving_to("eu") == ["recorded for another value of self.name: Crm.balance"]

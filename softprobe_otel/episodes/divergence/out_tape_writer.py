@@ -17,7 +17,7 @@ from softprobe_otel.episodes.damage import as_tape_error
 from softprobe_otel.episodes.recorder import Recorder
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import ReplayMissError
-from softprobe_otel.serialization.exceptions import dump_exception
+from softprobe_otel.serialization.exceptions import dump_exception, recorded_message
 from softprobe_otel.tape.format import MISSED, Entry
 from softprobe_otel.tape.spool import Spool
 
@@ -84,8 +84,9 @@ def _in_one_piece(served: Served) -> Spool | None:
     return spool
 
 
-def recorded_miss(served: Served) -> tuple[MissDiagnostic, bool]:
-    """Return the diagnostic in an entry of type MISSED, and whether its run was allowed to go on."""
+def recorded_miss(served: Served) -> tuple[MissDiagnostic, str, bool]:
+    """Return the diagnostic of a MISSED entry, the error's text, and whether its run was allowed to go on."""
     with as_tape_error(served.episode, served.entry):
-        encoded = served.read((served.response.attachments or {}).get(_DIAGNOSTIC))
-        return msgspec.json.decode(encoded, type=MissDiagnostic), served.head() == {"allowed": True}
+        diagnostic = served.read((served.response.attachments or {}).get(_DIAGNOSTIC))
+        message = recorded_message(served.read(served.response.error))
+        return msgspec.json.decode(diagnostic, type=MissDiagnostic), message, served.head() == {"allowed": True}

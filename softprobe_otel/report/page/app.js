@@ -18,6 +18,7 @@ const filters = [
   })),
   { name: "failed", group: "failed", passes: (row) => row.entries.some((entry) => entry?.failed) },
   { name: "other writes", group: "writes", passes: (row) => row.entries.some((entry) => entry?.otherWrites) },
+  { name: "other values", group: "writes", passes: (row) => row.entries.some((entry) => entry?.otherValues) },
 ].filter((filter) => (filter.count = rows.filter(filter.passes).length));
 
 function narrow() {

@@ -107,6 +107,7 @@ class _Page:
             "readOnly": entry.read_only or None,
             "redacted": response.redacted or None,
             "otherWrites": entry.under_other_writes or None,
+            "otherValues": entry.other_values,
         }
         return {name: value for name, value in row.items() if value is not None}
 

@@ -1,6 +1,7 @@
 // One row in full: how its calls differ, and the request and answer of each.
 
 const OTHER_WRITES = "This answer was recorded under other writes: no recorded answer had this run's exact history.";
+const otherValues = (entry) => `This answer was recorded for another value of ${entry.otherValues.join(", ")}.`;
 
 const badge = (kind) => el(`span.badge.${kind}`, kind);
 const section = (title, ...content) => content.flat(Infinity).some(Boolean) && el("section", el("h3", title), content);
@@ -109,6 +110,7 @@ function entryInFull(entry) {
     el("h2", el("span.quiet", `#${entry.n}`), badge(entry.kind), el("span.name", entry.operation)),
     el("p.about", el(entry.failed ? "span.bad" : "span", entry.outcome), [timing, entry.site, ...traits].map((each) => each && el("span", each))),
     entry.otherWrites && el("p.notice", OTHER_WRITES),
+    entry.otherValues && el("p.notice", otherValues(entry)),
     raised(entry.error),
     parts(entry, head),
     section("Files changed", changeList(entry.changes ?? [])),

@@ -32,6 +32,7 @@ function cell(entry) {
     badge(entry.kind),
     el("span.caption", caption(entry)),
     entry.otherWrites && set(el("span.flag", "other writes"), { title: OTHER_WRITES }),
+    entry.otherValues && set(el("span.flag", "other values"), { title: otherValues(entry) }),
     el(entry.failed ? "span.outcome.bad" : "span.outcome", entry.outcome),
     bar(entry),
     el("span.took", entry.background ? "" : duration(entry.took)),

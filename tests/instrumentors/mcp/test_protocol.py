@@ -65,7 +65,10 @@ def test_a_call_that_was_cancelled_on_its_progress_is_cancelled_again(runs, log)
 def test_waiting_for_a_call_that_the_recording_cancelled_is_a_miss(runs, log, monkeypatch):
     async def agent(timeout=None):
         async with session(log.plain()) as client:
-            return await failure(call(client, "hang", timeout=timeout))
+            try:
+                return await call(client, "hang", timeout=timeout)
+            except Exception as error:
+                return type(error), str(getattr(error, "diagnostic", ""))
 
     runs.record(lambda: agent(0.05))
     monkeypatch.setattr("softprobe_otel.episodes.turns._CANCELLATION_GRACE_S", 0)
