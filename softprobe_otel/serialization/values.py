@@ -24,6 +24,8 @@ DEEPEST = 200
 REMEDY = "Use plain data, a dataclass or a pydantic model there, or wrap a function that does"
 UNKEYABLE = "$untapeable"
 _PLAIN = frozenset({type(None), bool})
+_Sizes = dict[int, tuple[int, int, object]]  # by id: full size, own size, and the part, so that its id is not reused
+_TEXTS = (str, bytes, bytearray)
 _SMALL = frozenset({type(None), bool, int, float})
 _FREE_EXPANSION, _MOST_EXPANSION = 10, 128 << 20  # times a value's own size, and bytes beyond that
 _PART_COST, _ITEM_COST = 128, 4  # rough bytes for an encoded container, and for each item in it
@@ -136,35 +138,40 @@ def check_expansion(value: Any) -> None:
 
     Each part is measured once, so this is quick however far the value expands.
     """
-    known: dict[int, tuple[int, object]] = {}  # by id: a part's full size, and the part, so that its id stays its own
-    distinct = 0
-
-    def size_of(part: Any, depth: int) -> int:
-        nonlocal distinct
-        if (seen := known.get(id(part))) is not None:
-            return seen[0]
-        known[id(part)] = 0, part  # the encoder refuses a cycle, and what lies too deep
-        inner = _parts_of(part) if depth <= DEEPEST else ()
-        size = len(part) if isinstance(part, str | bytes | bytearray) else _PART_COST + _ITEM_COST * len(inner)
-        distinct += size
-        for item in inner:
-            if type(item) not in _SMALL:
-                size += size_of(item, depth + 1)
-        known[id(part)] = size, part
-        return size
-
-    if size_of(value, 0) > distinct * _FREE_EXPANSION + _MOST_EXPANSION:
+    known: _Sizes = {}
+    size = _expanded_size(value, 0, known)
+    if size > _MOST_EXPANSION and size > _MOST_EXPANSION + _FREE_EXPANSION * sum(own for _, own, _ in known.values()):
         raise UnsupportedError(
             f"a {type(value).__name__} whose parts are shared so often that, written out, "
             f"it would grow by over {_MOST_EXPANSION >> 20} MiB"
         )
 
 
+def _expanded_size(part: Any, depth: int, known: _Sizes) -> int:
+    """Return roughly how many bytes a part takes when it is written out."""
+    if (seen := known.get(id(part))) is not None:
+        return seen[0]
+    known[id(part)] = 0, 0, part  # the encoder refuses a cycle, and what lies too deep
+    own, below = len(part) if isinstance(part, _TEXTS) else _PART_COST, 0
+    for item in _parts_of(part) if depth <= DEEPEST else ():
+        if (kind := type(item)) in _SMALL:
+            own += _ITEM_COST
+        elif kind is str and len(item) < _PART_COST:
+            own += _ITEM_COST + len(item)
+        else:
+            own += _ITEM_COST
+            below += _expanded_size(item, depth + 1, known)
+    known[id(part)] = own + below, own, part
+    return own + below
+
+
 def _parts_of(value: Any) -> Collection[Any]:
     """Return the values that the encoder would find directly inside this one."""
+    if type(value) is list:
+        return value
     if isinstance(value, dict):
         return (*dict.keys(value), *dict.values(value))
-    if type(value) in (list, set, frozenset, collections.deque) or isinstance(value, tuple):
+    if type(value) in (set, frozenset, collections.deque) or isinstance(value, tuple):
         return tuple(value)
     if isinstance(value, BaseException):
         return (*value.args, value.__cause__, *state_of(value).values())
