@@ -10,7 +10,7 @@ from msgspec import Struct
 from softprobe_otel.diagnostics import MissDiagnostic
 from softprobe_otel.redaction.redactor import Redactor
 from softprobe_otel.tape.fields import Fields
-from softprobe_otel.tape.format import Setup
+from softprobe_otel.tape.tape import empty_tape
 
 Status = Literal["passed", "missed", "failed", "timeout", "error", "interrupted", "skipped"]
 
@@ -41,7 +41,7 @@ class Result(Struct, kw_only=True):
 
 def without_secrets(result: Result, redact: Iterable[str]) -> Result:
     """Return the result, with placeholders for the credentials in what its program printed."""
-    redactor = Redactor(Fields(redact), Setup())
+    redactor = Redactor(Fields(redact), Fields([]), empty_tape())
     redactor.secrets.refresh()
     result.stdout, result.stderr = redactor.scrub_text(result.stdout), redactor.scrub_text(result.stderr)
     return result

@@ -69,7 +69,13 @@ def listing(tape: Tape) -> Iterator[str]:
     yield f"{tape.path}: {counted(len(entries) - readings, 'call')}{more}, episode {setup.episode_id}{state}"
     if setup.input is not None:
         yield f"input: {msgspec.json.encode(setup.input).decode()[:500]}"
-    for label, names in (("ignore", setup.ignore), ("redact", setup.redact), ("secret variables", setup.environment)):
+    for label, names in (
+        ("ignore", setup.ignore),
+        ("redact", setup.redact),
+        ("ordinary", setup.ordinary),
+        ("secret variables", setup.environment),
+        ("replaced as secrets", setup.replaced),
+    ):
         if names:
             yield f"{label}: {', '.join(names)}"
     # Laid out by hand: rich's tables take seconds for 10,000 rows.

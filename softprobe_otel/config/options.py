@@ -61,6 +61,9 @@ class Options(TypedDict, total=False):
         OptionInfo("list", "Left out of matching: header:NAME, query:NAME, json:PATH or text:REGEX.", "FIELD"),
     ]
     redact: Annotated[Sequence[str], OptionInfo("list", "More secrets, written as for --ignore, or env:NAME.", "FIELD")]
+    ordinary: Annotated[
+        Sequence[str], OptionInfo("list", "No secrets, whatever their names; written as for --redact.", "FIELD")
+    ]
     allow_misses: Annotated[bool, OptionInfo("flag", "A miss still raises in the program, but does not fail the run.")]
     strict: Annotated[bool, OptionInfo("flag", "Every entry of the tape must be used.")]
     input: Annotated[Any, OptionInfo("json", "The run's task: stored on the tape, and given back on replay.", "JSON")]
@@ -112,7 +115,7 @@ def checked(given: Mapping[str, Any]) -> Options:
             Rules(value)
         elif name == "ignore":
             Fields(value, IGNORE_KINDS)
-        elif name == "redact":
+        elif name in ("redact", "ordinary"):
             Fields(value)
     if any(rule.startswith("file:") for rule in options.get("mute", ())):
         raise UsageError("a file cannot be muted; a replay's writes never reach the real disk")

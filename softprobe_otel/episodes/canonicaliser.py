@@ -15,7 +15,7 @@ from softprobe_otel.matching.difference import differences
 from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.keys import RequestKeys
 from softprobe_otel.redaction.secrets import Secrets
-from softprobe_otel.tape.format import Entry
+from softprobe_otel.tape.format import READINGS, Entry
 from softprobe_otel.tape.tape import Tape
 
 _FIELDS_NAMED = 5
@@ -44,7 +44,8 @@ class Canonicaliser:
 
     def clean_names(self, call: Call, *, with_site: bool = True) -> None:
         """Remove credentials and local paths from the call's operation, site and parent."""
-        call.operation = self.clean(call.operation)
+        if not (call.category in READINGS and call.piecewise):  # whose names are the tape's own
+            call.operation = self.clean(call.operation)
         if with_site or call.call_site:
             call.call_site = self.clean(call.call_site or call_site())
         call.causal_parent = call.causal_parent and self.clean(call.causal_parent)
@@ -58,10 +59,11 @@ class Canonicaliser:
         yield self.keys.canonical(call.request, call.scope or call.operation, self._recorded_folders), {}
         for request in call.alternatives() if call.alternatives else ():
             yield self.keys.canonical(request, call.scope or call.operation), {}
-        if recognised := self._secrets.recognise(canonical):
-            for word, placeholder in recognised.items():
-                canonical = canonical.replace(word.encode(), placeholder.encode())
-            yield canonical, recognised
+        for recognised in self._secrets.recognise(canonical):
+            replaced = canonical
+            for word in sorted(recognised, key=len, reverse=True):
+                replaced = replaced.replace(word.encode(), recognised[word].encode())
+            yield replaced, recognised
 
     def adopt(self, recognised: dict[str, str]) -> None:
         """Learn the secrets of an alternative that has matched an entry."""

@@ -31,6 +31,7 @@ class Outcome(Struct, kw_only=True, dict=True):
     left_over: str = ""  # names the entries that a replay did not use
     failures: list[str] = []
     notes: list[str] = []
+    replaced: list[str] = []  # the names of what a recording took for secrets
 
     @functools.cached_property
     def closure(self) -> ClosureReport:

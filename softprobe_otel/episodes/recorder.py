@@ -9,10 +9,12 @@ from msgspec import Raw
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.episodes.order.timeline import Times, as_steps
+from softprobe_otel.redaction.own_fields import Document, document_of
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.tape.format import (
     INLINE_LIMIT,
+    Category,
     Entry,
     Payload,
     Request,
@@ -59,7 +61,7 @@ class Recorder:
             model_call=call.model_call,
             edits=call.edits,
             request=request,
-            response=self._response(answer),
+            response=self._response(answer, call.category),
             start_us=(started_ns - self._plan.started_ns) // 1000,
             duration_us=(ended_ns - started_ns) // 1000,
             strand=call.strand or "",
@@ -83,30 +85,41 @@ class Recorder:
         self._export = lambda entry: export((DependencySpan(entry, "recorded", origin),))
         self._export(entry)
 
-    def _response(self, answer: Answer) -> Response:
+    def _response(self, answer: Answer, category: Category) -> Response:
         scrubber, body = self._scrubber, answer.body
         head = encode_head(answer.head) if answer.head else b""
         response = Response(answer.runtime_type, coding=answer.coding, end=answer.end)
+        document = document_of(category, answer.runtime_type)
         if isinstance(body, bytes) and not answer.coding and len(body) <= INLINE_LIMIT and body.startswith(_JSON):
-            scrubbed = scrubber.scrub(scrubber.scrub_json_paths(body))
+            scrubbed = scrubber.scrub(
+                scrubber.scrub_json_paths(body) if document is Document.PAYLOAD else body, None, document
+            )
             response.body, response.redacted = self._put(scrubbed), scrubbed != body
         elif body is not None:
             whole = answer.end == "complete" and answer.error is None
-            spool, response.redacted, response.decoded = scrubber.scrub_body(_spool(body), answer.coding, whole=whole)
+            spool, response.redacted, response.decoded = scrubber.scrub_body(
+                _spool(body), answer.coding, whole=whole, document=document
+            )
             response.body, response.chunks = self._put(spool), pack_sizes(spool.sizes)
         if answer.attachments:
             response.attachments = {
-                scrubber.scrub_text(name): self._attached(data) for name, data in answer.attachments.items()
+                self._attachment_name(name): self._attached(name, data) for name, data in answer.attachments.items()
             }
         if answer.error is not None:
             response.error = self._put(scrubber.scrub(answer.error))
         if head:
-            response.head = Raw(scrubber.scrub_json(head))
+            response.head = Raw(scrubber.scrub_json(head, Document.HEAD))
         return response
 
-    def _attached(self, data: bytes | Spool) -> Payload:
+    def _attachment_name(self, name: str) -> str:
+        """A file's path may hold a secret. A plain word such as `stderr` is the tape's own."""
+        return name if name.isalpha() and name.islower() and len(name) < 12 else self._scrubber.scrub_text(name)
+
+    def _attached(self, name: str, data: bytes | Spool) -> Payload:
         """One that came whole is stored from memory, so that a large file which a call changes again is a delta."""
-        scrubbed = self._scrubber.scrub_body(_spool(data)).body
+        scrubbed = self._scrubber.scrub_body(
+            _spool(data), document=Document.OWN if name == "steps" else Document.PAYLOAD
+        ).body
         return self._put(scrubbed.read() if isinstance(data, bytes) else scrubbed)
 
     def close(self) -> None:

@@ -27,7 +27,7 @@ from softprobe_otel.evaluation.results import (
     new_invocation_id,
     result_of,
 )
-from softprobe_otel.redaction.secret_names import is_distinctive
+from softprobe_otel.redaction.values import is_distinctive
 
 _TOKENS_PER_ANSWER = 256
 _FRAMING_TOKENS = 1024  # what a provider adds to a prompt

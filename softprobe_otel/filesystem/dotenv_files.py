@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, PLACEHOLDER_BYTES, for_variable, placeholder
-from softprobe_otel.redaction.secret_names import hides_variable, is_distinctive, is_opaque
+from softprobe_otel.redaction.secret_names import hides_variable
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.redaction.values import is_distinctive, is_opaque
 
 # One statement. After a quote that is never closed, or text after a closing one, python-dotenv skips to the line's end.
 _STATEMENT = re.compile(

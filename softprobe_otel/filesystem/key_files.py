@@ -15,8 +15,9 @@ from softprobe_otel.filesystem.dotenv_files import SECRET_PART, hide_value
 from softprobe_otel.redaction import stand_ins
 from softprobe_otel.redaction.placeholders import placeholder
 from softprobe_otel.redaction.private_keys import PEM_KEY
-from softprobe_otel.redaction.secret_names import is_opaque, is_secret_variable, snake_case
+from softprobe_otel.redaction.secret_names import is_secret_variable, snake_case
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.redaction.values import is_opaque
 
 # Only values under these names stay, so that a credential under any other name is safe.
 _SETTING = re.compile(

@@ -10,10 +10,12 @@ import re
 import msgspec
 
 from softprobe_otel.filesystem.passthrough import below
+from softprobe_otel.redaction.judging import Syntax, is_credential as is_credential_value
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER_BYTES
 from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
-from softprobe_otel.redaction.secret_names import is_distinctive
+from softprobe_otel.redaction.secret_names import Label, label_of
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.redaction.values import is_distinctive
 
 _IN_HOME = (
     ".ssh .aws .azure .gnupg .kube .docker .oci .boto .netrc _netrc .pgpass .npmrc .pypirc .git-credentials "
@@ -32,6 +34,7 @@ _KEY_FILE = re.compile(
     r"|\.?(key|token|[\w.-]*(api[_-]?(key|token)|(secret|private|openai|anthropic)[_-]key|access[_-]token))(\.txt)?",
     re.IGNORECASE,
 )
+_SECRETS_FOLDER = re.compile(r"(?i)/([\w.-]*[._-])?(secrets?|credentials|creds)(/[^/]+)?$")
 _STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 _KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN')
 _ANY_SECRET = rb"(-----BEGIN[^-]+-----[^-]+-----END[^-]+-----|\S+?)"
@@ -57,7 +60,21 @@ def is_key_file(path: str, data: bytes) -> bool:
     """Return whether a file holds credentials, by its name, its folder or its content."""
     if _KEY_FILE.fullmatch(os.path.basename(path)) or path.startswith(("/proc/", "/etc/")) or is_credential(path):
         return True
+    if _is_lone_secret(path, data):
+        return True
     return len(data) < 1 << 15 and bool(_STARTS_AS_KEY.match(data) or _KEY_IN_JSON.search(data))
+
+
+def _is_lone_secret(path: str, data: bytes) -> bool:
+    """Return whether a file is one value under a credential's name or in a folder of secrets, as Docker keeps them."""
+    folder, name = os.path.split(path)
+    stem, value = name.removesuffix(".txt"), data[:4097].decode(errors="replace").strip()
+    if not value or len(data) > 4096 or "\n" in value or value.startswith(("{", "[", "#")):
+        return False
+    label = label_of(stem)
+    if _SECRETS_FOLDER.search(folder):
+        return label is not None or is_credential_value(Label.PASSWORD, stem, value, Syntax.NEARBY)
+    return label is not None and is_credential_value(label, stem, value, Syntax.LINE)
 
 
 def secrets_in(real: bytes, taped: bytes) -> list[tuple[bytes, bytes]] | None:

@@ -18,8 +18,9 @@ from softprobe_otel.http.logins import Logins
 from softprobe_otel.http.signed import SignedRequest
 from softprobe_otel.matching import volatile
 from softprobe_otel.matching.model_calls import fields_of_model_call, is_model_call
-from softprobe_otel.redaction.secret_names import Secrecy, is_opaque, secrecy
+from softprobe_otel.redaction.secret_names import Secrecy, secrecy
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.redaction.values import is_opaque
 from softprobe_otel.tape.format import Category
 from softprobe_otel.tape.spool import Spool
 
@@ -131,7 +132,8 @@ def _masked(secrets: Secrets, authority: str, name: str, label: str, value: str)
         return value
     if level is Secrecy.CERTAIN:
         return secrets.for_request_credential(authority, name, value)
-    return secrets.mask_reversibly(value, after=label) if is_opaque(value) and len(value) >= 16 else value
+    is_suspect = is_opaque(value) and len(value) >= 16 and not secrets.is_ordinary(name, value)
+    return secrets.mask_reversibly(value, after=label) if is_suspect else value
 
 
 def _headers(raw: Headers, authority: str) -> dict[str, Any]:

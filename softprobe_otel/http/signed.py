@@ -19,8 +19,9 @@ from urllib.parse import unquote
 
 from softprobe_otel.redaction import jwts, signatures
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, placeholder
-from softprobe_otel.redaction.secret_names import is_opaque, snake_case
+from softprobe_otel.redaction.secret_names import snake_case
 from softprobe_otel.redaction.secrets import Secrets
+from softprobe_otel.redaction.values import is_opaque
 from softprobe_otel.tape.format import encode_sorted
 
 Fields = dict[str, Any]

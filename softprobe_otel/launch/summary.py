@@ -9,6 +9,7 @@ from softprobe_otel.shared_state.closure import Dependency
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
 
 _LISTED = 5
+_NAMED = 20
 _READINGS = {"CLOCK": "clock readings", "RANDOM": "random draws"}
 
 
@@ -37,6 +38,9 @@ def summarise(outcome: Outcome, tape: Path | None, status: int) -> str:
         lines += _listed([f"{label}: {operation}" for operation in operations])
     if continued := {d.operation: None for d in outcome.closure.dependencies if _is_continued(d, outcome)}:
         lines.append(f"read more than the tape holds, so simulated or seeded: {', '.join(continued)}")
+    if outcome.replaced and outcome.kept_at:
+        more = f", and {len(outcome.replaced) - _NAMED:,} more" if len(outcome.replaced) > _NAMED else ""
+        lines.append(f"replaced as secrets: {', '.join(outcome.replaced[:_NAMED])}{more}")
     lines += _listed(outcome.notes) + _listed([f"error: {failure}" for failure in outcome.failures])
     if outcome.misses:
         allowed = "" if outcome.misses_fail else ", allowed by --allow-misses"

@@ -10,6 +10,7 @@ import msgspec
 
 from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.prefix_cache import LARGE, Conversation, Conversations, Recent
+from softprobe_otel.redaction.own_fields import Document
 from softprobe_otel.redaction.replacements import LONGEST_MATCH, Edit, apply_edits, without_overlaps
 from softprobe_otel.redaction.scrubber import Scrubber, resorted
 from softprobe_otel.tape.fields import Fields, content_of
@@ -52,10 +53,11 @@ class RequestKeys:
             return data  # the tape holds these very bytes, so they are clean
         if scrubber.secrets.redact.paths and scrubber.hide_paths(content_of(copy := msgspec.json.decode(data)), scope):
             data = encode_sorted(copy)
-        if len(data) > LARGE and folders is None:
+        # A user's pattern may match anywhere, and a path or the tape's own fields need the whole document.
+        if len(data) > LARGE and folders is None and not (scrubber.secrets.redact or scrubber.secrets.ordinary):
             edits = self._edits_in_large(data, scope)
         else:
-            edits = scrubber.find(data, scope) + (folders or self._folders).find(data)
+            edits = scrubber.find(data, scope, document=Document.REQUEST) + (folders or self._folders).find(data)
         return resorted(apply_edits(data, without_overlaps(edits))) if edits else data
 
     def _edits_in_large(self, data: bytes, scope: str) -> list[Edit]:
@@ -66,9 +68,8 @@ class RequestKeys:
         start, edits = 0, []
         if earlier and (earlier.scope, earlier.known) == (scope, known):
             start = max(shared - LONGEST_MATCH, 0)
-            if not secrets.redact.patterns:  # any other secret lies in one string, shortly after its label
-                field = data.rfind(b'":"', start, max(shared - 2 * _LONGEST_LABEL, 0))
-                start = max(start, data.rfind(b'"', start, max(field, 0)))
+            field = data.rfind(b'":"', start, max(shared - 2 * _LONGEST_LABEL, 0))  # a secret lies near its label
+            start = max(start, data.rfind(b'"', start, max(field, 0)))
             edits = [edit for edit in earlier.edits if edit[0] < start + _LONGEST_LABEL]
             if edits and edits[-1][1] > shared - _LONGEST_LABEL:  # it may end elsewhere now
                 start, edits = 0, []
@@ -107,7 +108,7 @@ class RequestKeys:
     def matched_name(self, operation: str) -> str:
         """Return an operation less what text:REGEX ignores, since a URL's path is part of it."""
         for pattern in self.ignore.patterns:
-            operation = pattern.sub("", operation)
+            operation = pattern.removed_from(operation)
         return operation
 
     def hide_fields(self, request: dict[str, Any], scope: str) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def watched(name: str, settings: MarkedTestSettings | None, keys: dict[str, str]
         live=_for_guard([*given.get("live", ()), *given.get("fallback", ())]),
         mute=_for_guard(given.get("mute", ())),
         redact=given.get("redact", ()),
+        ordinary=given.get("ordinary", ()),
     )
     # Commands are how such fixtures make the repositories and folders that the tests then need.
     live = Rules(options["live"], also={"process": only_handles_files})

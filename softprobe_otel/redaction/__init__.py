@@ -25,10 +25,7 @@ if TYPE_CHECKING:
     from softprobe_otel.redaction.secret_names import (
         Secrecy as Secrecy,
         hides_variable as hides_variable,
-        is_distinctive as is_distinctive,
-        is_opaque as is_opaque,
         is_secret_variable as is_secret_variable,
-        is_stand_in as is_stand_in,
         secrecy as secrecy,
     )
     from softprobe_otel.redaction.signatures import (
@@ -39,6 +36,11 @@ if TYPE_CHECKING:
     )
     from softprobe_otel.redaction.source_text import is_hard_coded as is_hard_coded
     from softprobe_otel.redaction.stand_ins import is_made_up as is_made_up
+    from softprobe_otel.redaction.values import (
+        is_distinctive as is_distinctive,
+        is_opaque as is_opaque,
+        is_stand_in as is_stand_in,
+    )
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
@@ -46,7 +48,8 @@ else:
             ".outgoing": "placeholders_in_header placeholders_in_text placeholders_in_value",
             ".placeholders": "MARK PLACEHOLDER for_literal",
             ".prompts": "PASSWORD_ON_STDIN is_secret_answer",
-            ".secret_names": "Secrecy hides_variable is_distinctive is_opaque is_secret_variable is_stand_in secrecy",
+            ".secret_names": "Secrecy hides_variable is_secret_variable secrecy",
+            ".values": "is_distinctive is_opaque is_stand_in",
             ".signatures": "forget_signatures note_signature signing_of verdict",
             ".stand_ins": "is_made_up",
             ".source_text": "is_hard_coded",

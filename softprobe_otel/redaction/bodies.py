@@ -46,6 +46,8 @@ class Search(NamedTuple):
     find_at_end: Callable[[bytes], Edit | None] | None = None
     in_archives: Finder | None = None
     in_pieces: Finder | None = None  # for text that is joined from pieces
+    in_packages: Finder | None = None  # in place of `in_archives`: a package has sample keys, and a digest to fit
+    passed_over: Callable[[str], object] = lambda _: None
     depth: int = 0
 
 
@@ -140,12 +142,25 @@ def keeping_lengths(data: bytes, edits: list[Edit], fit: Fit) -> list[Edit]:
 
 
 def _in_container(body: Spool, first: bytes, search: Search) -> list[Edit] | None:
-    if first.startswith(containers.ARCHIVE_MAGIC) and search.in_archives and body.size <= containers.LARGEST:
-        find = search.in_archives
-        inner = Search(find, search.fit, in_archives=find if search.depth < _DEEPEST else None, depth=search.depth + 1)
+    if first.startswith(containers.ARCHIVE_MAGIC) and search.in_archives:
+        data = body.read() if body.size <= containers.LARGEST else b""
+        find = (search.in_packages if containers.is_package(data) else None) or search.in_archives
+        inner = Search(find, search.fit, in_archives=find, passed_over=search.passed_over, depth=search.depth + 1)
+        packed = None
+        if data and search.depth <= _DEEPEST:
+            packed = containers.rewrite_archive(
+                data, lambda member: rewrite_body(Spool((member,)), "", inner).body.read()
+            )
+        if packed is None:
+            search.passed_over("an archive that is encrypted, cut short, nested too deeply or over 64 MiB")
+            return None
+        return [] if packed is data else [(0, len(data), packed)]
+    if first.startswith(containers.UNREAD_MAGIC):
+        search.passed_over("a 7z, RAR or LZ4 file")
+    if first.startswith(b"%PDF") and search.in_archives and body.size <= containers.LARGEST:
         data = body.read()
-        packed = containers.rewrite_archive(data, lambda member: rewrite_body(Spool((member,)), "", inner).body.read())
-        return None if packed is None else [] if packed is data else [(0, len(data), packed)]
+        inside = containers.in_pdf_streams(data, search.in_packages or search.in_archives)
+        return without_overlaps(inside + _finder(search, first)(data))
     if containers.is_event_stream(first) and body.size <= containers.LARGEST:
         return containers.in_event_stream(body.read(), _finder(search._replace(fit=None), b"", has_events=True))
     return None

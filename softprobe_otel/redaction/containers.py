@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from importlib import import_module
 
-from softprobe_otel.redaction.replacements import Edit, Finder, apply_edits
+from softprobe_otel.redaction.replacements import Edit, Finder, apply_edits, without_overlaps
 from softprobe_otel.redaction.streams import shared_out
 
 LARGEST = 64 << 20  # packed or unpacked; a container is held in memory
@@ -17,6 +17,8 @@ LARGEST = 64 << 20  # packed or unpacked; a container is held in memory
 _ZIP_MAGIC = b"PK\x03\x04"
 _MODULES = {b"BZh": "bz2", b"\xfd7zXZ\0": "lzma", b"\x28\xb5\x2f\xfd": "zstandard"}  # each has `open` and `compress`
 ARCHIVE_MAGIC = (_ZIP_MAGIC, *_MODULES)
+UNREAD_MAGIC = (b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07", b"\x04\x22\x4d\x18")
+_DEFLATED_STREAM = re.compile(rb"stream\r?\n(?=x[\x01\x5e\x9c\xda])")
 _PRELUDE = struct.Struct("!III")  # an AWS frame's length, its headers' length, and the checksum of those two
 _WRAPPED = re.compile(rb'(\{"bytes": ?")([\w+/]+=*)(".*)', re.DOTALL)
 
@@ -53,6 +55,31 @@ def _rewrite_zip(data: bytes, rewrite: Callable[[bytes], bytes]) -> bytes | None
         for (member, _), content in zip(members, contents, strict=True):
             archive.writestr(member, content)
     return packed.getvalue()
+
+
+def is_package(data: bytes) -> bool:
+    """Return whether an archive is a Python wheel or a Java archive."""
+    return data.startswith(_ZIP_MAGIC) and (b".dist-info/RECORD" in data or b"META-INF/MANIFEST.MF" in data)
+
+
+def in_pdf_streams(data: bytes, find: Finder) -> list[Edit]:
+    """Return the edits that blank secrets in a PDF's compressed streams. Lengths stay, as the file counts its bytes."""
+    edits, room = [], LARGEST
+    for stream in _DEFLATED_STREAM.finditer(data):
+        start, inflater = stream.end(), zlib.decompressobj()
+        end = data.find(b"endstream", start)
+        if end < 0 or room <= 0:
+            break
+        with contextlib.suppress(zlib.error):
+            text = inflater.decompress(data[start:end], room)
+            room -= len(text) + end - start
+            if found := without_overlaps(find(text)):
+                length = end - start - len(inflater.unused_data)
+                packed = zlib.compress(apply_edits(text, [(at, to, b"*" * (to - at)) for at, to, _ in found]), 9)
+                edits.append(
+                    (start, start + length, (packed if len(packed) <= length else zlib.compress(b"")).ljust(length))
+                )
+    return edits
 
 
 def is_event_stream(data: bytes) -> bool:

@@ -10,6 +10,7 @@ from softprobe_otel.redaction.replacements import Edit, Searcher, apply_edits, w
 Fit = Callable[[bytes, int], bytes]  # a replacement and a length, to a stand-in of that length
 
 _SHORTEST_KEY = 26
+LONGEST_CORE = 40  # characters that are searched for; less than a line, so at most one half is broken
 _IN_WORD = bytes(b"a"[0] if re.match(rb"[\w+/\\\r\n-]", bytes([byte])) else b" "[0] for byte in range(256))
 _LINE_BREAK = rb"(?:\\r|\r)?(?:\\n|\n)"
 _LETTER = rb"(?:[\w+/-]|\\/)"
@@ -25,6 +26,13 @@ def _letters(text: bytes) -> bytes:
     if _BACKSLASH in text:
         text = text.replace(b"\\n", b"").replace(b"\\r", b"")
     return text.translate(_TO_STANDARD, b"\\\r\n")
+
+
+def hints_at(core: bytes) -> set[bytes]:
+    """Return pieces of a secret's encoded form, of which one stands in the data in any alphabet and line width."""
+    core = core[:LONGEST_CORE]
+    halves = core[: len(core) // 2], core[len(core) // 2 :]
+    return {form for half in halves for form in (half, half.translate(_TO_URL_SAFE), half.replace(b"/", b"\\/"))}
 
 
 class EncodedSecrets:
@@ -43,7 +51,7 @@ class EncodedSecrets:
         self._long_word = self._long_word[: max(plain * 4 // 3, 8)]
 
     def long_words(self, data: bytes) -> bytes:
-        """The parts of the data that could be a key or an encoded secret. Most data has few, or none."""
+        """Return the parts of the data that are long enough to be an encoded secret. Most data has few, or none."""
         # `find` skips a word's length at a time, where a pattern would look at every byte.
         shape = data.translate(_IN_WORD)
         if (start := shape.find(self._long_word)) < 0:
@@ -55,12 +63,12 @@ class EncodedSecrets:
             start = shape.find(self._long_word, end)
         return b" ".join(words)
 
-    def find(self, data: bytes, long_words: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
-        """Yield the edits to encoded runs that lie outside `settled`.
+    def find(self, data: bytes, suspects: bytes, fit: Fit | None, settled: list[Edit]) -> Iterator[Edit]:
+        """Yield the edits to encoded runs outside `settled`, if the `suspects` among the data have one.
 
         With `fit`, only the secret's own characters change. Without, its whole run is encoded in one fixed way.
         """
-        if not self._cores.replacements or not self._cores.find(_letters(long_words)):
+        if not self._cores.replacements or not self._cores.find(_letters(suspects)):
             return
         blanks = [(start, end, b" " * (end - start)) for start, end, _ in without_overlaps(settled)]
         for run in _RUN.finditer(apply_edits(data, blanks)):

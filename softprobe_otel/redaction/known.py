@@ -6,7 +6,7 @@ import re
 from typing import Protocol
 
 from softprobe_otel.redaction import placeholders, stand_ins
-from softprobe_otel.redaction.encoded import EncodedSecrets
+from softprobe_otel.redaction.encoded import LONGEST_CORE, EncodedSecrets, Fit, hints_at
 from softprobe_otel.redaction.encoded_variants import (
     encoded_cores,
     encoded_variants,
@@ -14,13 +14,15 @@ from softprobe_otel.redaction.encoded_variants import (
     same_length_placeholder,
     utf16_variants,
 )
+from softprobe_otel.redaction.older_tapes import RULES_VERSION, OlderTape
 from softprobe_otel.redaction.placeholders import MARK
-from softprobe_otel.redaction.replacements import Literals, apply_edits, without_overlaps
-from softprobe_otel.redaction.secret_names import is_distinctive
+from softprobe_otel.redaction.replacements import Edit, Literals, apply_edits, without_overlaps
+from softprobe_otel.redaction.values import is_distinctive
 from softprobe_otel.tape.format import KEY_VERSION, Setup
 
 _SAME_LENGTH_SLOT = re.compile(r"fitted (\d{1,4})")
 _SHORT = 10
+_AROUND = 64
 
 
 class SecretSink(Protocol):
@@ -47,9 +49,9 @@ class KnownSecrets:
     `recorded` is the setup of the tape being replayed; `sink` is given while recording.
     """
 
-    def __init__(self, recorded: Setup, sink: SecretSink | None) -> None:
+    def __init__(self, recorded: Setup, sink: SecretSink | None, older: OlderTape | None = None) -> None:
         self.literals = Literals(_SHORT)
-        self.wide = Literals()  # in UTF-16
+        self._hints = Literals()  # pieces of their encoded forms
         self._cores = Literals()
         self.encoded = EncodedSecrets(self.literals, self._cores)
         self.recorded = recorded
@@ -57,6 +59,8 @@ class KnownSecrets:
         self.sink = sink
         self.shapes = stand_ins.shapes_of(recorded)
         self.key_version = KEY_VERSION if recorded == Setup() else recorded.key_version
+        self.older = older  # the tape being replayed, if it was recorded under other rules
+        self.rules_version = recorded.redaction_rules if older else RULES_VERSION
         self.names: dict[str, list[str]] = {}  # value: its placeholders; two variables may hold one value
         self._everywhere: set[str] = set()
         if self.on_tape:
@@ -76,13 +80,17 @@ class KnownSecrets:
         if placeholder not in names:
             names.append(placeholder)
             stand_ins.note_secret(self, value, placeholder)
+        if self.older and value.isalpha() and len(value) < 16:  # which earlier rules took for a plain word
+            everywhere = everywhere and not self.older.holds(value)
+        elif self.older and not everywhere and len(value) >= 8 and not value.isdigit():
+            everywhere = not self.older.holds(value)
         if not everywhere or value in self._everywhere:
             return
         partly = self.scrub_text(value)  # a shorter secret within it is gone from earlier entries already
         for variant in encoded_variants(value):
             self.literals.add(variant, names[0].encode())
         for variant, replacement in utf16_variants(value, names[0]):
-            self.wide.add(variant, replacement)
+            self.literals.add(variant, replacement)
         self._expect_encoded(raw := raw_bytes(value), len(raw))
         self._everywhere.add(value)
         if late and self.sink:
@@ -91,8 +99,23 @@ class KnownSecrets:
 
     def _expect_encoded(self, part: bytes, whole_length: int) -> None:
         for core in encoded_cores(part):
-            self._cores.add(core, b"")
+            self._cores.add(core[:LONGEST_CORE], b"")
+            for hint in hints_at(core):
+                self._hints.add(hint, b"")
         self.encoded.expect_length(whole_length)
+
+    def find(self, data: bytes, fit: Fit | None, settled: list[Edit]) -> list[Edit]:
+        """Return the edits for the known secrets in any form. Base64 and hex within `settled` are passed over."""
+        edits = self.literals.find(data)
+        if hints := self._hints.find(data):
+            near = without_overlaps([(max(start - _AROUND, 0), end + _AROUND, b"") for start, end, _ in hints])
+            suspects = b" ".join(data[start:end] for start, end, _ in near)
+            edits += self.encoded.find(data, suspects, fit, settled + edits)
+        return edits
+
+    def is_open(self, value: str) -> bool:
+        """Return whether an older tape holds the value as it is, so that a replay must not replace it."""
+        return self.older is not None and self.older.as_recorded(value) == value
 
     def fit(self, replacement: bytes, length: int) -> bytes:
         """Return a stand-in of this length. Sent on replay, it matches as its placeholder."""

@@ -2,7 +2,7 @@
 
 import re
 
-from softprobe_otel.redaction.secret_names import is_opaque
+from softprobe_otel.redaction.values import is_opaque
 
 PASSWORD_ON_STDIN = r"--(?:pass\w*|token)-stdin|--with-token"
 

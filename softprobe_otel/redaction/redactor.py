@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from softprobe_otel.redaction.known import SecretSink
+from softprobe_otel.redaction.older_tapes import RULES_VERSION, OlderTape
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.redaction.secrets import Secrets
 from softprobe_otel.tape.fields import Fields
-from softprobe_otel.tape.format import Setup
+from softprobe_otel.tape.tape import Tape
 
 
 class Redactor:
     """Gives one process's credentials their placeholders.
 
     The gate scrubs every call and answer by itself. An instrumentor needs this only for a credential that neither its
-    name nor its form gives away. `recorded` is the setup of the tape being replayed; `sink` is given while taping.
+    name nor its form gives away. `replayed` is empty unless the run is a replay; `sink` is given while taping.
     """
 
-    def __init__(self, redact: Fields, recorded: Setup, sink: SecretSink | None = None) -> None:
-        self.secrets = Secrets(redact, recorded, sink)
+    def __init__(self, redact: Fields, ordinary: Fields, replayed: Tape, sink: SecretSink | None = None) -> None:
+        recorded = replayed.setup
+        # A tape's own `ordinary` covers only what it holds, so it cannot put this run's keys on an `out` tape.
+        is_older = recorded.redaction_rules != RULES_VERSION or recorded.ordinary or ordinary
+        older = OlderTape(replayed) if is_older and replayed.entries else None
+        self.secrets = Secrets(redact, recorded, sink, ordinary=ordinary, older=older)
         self.scrubber = Scrubber(self.secrets)
 
     def for_request_credential(self, scope: str, name: str, value: str) -> str:

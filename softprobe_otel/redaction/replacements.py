@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Protocol
 
+from softprobe_otel.redaction.scanner import Scanner, escaped
+
 Edit = tuple[int, int, bytes]  # start, end, replacement
 Finder = Callable[[bytes], list[Edit]]
 
 LONGEST_MATCH = 16 << 10
-_FEW = 24
-_WORD = 8
+_FEW = 4  # so many are searched for one by one, which saves compiling them
+_TAIL = 24  # of a longer literal, the scanner is given only so much
 _MARGIN = 16
 
 
@@ -23,8 +25,26 @@ class Searcher(Protocol):
         """Return an edit for each occurrence. They may overlap."""
 
 
+class _Batch:
+    """Literals that one scanner finds."""
+
+    def __init__(self, literals: list[bytes]) -> None:
+        self.literals = literals
+        by_tail: dict[bytes, list[bytes]] = {}
+        for literal in literals:
+            by_tail.setdefault(literal[-_TAIL:], []).append(literal)
+        self._by_index = list(by_tail.values())
+        self._scan = Scanner([*map(escaped, by_tail)]).scan
+
+    def occurrences(self, data: bytes) -> list[tuple[int, bytes]]:
+        hits = self._scan(data)
+        return [
+            (end - len(one), one) for index, end in hits for one in self._by_index[index] if data.endswith(one, 0, end)
+        ]
+
+
 class Literals:
-    """Byte strings and what replaces each. The cost of a search stays bounded however many there are.
+    """Byte strings and what replaces each. A search costs about the same however many there are.
 
     One of fewer than `short` bytes does not count in the middle of a long word, such as a digest.
     """
@@ -32,38 +52,35 @@ class Literals:
     def __init__(self, short: int = 0) -> None:
         self._short = short
         self.replacements: dict[bytes, bytes] = {}
-        self._searched: list[bytes] = []
-        self._by_word: dict[int, list[bytes]] = {}
+        self._added: list[bytes] = []
+        self._batches: tuple[_Batch, ...] = ()  # of the first that were added; replaced whole, so threads need no lock
 
     def add(self, literal: bytes, replacement: bytes) -> None:
         """Search for `literal` from now on. Its first replacement stays."""
-        if literal in self.replacements:
-            return
-        self.replacements[literal] = replacement
-        if len(self._searched) < _FEW or len(literal) < 2 * _WORD - 1:
-            self._searched.append(literal)
-            return
-        # Wherever a literal this long lies, one of its last eight windows is an aligned word of the data.
-        for end in range(len(literal) - _WORD + 1, len(literal) + 1):
-            self._by_word.setdefault(memoryview(literal[end - _WORD : end]).cast("Q")[0], []).append(literal)
+        if literal and literal not in self.replacements:
+            self.replacements[literal] = replacement
+            self._added.append(literal)
 
     def find(self, data: bytes) -> list[Edit]:
         """Return an edit for each occurrence. They may overlap."""
-        present = []
-        for literal in self._searched:  # a comprehension costs a call, up to Python 3.11
-            if data.find(literal) >= 0:
-                present.append(literal)
-        if self._by_word:
-            words = memoryview(data)[: len(data) - len(data) % _WORD].cast("Q")
-            present.extend({literal for word in self._by_word.keys() & words for literal in self._by_word[word]})
-        edits = []
-        for literal in present:
+        batches = self._batches
+        recent = self._added[sum(len(batch.literals) for batch in batches) :]
+        if len(recent) > _FEW:
+            # Batches halve in size, so there are few, and a literal is compiled again only when its batch doubles.
+            while batches and len(batches[-1].literals) < 2 * len(recent) + 64:
+                batches, recent = batches[:-1], batches[-1].literals + recent
+            self._batches, recent = (batches := (*batches, _Batch(recent))), []
+        found = [occurrence for batch in batches for occurrence in batch.occurrences(data)]
+        for literal in recent:
             at = data.find(literal)
             while at >= 0:
-                if len(literal) >= self._short or not _is_coincidence(data, at, at + len(literal)):
-                    edits.append((at, at + len(literal), self.replacements[literal]))
-                at = data.find(literal, at + len(literal))
-        return edits
+                found.append((at, literal))
+                at = data.find(literal, at + 1)
+        return [
+            (at, at + len(literal), self.replacements[literal])
+            for at, literal in found
+            if len(literal) >= self._short or not _is_coincidence(data, at, at + len(literal))
+        ]
 
 
 def _is_coincidence(data: bytes, start: int, end: int) -> bool:

@@ -1,26 +1,118 @@
-"""Which names and values are taken for credentials. docs/secrets.md lists the same rules."""
+"""Which names are taken for those of credentials. docs/secrets.md lists the same rules."""
 
 import enum
 import functools
 import re
 
+from softprobe_otel.redaction.placeholders import PLACEHOLDER
+from softprobe_otel.redaction.values import WORD, is_distinctive, looks_generated, looks_random
 from softprobe_otel.tape.fields import Fields
 
 
 class Secrecy(enum.Enum):
+    """How sure a request's field is to hold a credential, going by its name alone."""
+
     NONE = enum.auto()
     AMBIGUOUS = enum.auto()  # a `token` or a `key` is as often a page cursor or an id
     CERTAIN = enum.auto()
 
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+class Label(enum.Enum):
+    """What a name asks of the value after it, before that counts as a credential."""
+
+    PASSWORD = enum.auto()  # anything that a person might choose
+    CREDENTIAL = enum.auto()  # anything but ordinary data
+    LIKELY = enum.auto()  # a value that looks random
+    UNCLEAR = enum.auto()  # a long random value in both cases, which few ids are
+    COOKIES = enum.auto()  # pairs, each judged by itself
+    STORED = enum.auto()  # whatever a secret manager has kept
+
+
+_VENDORS = (
+    "openai|anthropic|claude|gemini|google|azure|aws|gcp|cohere|mistral|groq|hf|stripe|twilio|sendgrid|mailgun|slack"
+    "|github|gitlab|datadog|dd|algolia|pinecone|supabase|firebase|maps|serp|tavily"
+)
+# The last words of a name, in snake case, and an example. The first row that matches decides; None is no credential.
+NAMES = (
+    (
+        None,
+        r"(page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|delta|skip|resume|scroll|start"
+        r"|end|last|after|before|idempotency|idempotence|client_request|request|change|lock|cancel|cancellation|sort"
+        r"|partition|row|cache|foreign|routing|object|project|s3|range|hash|shard|surrogate|web_?socket|gpg|eos|bos"
+        r"|pad|unk|sep|cls|mask|stop|max|min|per|public|pub|public_key|publishable|site|evaluated)_(token|key)",
+        "nextPageToken",
+    ),
+    (
+        None,
+        r"^(has|is|use|needs?|requires?|show|hide|enable|disable|allow|forgot|no|ask|skip|invalid|wrong|err|error|msg)_(a_)?"
+        r"(password|authorization|auth|api_key)|(first|second|last|render|one|single|multi|boarding|day|season)_pass",
+        "has_password",
+    ),
+    (Label.COOKIES, r"^(set_|http_)?cookies?", "Set-Cookie"),
+    (Label.STORED, r"secret_(string|binary|value|text)", "SecretString"),
+    (
+        Label.PASSWORD,
+        r"[a-z]*(password|passwd|passphrase|passwort)s?|psk|pass_(word|phrase)|pwd|mnemonic",
+        "PGPASSWORD",
+    ),
+    (Label.PASSWORD, r"(?<=_)(pass|pw)|passcode|(require|ssh|store|key|db)pass|(db|bind|root)pw|masterauth", "db_pass"),
+    (Label.CREDENTIAL, r"[a-z]*(apikey|authorization)|authentication|client_assertion|^mcp_session_id", "X-ApiKey"),
+    (
+        Label.CREDENTIAL,
+        r"(client|api|app|consumer|webhook|signing|shared|jwt|session|oauth|totp|key)_?secret",
+        "appSecret",
+    ),
+    (
+        Label.CREDENTIAL,
+        r"(api|secret|private|access|subscription|signing|license|master|auth|functions|account|encryption|admin"
+        r"|shared|hmac|service_role)_?keys?",
+        "AccountKey",
+    ),
+    (
+        Label.CREDENTIAL,
+        r"(access|refresh|id|auth|api|session|security|bearer|private|bot|oauth|vault|secret)_?tokens?",
+        "_authToken",
+    ),
+    (Label.CREDENTIAL, r"^x_(amz|goog)_(signature|credential)", "X-Amz-Signature"),
+    (
+        Label.LIKELY,
+        rf"(app|application|client|consumer|service|write|deploy|crypto|aes|fernet|jwt|{_VENDORS})_?key",
+        "stripe_key",
+    ),
+    (
+        Label.LIKELY,
+        r"[a-z]*(token|secret)|tokens|secrets|credentials?|creds|auth|jwt|bearer|pat|pass|pw",
+        "github_token",
+    ),
+    (Label.LIKELY, r"sessionid|(j|php)sess(ion)?id|shared_access_signature", "JSESSIONID"),
+    (Label.UNCLEAR, r"key|sig|signature", "secondaryKey"),
+)
+_NAMES = [(label, re.compile(rf"(?:^|_)(?:{pattern})$")) for label, pattern, _ in NAMES]
+# Each name above has one of these patterns in it. The search starts from them, so they avoid common words.
+# A listing or logprobs may have "key" or "token" in every item, and a placeholder has __secret_.
+STEMS = """
+    (?i)passw (?i)phrase (?i)passcode (?i:pass)[^a-z] (?i)pwd (?i:[^a-z]pw) (?i)(root|bind|db)pw (?i)mnemonic
+    (?i)psk
+    (?i)credential (?i)creds (?i:auth)[^a-z] (?i)authorization (?i)authentication (?i)cookie (?i)t_assertion tAssertion
+    (?i)sessid (?i)sessionid (?i)session[_-]id (?i)sig= (?i)signature (?i)jwt (?i)bearer (?i:_pat)[^a-z]
+    (?i)[^_]secret (?i)[^_]_secret (?i)^_?secret __SECRET __secret[^_]
+    [^"<](?i:key)[^a-z] (?i)^key (?i)[a-z_]keys "KEY [^"](?i:token)[^a-z] (?i)^token (?i)_tokens "TOKEN
+    "(?i:key|token)[^a-z"]
+""".split()  # noqa: SIM905
+
+# Words after a credential's name that leave it one: OPENAI_KEY_2, password_confirmation, client-key-data.
+_SUFFIX = re.compile(
+    r"(_(\d+|[a-z]|prod|production|dev|development|staging|stage|test|live|old|new|backup|primary|secondary|alt|main"
+    rf"|admin|value|raw|plain|plaintext|b_64|base_64|hex|string|base|data|confirm|confirmation|again|repeat|{_VENDORS}))+$"
+)
 _PASSWORD = re.compile(r"pass(word|wd|phrase)?(_|$)|pwd$")
 _CERTAIN = re.compile(
-    r"(password|passwd|passphrase|apikey|authorization"
+    r"(password|passwd|passphrase|apikey|authorization|(^|_)pwd|^(x_)?authentication"
     r"|(^|_)(client|api|app|consumer|webhook|signing|shared)_?secret"
     r"|(^|_)(api|secret|private|access|subscription|signing|license|master|auth|functions)_?key"
     r"|(^|_)(access|refresh|id|auth|api|session|security|bearer|private|bot|oauth|vault)_?token"
     r"|(^|_)client_assertion|^mcp_session_id|^(set_)?cookie|^x_(amz|goog)_(signature|credential))$"
+    r"|(^|_)password_(\d|confirm|confirmation)$"
 )
 _AMBIGUOUS = re.compile(r"(^|_)(token|key|secret|auth|sig|signature|jwt|credentials?)$")
 _ORDINARY = re.compile(
@@ -28,7 +120,7 @@ _ORDINARY = re.compile(
     r"|project|s3|range|hash|shard|surrogate|websocket|gpg|eos|bos|pad|unk|sep|cls|mask|stop|max|min|per)_(token|key)$"
     r"|^(has|is|use|needs?|requires?|show|hide|enable|disable|allow|forgot)_(a_)?(password|authorization|auth|api_key)$"
 )
-# Such a variable names a thing more often than it unlocks one, so its value decides.
+# Such a key names a thing more often than it unlocks one, so its value decides.
 _NAMES_A_THING = re.compile(
     r"(^|_)(issue|ticket|feature|flag|experiment|storage|blob|file|bucket|redis|queue|lookup|group|config|message|order"
     r"|item|record|entity|field|column|data|dataset|input|output|index|metric|locale|space|board|state|lock|join|merge"
@@ -39,23 +131,12 @@ _VARIABLE_WORD = re.compile(r"(^|_)(api_?key|secret|password|token)_")
 _NOT_A_VALUE = re.compile(
     r"_(file|path|dir|url|uri|endpoint|name|arn|id|type|header|var|env|sock|helper|encoding|model|mode|policy|limit"
     r"|budget|count|length|ttl|expiry|lifetime|timeout|prefix|scopes?|audience|issuer|algorithm|method|provider|backend"
-    r"|store|region|project|version|format|field|source|strategy|command|host|location|pattern|regex|prompt)$"
+    r"|store|region|project|version|format|field|source|strategy|command|host|location|pattern|regex|prompt"
+    r"|hash|digest|fingerprint|sha_?\d*|ids|ref|hint|at|uuid|etag|checksum)$"
 )
-_IDENTIFIER = re.compile(
-    r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}"
-)  # a ticket, or an object's path
+# A ticket, or an object's path.
+_IDENTIFIER = re.compile(r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}")
 _SETTING = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE)
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
-_COOKIE_FACT = re.compile(r"[\d.:TZ+ -]{1,25}|[A-Z][a-z]+/[A-Za-z_/]+|[\w.+-]+@[\w.-]+|(https?:/)?/[\w./-]*")
-_STAND_IN = re.compile(
-    r"pass(word|wd)?|pwd|secret|x+|\*+|\.+|\$\{?[a-z_]+\}?|\$[{(].*|%\(.*|%\w+%|%s|[{<\[].*[}>\]]|[{<\[][{%a-z_-]*|your[\w-]*|(my|db)?_?password|changeme|redacted"
-    r"|string|str|text|required|optional|missing|invalid|incorrect|expired|hidden|none|null|true|false|yes|no|n/a",
-    re.IGNORECASE,
-)
-_EXAMPLE = re.compile(
-    r"(?i)(?<![a-z])(your|example|here|placeholder|change.?(me|this)|replace|insert)(?![a-z])|xxxx|\.\.\.|…|\*\*\*"
-)
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ABOUT_A_CREDENTIAL = re.compile(
     r"(^|_)(check|validate|verify|strength|score|rate|hash|decode|parse|inspect|introspect|revoke|mask|scan|is)_"
     r"(\w+_)?(password|passphrase|token|key|secret|jwt|strength)(_|$)"
@@ -63,36 +144,30 @@ _ABOUT_A_CREDENTIAL = re.compile(
 )
 _GIVEN_AS_DATA = re.compile(r"(^|_)(new|confirm|candidate|proposed)_|^license_key$")
 
-# Keys that announce themselves; a group marks the secret part. Each format comes after two cheaper things to look for.
-KEY_FORMATS = tuple(
-    (trigger[-1], trigger, re.compile(pattern))
-    for trigger, pattern in (
-        (b"sk-", rb"sk-(?:(?<![\w-]sk-)|(?<=\\[nrt]sk-))(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{20})[\w-]{32,}"),
-        (b"k_live_", rb"[sr]k_live_[A-Za-z0-9]{20,}"),
-        *((b"gh%c_" % kind, rb"gh%c_(?!(?i:x){8})[A-Za-z0-9]{36,}" % kind) for kind in b"pos"),
-        (b"glpat-", rb"glpat-(?=[\w-]{0,19}\d)[\w-]{20,}"),
-        (b"hf_", rb"hf_(?=[a-z]*[A-Z])(?=[A-Z]*[a-z])[A-Za-z]{34}(?!\w)"),
-        (b"gsk_", rb"gsk_(?=[A-Za-z]*\d)[A-Za-z0-9]{48,}"),
-        (b"xai-", rb"xai-(?=[A-Za-z]*\d)[A-Za-z0-9]{60,}"),
-        (b"whsec_", rb"whsec_(?=[A-Za-z]*\d)[A-Za-z0-9+/]{24,}"),
-        (b"/services/T", rb"hooks\.slack\.com/services/T\w+/B\w+/(?!XXXX)([A-Za-z0-9]{24})"),
-        (b"/webhooks/", rb"/api/webhooks/\d{17,}/([\w-]{60,})"),
-        (b"eyJ", rb"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ))[\w-]{10,}+\.eyJ[\w-]{10,}+\.(?!__secret_)([\w-]{40,})"),
-        (b"github_pat_", rb"github_pat_\w{50,}"),
-        (b"xox", rb"xox[abprs]-\d+-[\w-]{20,}"),
-        (b"AIza", rb"AIza(?:(?<![\w+/-]AIza)|(?<=\\[nrt]AIza))[\w-]{35}(?![\w+/-])"),
-    )
-)
-PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----[\w\s+/=\\:,-]{60,}?-----END [A-Z ]*PRIVATE KEY-----")
-
 
 def snake_case(name: str) -> str:
-    return "_".join(_WORD.findall(name)).lower().replace("s_3_", "s3_")
+    """Return a name as lower-case words joined by underscores, however it was written."""
+    return "_".join(WORD.findall(name)).lower().replace("s_3_", "s3_")
+
+
+@functools.lru_cache(maxsize=4096)
+def label_of(name: str) -> Label | None:
+    """Return what a name in any text or data says about its value, or None if it is no credential's name."""
+    words = snake_case(name)
+    if name in ("ClientToken", "clientToken"):  # AWS's idempotency key; Vault's client_token is a credential
+        return None
+    for form in (words, _SUFFIX.sub("", words)):
+        for label, pattern in _NAMES:
+            if pattern.search(form):
+                if label is Label.UNCLEAR and _NAMES_A_THING.search(form):
+                    return Label.UNCLEAR if re.search("(storage|redis|data)_key", form) else None
+                return label
+    return Label.LIKELY if name.isupper() and _VARIABLE_WORD.search(words) and not _NOT_A_VALUE.search(words) else None
 
 
 @functools.lru_cache(maxsize=4096)
 def secrecy(name: str) -> Secrecy:
-    """Of a header, a query parameter, or a field of a form or of JSON."""
+    """Return how sure a header, a query parameter or a field of a request is to hold a credential."""
     words = snake_case(name)
     if _CERTAIN.search(words):
         return Secrecy.CERTAIN
@@ -100,23 +175,40 @@ def secrecy(name: str) -> Secrecy:
 
 
 def is_password(name: str) -> bool:
+    """Return whether a name is that of a password, which a person chose and others could guess."""
     return bool(_PASSWORD.search(snake_case(name)))
 
 
 @functools.lru_cache(maxsize=4096)
 def _variable_secrecy(name: str) -> Secrecy:
     words = snake_case(name)
-    if _ORDINARY.search(words):
+    if _ORDINARY.search(words) or words in ("pwd", "oldpwd"):
         return Secrecy.NONE
-    if _CERTAIN.search(words) or _VARIABLE_ENDING.search(words):
+    if _CERTAIN.search(words) or _VARIABLE_ENDING.search(words) or label_of(name) is Label.PASSWORD:
         return Secrecy.CERTAIN
     return Secrecy.AMBIGUOUS if _VARIABLE_WORD.search(words) and not _NOT_A_VALUE.search(words) else Secrecy.NONE
 
 
+@functools.lru_cache(maxsize=4096)
+def _hints_at_secret(name: str) -> bool:
+    """Return whether a variable with this name is secret if its value looks random."""
+    words = snake_case(name)
+    has_word = re.search(r"(^|_)(keys?|pat|pass|cookie|salt|pepper)(_|$)", words) and not _NOT_A_VALUE.search(words)
+    is_public = re.search(r"(^|_)(public|pub|gpg|cache|idempotency|sort|partition|object|s3)_key", words)
+    return words != "pwd" and not is_public and bool(has_word or label_of(name))
+
+
 def is_secret_variable(name: str, value: str) -> bool:
-    level = _variable_secrecy(name)
-    if level is Secrecy.NONE or not value.strip() or _SETTING.fullmatch(value):
+    """Return whether an environment variable holds a credential."""
+    if not may_be_secret_variable(name) or not value.strip():
         return False
+    if _SETTING.fullmatch(value):
+        return value.isdigit() and len(value) >= 4 and label_of(name) is Label.PASSWORD
+    if PLACEHOLDER.fullmatch(value):  # a replay has set it
+        return True
+    level = _variable_secrecy(name)
+    if level is Secrecy.NONE:
+        return len(value) >= 12 and looks_random(value) and not _IDENTIFIER.fullmatch(value) and " " not in value
     if secrecy(name) is not Secrecy.CERTAIN and (
         _NAMES_A_THING.search(snake_case(name)) or _IDENTIFIER.fullmatch(value)
     ):
@@ -125,51 +217,13 @@ def is_secret_variable(name: str, value: str) -> bool:
 
 
 def may_be_secret_variable(name: str) -> bool:
-    return _variable_secrecy(name) is not Secrecy.NONE
-
-
-def is_distinctive(value: str) -> bool:
-    """Whether a secret can be replaced wherever it appears. `test` or `password` would mangle ordinary text."""
-    if len(value) < 8:
-        return len(value) >= 6 and bool(re.search(r"[A-Za-z]", value) and re.search(r"\d", value))
-    return not _PLAIN_WORD.fullmatch(value)
-
-
-def is_distinctive_cookie(value: str) -> bool:
-    """Cookies also hold dates, time zones and addresses, which are ordinary data wherever else they stand."""
-    return len(value) >= 10 and is_distinctive(value) and not _COOKIE_FACT.fullmatch(value)
-
-
-def is_opaque(value: str) -> bool:
-    """Whether a value looks generated."""
-    if not re.fullmatch(r"[\w.~+/=%|:-]{12,}", value) or not re.search(r"[A-Za-z]", value):
-        return False
-    return len(value) >= 20 or bool(re.search(r"\d", value))
-
-
-def looks_generated(value: str) -> bool:
-    """Unlike a name in source code, which may have digits too: `sha256_key`, `Ed25519PrivateKey`."""
-    for word in re.findall(r"[A-Za-z0-9+/]{8,}", value):
-        digits, parts = sum(map(str.isdigit, word)), _WORD.findall(word)
-        if digits < len(word) and (len(re.findall(r"\d+", word)) >= 3 or (len(word) >= 12 and digits >= 6)):
-            return True
-        if len(word) >= 12 and len(word) < 2.8 * len(parts):
-            return True
-    return bool(_UUID.search(value))
+    """Return whether some value would make a variable of this name secret."""
+    return _variable_secrecy(name) is not Secrecy.NONE or _hints_at_secret(name)
 
 
 def is_subject(name: str, operation: str) -> bool:
-    """Whether a call is about the credential in this field, and not merely authorised by it."""
+    """Return whether a call is about the credential in this field, and not merely authorised by it."""
     return bool(_GIVEN_AS_DATA.search(snake_case(name)) or _ABOUT_A_CREDENTIAL.search(snake_case(operation)))
-
-
-def is_example(value: str) -> bool:
-    return is_stand_in(value) or bool(_EXAMPLE.search(value))
-
-
-def is_stand_in(value: str) -> bool:
-    """Whether a value only shows where a secret would go, as in documentation."""
-    return bool(_STAND_IN.fullmatch(value))
 
 
 def hides_variable(redact: Fields, name: str, value: str) -> bool:

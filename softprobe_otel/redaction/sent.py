@@ -8,13 +8,8 @@ import re
 from softprobe_otel.redaction import jwts, placeholders
 from softprobe_otel.redaction.known import KnownSecrets
 from softprobe_otel.redaction.placeholders import MARK
-from softprobe_otel.redaction.secret_names import (
-    is_distinctive,
-    is_distinctive_cookie,
-    is_opaque,
-    is_password,
-    looks_generated,
-)
+from softprobe_otel.redaction.secret_names import is_password
+from softprobe_otel.redaction.values import is_distinctive, is_distinctive_cookie, is_opaque, looks_generated
 from softprobe_otel.tape.format import Setup
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,30}")
@@ -131,7 +126,10 @@ class SentCredentials:
             exchangeable = exchangeable and f"{slot} exactly" not in self._slots
             chosen = recorded[0] if exchangeable and self._takes_over(names, recorded[0]) else names[0]
         self._known.learn(
-            value, chosen, everywhere=is_distinctive_cookie(value) if cookie else is_distinctive(value), late=True
+            value,
+            chosen,
+            everywhere=is_distinctive_cookie(slot.rpartition(" ")[2], value) if cookie else is_distinctive(value),
+            late=True,
         )
         if self._sink:
             self._sink.remember(Setup(credentials={slot: [chosen]}))

@@ -36,7 +36,7 @@ from softprobe_otel.matching.keys import RequestKeys
 from softprobe_otel.readings.timers import recorded_expiries
 from softprobe_otel.redaction.redactor import Redactor
 from softprobe_otel.shared_state.plan import Plan
-from softprobe_otel.shared_state.run_state import SharedRunState
+from softprobe_otel.shared_state.run_state import Failed, Noted, SharedRunState
 from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.tape import Tape, empty_tape
@@ -65,7 +65,8 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
     options, replayed = plan.options, tape if plan.mode == "replay" else empty_tape()
     recorded = replayed.setup
     writer = JournalWriter(plan, Path(plan.journal), run_state) if plan.journal else None
-    redactor = Redactor(Fields([*recorded.redact, *options.get("redact", ())]), recorded, writer)
+    redact, ordinary = Fields([*recorded.redact, *options.get("redact", ())]), Fields(options.get("ordinary", ()))
+    redactor = Redactor(redact, ordinary, replayed, writer)
     folders = plan.folders or current_folders(plan.workspace.get("root")) | plan.more_folders
     if writer:
         is_elsewhere = recorded.folders not in ({}, folders)
@@ -79,6 +80,10 @@ def _build_episode(plan: Plan, tape: Tape, run_state: SharedRunState, policy: Po
     )
     canonicaliser = Canonicaliser(keys, redactor.secrets, replayed)
     observers = Observers()
+    if writer:
+        redactor.secrets.on_unsearched = lambda what: run_state.post(Noted(f"not searched for secrets: {what}"))
+    for fields in (redact, ordinary, keys.ignore):
+        fields.budget.on_spent = lambda problem: run_state.post(Failed(problem))
     return Episode(
         plan,
         tape,

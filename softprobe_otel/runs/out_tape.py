@@ -52,6 +52,7 @@ def inherit(setup: Setup, source: Setup, options: Options) -> Setup:
     merged.started_us = source.started_us or setup.started_us
     merged.ignore = list(dict.fromkeys([*source.ignore, *setup.ignore]))
     merged.redact = list(dict.fromkeys([*source.redact, *setup.redact]))
+    merged.ordinary = list(dict.fromkeys([*source.ordinary, *setup.ordinary]))
     if "input" in options:
         merged.input = None  # the episode adds its own, once that is scrubbed
     return merged

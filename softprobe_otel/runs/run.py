@@ -16,6 +16,7 @@ from softprobe_otel.episodes.outcome import Outcome
 from softprobe_otel.errors import RecordingError, TapeError, UsageError
 from softprobe_otel.filesystem.outcome import RunFiles
 from softprobe_otel.redaction.fingerprints import remember_redact
+from softprobe_otel.redaction.older_tapes import RULES_VERSION
 from softprobe_otel.runs import evaluation_tapes, journals, out_tape, unused_entries
 from softprobe_otel.runs.interpreter import refuse_free_threading
 from softprobe_otel.shared_state.closure import save_closure_report
@@ -106,6 +107,7 @@ class Run:
         setup = Setup(self.plan.episode_id, self.plan.started_wall_ns // 1000, ignore=list(options.get("ignore", ())))
         setup.has_order = True
         remember_redact(setup, options.get("redact", ()))
+        setup.ordinary, setup.redaction_rules = list(options.get("ordinary", ())), RULES_VERSION
         if self.plan.mode == "replay":
             setup = out_tape.inherit(setup, self.tape.setup, options)
         self._work = journals.start(target, self.plan, setup, stack)
@@ -166,6 +168,7 @@ class Run:
                 make_closure=closure,
                 episode_id=self.plan.episode_id,
                 input=self.tape.setup.input,
+                replaced=self.tape.setup.replaced if self._records else [],
                 entries=len(entries := self.tape.entries) - sum(map(holds_readings, entries)),
                 kept_at=kept_at,
                 out=out,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from softprobe_otel.errors import UsageError
+from softprobe_otel.tape.patterns import TimeBudget, UserPattern
 
 IGNORE_KINDS = ("header", "query", "json", "text")
 REDACT_KINDS = (*IGNORE_KINDS, "env")
@@ -19,6 +20,7 @@ Path = Sequence[str | int]
 
 _STEP = re.compile(r'(\.\.)|\[(-?\d+|\*)]|\[("(?:[^"\\]|\\.)*")]|\.?([^.\[\]]+)')
 _ANY, _ANY_DEPTH = "*", "**"
+_MOST_STEPS = 64
 
 
 def parse_path(text: str) -> Path:
@@ -32,6 +34,8 @@ def parse_path(text: str) -> Path:
         deep, index, quoted, name = step.groups()
         steps.append(_ANY_DEPTH if deep else json.loads(quoted) if quoted else index or name)
         at = step.end()
+    if len(steps) > _MOST_STEPS:
+        raise UsageError(f"json:{text[:200]} has over {_MOST_STEPS} steps")
     return steps
 
 
@@ -47,25 +51,30 @@ def format_path(path: Path) -> str:
 
 
 def places(node: Any, path: Path) -> Iterator[tuple[Any, Any]]:
-    """Yield each (container, key) that `path` reaches below `node`."""
-    if not path or not isinstance(node, dict | list):
-        return
-    step, rest = str(path[0]), path[1:]
-    keys: Iterable[Any]
-    if step in (_ANY, _ANY_DEPTH):
-        keys = list(node) if isinstance(node, dict) else range(len(node))
-    elif isinstance(node, dict):
-        keys = [step] if step in node else []
-    else:
-        keys = [int(step)] if re.fullmatch(r"-?\d+", step) and -len(node) <= int(step) < len(node) else []
-    if step == _ANY_DEPTH:
-        yield from places(node, rest)
-        rest = path
-    for key in keys:
-        if rest:
-            yield from places(node[key], rest)
-        else:
-            yield node, key
+    """Yield each (container, key) that `path` reaches below `node`, once. A step never visits a node twice."""
+    nodes = [node] if path else []
+    for position, step in enumerate(map(str, path), 1):
+        containers = {id(one): one for one in nodes if isinstance(one, dict | list)}
+        if step == _ANY_DEPTH:
+            nodes = list(containers.values()) if position < len(path) else []
+            for one in nodes:  # which grows meanwhile
+                for child in one.values() if isinstance(one, dict) else one:
+                    if isinstance(child, dict | list) and id(child) not in containers:
+                        containers[id(child)] = child
+                        nodes.append(child)
+            continue
+        reached = [(one, key) for one in containers.values() for key in _keys(one, step)]
+        if position == len(path):
+            yield from reached
+        nodes = [one[key] for one, key in reached] if position < len(path) else []
+
+
+def _keys(container: dict[str, Any] | list[Any], step: str) -> Iterable[Any]:
+    if isinstance(container, dict):
+        return list(container) if step == _ANY else [step] if step in container else []
+    if step == _ANY:
+        return range(len(container))
+    return [int(step)] if re.fullmatch(r"-?\d{1,18}", step) and -len(container) <= int(step) < len(container) else []
 
 
 def content_of(request: dict[str, Any]) -> Any:
@@ -88,7 +97,8 @@ class Fields:
         self._queries = [name.strip() for name in by_kind["query"]]
         self._variables = [name.strip() for name in by_kind["env"]]
         self.paths = [parse_path(path.strip()) for path in by_kind["json"]]
-        self.patterns = [_compile(pattern) for pattern in by_kind["text"]]
+        self.budget = TimeBudget()
+        self.patterns = [UserPattern(pattern, self.budget) for pattern in by_kind["text"]]
 
     def __bool__(self) -> bool:
         return bool(self.raw)
@@ -104,6 +114,10 @@ class Fields:
     def has_variable(self, name: str) -> bool:
         """Return whether an env:NAME field covers this variable."""
         return _matches(name, self._variables)
+
+    def has_name(self, name: str) -> bool:
+        """Return whether a header:, query: or env: field covers this name."""
+        return self.has_header(name.lower()) or self.has_query(name) or self.has_variable(name)
 
     def remove_from(self, request: dict[str, Any]) -> Any:
         """Return the canonical request without these fields. Changes `request`."""
@@ -127,7 +141,7 @@ class Fields:
     def _without_patterns(self, node: Any) -> Any:
         if isinstance(node, str):
             for pattern in self.patterns:
-                node = pattern.sub("", node)
+                node = pattern.removed_from(node)
         elif isinstance(node, dict):
             return {key: self._without_patterns(value) for key, value in node.items()}
         elif isinstance(node, list):
@@ -141,12 +155,5 @@ def _matches(name: str, globs: list[str]) -> bool:
 
 def _matches_one(name: str, glob: str) -> bool:
     if glob.startswith("!(") and glob.endswith(")"):  # all but these, as a shell writes it
-        return not _matches(name, glob[2:-1].split("|"))
+        return not any(name == one or fnmatch.fnmatchcase(name, one) for one in glob[2:-1].split("|"))
     return name == glob or fnmatch.fnmatchcase(name, glob)
-
-
-def _compile(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise UsageError(f"text:{pattern} is not a regular expression: {error}") from None

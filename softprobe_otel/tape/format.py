@@ -142,6 +142,9 @@ class Setup(Shape):
     input: Any = None
     ignore: list[str] = []
     redact: list[str] = []
+    ordinary: list[str] = []
+    redaction_rules: int = 0  # the version of the rules that found its secrets
+    replaced: list[str] = []  # the names of the secrets that it has placeholders for
     folders: dict[str, str] = {}  # stand-in: the path that it stood for
     later_folders: list[dict[str, str]] = []  # the same for each replay that added live answers
     environment: dict[str, str] = {}  # secret variable: its placeholder
@@ -166,6 +169,7 @@ class Setup(Shape):
     def absorb(self, more: Setup) -> None:
         """Add what a process learnt while it was recording."""
         self.environment.update(more.environment)
+        self.replaced = sorted({*self.replaced, *more.replaced}) if more.replaced else self.replaced
         self.folders = self.folders or more.folders
         self.later_folders += [folders for folders in more.later_folders if folders not in self.later_folders]
         self.places = self.places or more.places

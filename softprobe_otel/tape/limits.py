@@ -60,7 +60,7 @@ def check_limits(tape: Tape) -> None:
 
 
 def _check_setup(setup: Setup) -> None:
-    Fields([*setup.ignore, *setup.redact])
+    Fields([*setup.ignore, *setup.redact, *setup.ordinary])
     if setup.input is not None and _is_too_deep(encode_sorted(setup.input)):
         raise ValueError(f"its input is nested over {DEEPEST_JSON} deep")
     if any("\0" in path for path in (*setup.places.values(), *setup.folders.values(), *setup.workspaces)):

@@ -20,7 +20,7 @@ from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.late_secrets.digests import DigestMatcher
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.replacements import apply_edits
-from softprobe_otel.redaction.secret_names import is_distinctive
+from softprobe_otel.redaction.values import is_distinctive
 from softprobe_otel.shared_state.run_state import Joined, LateSecret
 from softprobe_otel.tape import span_names
 from softprobe_otel.tracing.spans import PendingSpan

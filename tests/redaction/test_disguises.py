@@ -11,6 +11,7 @@ import os
 import pickle
 import sqlite3
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -30,6 +31,7 @@ from softprobe_otel.tape.fields import Fields
 from softprobe_otel.tape.format import Setup
 from softprobe_otel.tape.spool import Spool
 from support.leaks import assert_absent, everything_on
+from support.programs import run
 from support.world import token
 
 KEY, OTHER = "Zq7Lm2Xv9Rt4Kp8Wd3Hn6", "another-key-of-another-length-98765"
@@ -371,3 +373,47 @@ def test_a_key_is_found_beside_an_image_in_base64(around):
     scrubbed = Scrubber(Secrets(Fields([]))).scrub(data)
     assert key not in scrubbed
     assert scrubbed.startswith(data.partition(key)[0])
+
+
+@pytest.mark.parametrize("kind", ["base64", "UTF-16", "hex", "deflated zip", "xz"])
+def test_a_secret_that_only_its_label_in_encoded_text_gives_away(kind, world, round_trip, tape):
+    texts = {
+        "base64": (base64.encodebytes, base64.decodebytes),
+        "UTF-16": (lambda data: data.decode().encode("utf-16"), lambda data: data.decode("utf-16").encode()),
+    }
+    pack, unpack = (FORMATS | texts)[kind]
+    world.route("/data")(
+        lambda exchange: exchange.reply(pack(b"# shop\n" * 9000 + f"DB_PASSWORD={KEY}\nA=1\n".encode()))
+    )
+
+    def agent():
+        text = unpack(fetched(world).content).decode()
+        return text[-40:], told(world, text)
+
+    (_, mark), (text, replayed_mark) = round_trip(agent)
+    assert KEY not in text
+    assert (text[-5:], replayed_mark) == ("\nA=1\n", mark)
+
+
+def test_a_wheel_keeps_its_sample_keys_and_so_its_digest():
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("a.py", f'api_key = "{KEY}"')
+        archive.writestr("a-1.dist-info/RECORD", "")
+    assert not Scrubber(Secrets(Fields([]))).scrub_body(Spool([packed.getvalue()])).changed
+
+
+def test_a_compressed_stream_of_a_pdf_loses_a_known_secret():
+    pdf = b"%%PDF-1.4\nstream\n%b\nendstream" % zlib.compress(f"BT (key {KEY}) Tj ET".encode())
+    result = knowing(KEY).scrub_body(Spool([pdf])).body.read()
+    assert len(result) == len(pdf)
+    assert zlib.decompressobj().decompress(result[16:]) == b"BT (key %b) Tj ET" % (b"*" * len(KEY))
+
+
+@pytest.mark.slow
+def test_a_recording_says_that_it_could_not_search_an_archive(tmp_path):
+    (tmp_path / "a.zip").write_bytes(zipped(KEY, zipfile.ZIP_DEFLATED)[:-30])
+    (tmp_path / "agent.py").write_text("open('a.zip', 'rb').read()")
+    done = run(
+        sys.executable, "-m", "softprobe_otel", "record", "a.tape", "--", sys.executable, "agent.py", cwd=tmp_path
+    )
+    assert "not searched for secrets: an archive" in done.stderr

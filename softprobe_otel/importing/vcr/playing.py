@@ -25,7 +25,7 @@ from softprobe_otel.importing.vcr.cassette import Interaction, read_cassette
 from softprobe_otel.importing.vcr.filtered import fields_to_ignore, may_have_lost_body
 from softprobe_otel.importing.vcr.key_variables import key_sent, key_variables
 from softprobe_otel.redaction.placeholders import for_variable
-from softprobe_otel.redaction.secret_names import is_opaque
+from softprobe_otel.redaction.values import is_opaque
 from softprobe_otel.runs import api
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import Setup
