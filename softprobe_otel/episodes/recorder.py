@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from msgspec import Raw
@@ -9,7 +10,7 @@ from msgspec import Raw
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.journal_writer import JournalWriter
 from softprobe_otel.episodes.order.timeline import Times, as_steps
-from softprobe_otel.redaction.own_fields import Document, document_of
+from softprobe_otel.redaction.own_fields import Document, document_of, document_of_attachment
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.shared_state.plan import Plan
 from softprobe_otel.tape.format import (
@@ -113,13 +114,11 @@ class Recorder:
 
     def _attachment_name(self, name: str) -> str:
         """A file's path may hold a secret. A plain word such as `stderr` is the tape's own."""
-        return name if name.isalpha() and name.islower() and len(name) < 12 else self._scrubber.scrub_text(name)
+        return name if re.fullmatch(r"[a-z_]{1,16}", name) else self._scrubber.scrub_text(name)
 
     def _attached(self, name: str, data: bytes | Spool) -> Payload:
         """One that came whole is stored from memory, so that a large file which a call changes again is a delta."""
-        scrubbed = self._scrubber.scrub_body(
-            _spool(data), document=Document.OWN if name == "steps" else Document.PAYLOAD
-        ).body
+        scrubbed = self._scrubber.scrub_body(_spool(data), document=document_of_attachment(name)).body
         return self._put(scrubbed.read() if isinstance(data, bytes) else scrubbed)
 
     def close(self) -> None:

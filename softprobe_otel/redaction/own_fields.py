@@ -16,6 +16,7 @@ class Document(enum.Enum):
     PAYLOAD = enum.auto()  # the program's data, perhaps with the tags of encoded Python values
     REQUEST = enum.auto()  # a canonical request
     HEAD = enum.auto()  # facts about an answer, or a folder's listing
+    MUTATIONS = enum.auto()  # what a tool did to its arguments
     OWN = enum.auto()  # the tape's alone, as clock readings and a command's steps are
 
 
@@ -33,6 +34,9 @@ _FRAMING_HEADER = re.compile(rb"(?i)(content-(length|encoding|type)|transfer-enc
 _PATH_TOKEN = re.compile(rb"<\w+>")
 _IS_JSON = re.compile(rb'\s*(?:"|[{\[][\s{\[]*["\d-]|(?:data|event|id):)')
 
+_ATTACHMENTS = {"steps": Document.OWN, "mutations": Document.MUTATIONS, "last_mutations": Document.MUTATIONS}
+_OWN_IN_MUTATIONS = {b"at", b"kind", b"length", b"start", b"stop", b"after", b"number"}
+
 Span = tuple[int, int, Literal["key", "text", "number"]]
 
 
@@ -41,6 +45,11 @@ def document_of(category: Category, runtime_type: str) -> Document:
     if category in READINGS and runtime_type == READINGS_TYPE:
         return Document.OWN
     return Document.HEAD if runtime_type == FILE_FACT + "listing" else Document.PAYLOAD
+
+
+def document_of_attachment(name: str) -> Document:
+    """Return what an answer's attachment is to the tape."""
+    return _ATTACHMENTS.get(name, Document.PAYLOAD)
 
 
 def confined(data: bytes, edits: list[Edit], document: Document) -> list[Edit]:
@@ -95,6 +104,8 @@ def _open_spans(data: bytes, document: Document) -> Iterator[Span]:
                 yield *token.span(1), "key"
         elif keys[-3:-1] == [b"$exception", b"trace"]:
             continue  # a traceback's files and lines
+        elif document is Document.MUTATIONS and _OWN_IN_MUTATIONS.intersection(keys[1:3]):
+            continue
         elif text is None:
             if document is not Document.HEAD and not keys[-1].startswith(b"$"):
                 yield *token.span(), "number"
@@ -109,6 +120,7 @@ def _is_own_key(keys: list[bytes], document: Document) -> bool:
     is_outer = document is Document.REQUEST and (
         len(keys) == 2 or (len(keys) == 3 and keys[1] in (b"params", b"bytes"))
     )
+    is_outer = is_outer or (document is Document.MUTATIONS and len(keys) <= 3)
     return document is Document.HEAD or is_outer or is_tagged or keys[-1].startswith(b"__pydantic_")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from softprobe_otel.http.response_headers import without_credentials
-from softprobe_otel.redaction.own_fields import Document, document_of
+from softprobe_otel.redaction.own_fields import Document, document_of, document_of_attachment
 from softprobe_otel.redaction.placeholders import VARIABLE_PLACEHOLDER
 from softprobe_otel.redaction.scrubber import Scrubber
 from softprobe_otel.redaction.secrets import Secrets
@@ -58,7 +58,7 @@ def find_leaks(tape: Tape) -> Iterator[str]:
             yield f"{place}: a response header holds a credential"
         yield from in_payload(f"{place}: the response", response.body, response.coding, document)
         for name, payload in ({"error": response.error} | (response.attachments or {})).items():
-            yield from in_payload(f"{place}: the response's {name}", payload)
+            yield from in_payload(f"{place}: the response's {name}", payload, "", document_of_attachment(name))
 
     yield from described("the input", encode_sorted(tape.setup.input))
     for entry in tape.entries:

@@ -140,6 +140,9 @@ def test_redact_cannot_reach_the_tapes_own_fields(field, world, tape, tmp_path, 
     (tmp_path / "card.txt").write_text(f"first\n{card}")
     world.route("/")(lambda exchange: exchange.reply({"card": int(card[:18]), "note": f"a\n{card}"}))
 
+    def note(notes):
+        notes.append(card)
+
     def decline():
         raise PaymentWasDeclinedByTheBankError(card)
 
@@ -147,6 +150,8 @@ def test_redact_cannot_reach_the_tapes_own_fields(field, world, tape, tmp_path, 
         with pytest.raises(PaymentWasDeclinedByTheBankError):
             tool(gives=decline)
         record = tool(gives=lambda: (CustomerAccountRecordWithALongName(card),))[0]
+        sp.tool(note)(notes := [1, 2])
+        assert len(notes) == 3
         answer = httpx.post(world.url, content=b"\xff" * 5000, verify=False)
         done = subprocess.run(["cat", "card.txt"], capture_output=True, check=False)
         sizes = len(answer.json()), len(Path("card.txt").read_text()) > 0, len(os.listdir()) > 0
