@@ -291,4 +291,5 @@ def test_a_fork_while_another_thread_makes_the_first_entry(program):
     app = program(source)
     recorded = app.record()
     assert recorded.stdout == "0\n", recorded.stderr
-    assert {entry.operation for entry in sp.load_tape(app.tape).entries} == {"first", "in child"}
+    calls = [entry for entry in sp.load_tape(app.tape).entries if entry.category == "TOOL_CALL"]
+    assert {entry.operation for entry in calls} == {"first", "in child"}
