@@ -23,6 +23,7 @@ from softprobe_otel.tape import codings
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
 from softprobe_otel.tape.format import FILE_FACT, Category, Entry, Payload, digest_of, encode_sorted
 from softprobe_otel.tape.inspection import SHOWN_LIMIT, plain_bytes
+from softprobe_otel.wrappers.mutations import LAST_MUTATIONS, MUTATIONS
 
 _HEADERS = ("content-type", "location")  # servers fill the others with dates, ids and counters
 _HEAD_FACTS = ("returncode", "kind", "target", "digest", "errno", "problem")
@@ -140,7 +141,9 @@ class ComparedTape:
     def _attachments(self, entry: Entry, attachments: dict[str, Payload]) -> dict[str, Any]:
         facts: dict[str, Any] = {}
         for name, payload in attachments.items():
-            if not name.startswith(_UNCOMPARED_ATTACHMENTS):
+            if name in (MUTATIONS, LAST_MUTATIONS):
+                facts[name] = _changes_in(self._content(payload))
+            elif not name.startswith(_UNCOMPARED_ATTACHMENTS):
                 facts[name] = without_ids(self._content(payload)) if name == "events" else self._plain(payload)
         changes = [change for change in changes_by(self.tape, entry) if not change.is_bookkeeping]
         files = {change.path: self._plain(change.content) if change.content else change.action for change in changes}
@@ -221,6 +224,13 @@ def _drop_request_ids(value: dict[str, Any], depth: int = 2) -> None:
             del value[name]
         elif depth > 1 and isinstance(value[name], dict):
             _drop_request_ids(value[name], depth - 1)
+
+
+def _changes_in(content: dict[str, Any]) -> Any:
+    """Return what a tool did to its inputs, without the notes on other threads."""
+    if not isinstance(recorded := content.get("json"), list):
+        return content
+    return [one.get("changes", []) if isinstance(one, dict) else one for one in recorded]
 
 
 def _without_traces(node: Any) -> Any:

@@ -162,6 +162,7 @@ class Setup(Shape):
     stored_functions: bool = False  # file calls were taped even through functions stored before the episode
     has_order: bool = False  # timers were taped, and trio's tasks and greenlets had strands
     tracebacks: dict[str, list[list[Any]]] = {}  # the frames of those that the program formatted
+    final_totals: dict[str, list[int]] = {}  # of the objects that tools changed while other threads ran
     failed: bool = False
     key_version: int = 0  # which rules its requests were described by; a replay uses the same
     certificates: dict[str, list[str]] = {}  # a TLS file that was loaded: the client certificates that it held
@@ -176,6 +177,7 @@ class Setup(Shape):
         self.files_left.update(more.files_left)
         self.workspaces.update(more.workspaces)
         self.tracebacks.update(more.tracebacks)
+        self.final_totals.update(more.final_totals)
         self.started_in_workspace |= more.started_in_workspace
         self.workspace_edits = self.workspace_edits or more.workspace_edits
         self.variables = self.variables or more.variables

@@ -368,3 +368,53 @@ def test_a_run_whose_object_is_not_as_recorded_is_told():
         sp.episode(tape),
     ):
         shop.add("a")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda shop: shop._log.append("x"), lambda shop: setattr(shop, "calls", shop.calls + 1)]
+)
+def test_a_change_that_another_thread_made_during_the_call_is_not_made_twice_unseen(change):
+    inside, leave = threading.Event(), threading.Event()
+
+    class Slow(Shop):
+        @sp.tool
+        def wait(self):
+            self.calls += 1
+            self._note("waited")
+            inside.set()
+            leave.wait(10)
+
+    def program():
+        shop = Slow()
+        inside.clear(), leave.clear()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(shop.wait).add_done_callback(lambda _: inside.set())
+            inside.wait(10)
+            change(shop)
+            leave.set()
+
+    with sp.episode(tape := sp.empty_tape()):
+        program()
+    with pytest.raises(sp.RecordingError, match=r"self(\._log)? did not end as in the recording"), sp.episode(tape):
+        program()
+
+
+def test_an_object_that_cannot_be_read_fails_the_recording_and_not_the_call():
+    class Lazy:
+        @property
+        def __dict__(self):
+            raise OSError("not loaded")
+
+    shop = Shop()
+    shop.results.append(Lazy())
+    with pytest.raises(sp.RecordingError, match=r"Shop\.add was given .*not loaded"), sp.episode(sp.empty_tape()):
+        shop.add("tea")
+    assert shop.basket.items == ["tea"]
+
+
+def test_a_comparison_shows_another_change():
+    tapes = [sp.empty_tape() for _ in range(3)]
+    for tape, tier in zip(tapes, ("gold", "gold", "lead"), strict=True):
+        with sp.episode(tape, instrument=False):
+            changed_by(functools.partial(dict.update, tier=tier), {})
+    assert [sp.compare_tapes(tapes[0], other).equal for other in tapes[1:]] == [True, False]

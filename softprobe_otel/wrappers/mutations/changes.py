@@ -94,7 +94,7 @@ def _shared(one: list[Any], other: list[Any]) -> int:
 
 
 class NotAsRecordedError(Exception):
-    """This run's object lacks the part that the recorded call changed."""
+    """An object of this run lacks the part that the recorded call changed."""
 
 
 class ChangeDecoder(Decoder):

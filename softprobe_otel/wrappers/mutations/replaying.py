@@ -9,8 +9,9 @@ from typing import Any
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.serialization.values import checked_items, key_of
-from softprobe_otel.wrappers.mutations.changes import ChangeDecoder, NotAsRecordedError
+from softprobe_otel.wrappers.mutations.changes import ChangeDecoder, NotAsRecordedError, format_path
 from softprobe_otel.wrappers.mutations.contents import Inputs
+from softprobe_otel.wrappers.mutations.final_totals import FinalTotals
 
 _LONGEST_WAIT_S = 1.0  # for a call that a changed program may never make
 
@@ -38,6 +39,9 @@ def replay_mutations(served: Served, inputs: Inputs, recorded: dict[str, Any], r
             made.changed.wait_for(lambda: earlier <= made.numbers, _LONGEST_WAIT_S)
     decoder = ChangeDecoder(inputs)
     steps = [decoder.prepare(change, note) for change in recorded.get("changes", ())]
+    for label, place, counters in recorded.get("in_doubt", ()):
+        name = format_path(decoder.decode(place["$at"]))
+        episode.state(FinalTotals).add(label, decoder.decode(place), inputs.package, name, counters)
     original = None
     with contextlib.suppress(NotAsRecordedError):
         original = decoder.decode(recorded.get("result"))

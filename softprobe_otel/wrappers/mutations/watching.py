@@ -32,6 +32,7 @@ from softprobe_otel.wrappers.mutations.contents import (
     is_applications,
     is_unchanged,
 )
+from softprobe_otel.wrappers.mutations.final_totals import FinalTotals
 
 _REMEDY = "Return what the caller needs, or set it before the call"
 _WHOLE = object()  # stands for all of a list, whose items have no names
@@ -69,15 +70,17 @@ class Watch:
     """Watches the inputs of one call, or of one step of a generator, from now until `finish`."""
 
     def __init__(self, episode: Episode, inputs: Inputs) -> None:
-        self._inputs = inputs
+        self._episode, self._inputs = episode, inputs
         self.notes: list[str] = []  # on changes that are left out
         self._shared = episode.state(_Watched)
         self._nodes: dict[int, _Node] = {}
         self._threads = threading.active_count()
         self._is_suspended = self._was_suspended = False
+        self._left_out: set[_Node] = set()
         self._contested: _Node | None = None
         self._between_steps: list[_Node] | None = None
-        with self._shared.lock:
+        self._unreadable = ""
+        with self._undisturbed(), self._shared.lock:
             self._hold(list(inputs.values.values()))
             self._pass_over_program(self._nodes.values())
 
@@ -131,14 +134,25 @@ class Watch:
                 waited_for = steps.send(sent) if thrown is None else steps.throw(thrown)
             except StopIteration as stop:
                 return stop.value
-            self._suspend()
+            with self._undisturbed():
+                self._suspend()
             try:
                 sent, thrown = (yield waited_for), None
             except BaseException as error:
                 sent, thrown = None, error
-            with self._shared.lock:
+            with self._undisturbed(), self._shared.lock:
                 self._pass_over_program(self._between_steps or ())
                 self._is_suspended = False
+
+    @contextlib.contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """Keep from the program what its objects raise when they are read, such as an error in a key's `__eq__`."""
+        try:
+            yield
+        except MutationError:
+            raise
+        except Exception as error:
+            self._unreadable = repr(error)
 
     def _suspend(self) -> None:
         with self._shared.lock:
@@ -175,24 +189,27 @@ class Watch:
 
         A call that `goes_on` later leaves the objects that others are watching to the first that ends.
         """
-        with self._shared.lock:
+        with self._undisturbed(), self._shared.lock:
             try:
-                return self._changes(
-                    result, [one for one in self._nodes.values() if not goes_on or len(one.watchers) == 1]
-                )
+                if not self._unreadable:
+                    return self._changes(
+                        result, [one for one in self._nodes.values() if not goes_on or len(one.watchers) == 1]
+                    )
             finally:
                 for at, node in self._nodes.items():
                     node.watchers.discard(self)
                     if not node.watchers:
                         del self._shared.nodes[at]
                 self._nodes = {}
+        raise MutationError(f"was given an object that cannot be checked for changes: {self._unreadable}")
 
     def _changes(self, result: Any, nodes: list[_Node]) -> dict[str, Any] | None:
         changed = {node: now for node in nodes if not is_unchanged(node.taped, now := node.now())}
         if not changed and not self._contested and id(result) not in self._nodes:
             return None
         paths = self._paths()
-        if changed and self._had_company():
+        other_threads = bool(changed) and self._other_threads_ran()
+        if other_threads or (changed and self._was_suspended):
             changed = dict(self._own(changed))
         changed = {node: now for node, now in changed.items() if id(node.value) in paths}
         for node, now in changed.items():
@@ -208,11 +225,27 @@ class Watch:
         if repeated := encoder.repeated:
             encoder = ChangeEncoder(self._inputs.package, lambda value: paths.get(id(value)), repeated)
             encoded = self._encode(encoder, changed, paths, result)
+        if other_threads or (changed and self._was_suspended and self._names.starts_work):
+            encoded |= self._in_doubt(changed, paths, encoder)
         return (encoded | self._take(changed)) or None
 
-    def _had_company(self) -> bool:
-        """Return whether any other work of the application may have run during the call."""
-        if self._was_suspended or threading.active_count() < self._threads:
+    def _in_doubt(
+        self, changed: dict[_Node, Contents], paths: dict[int, Path], encoder: ChangeEncoder
+    ) -> dict[str, Any]:
+        """Return the label, path and counters of each object that would be wrong if a change were made twice."""
+        totals, found = self._episode.state(FinalTotals), []
+        for node, now in changed.items():
+            keys = _differing(node.taped, now) if now.kind != "items" else []
+            counters = [key for key in keys if type(key) in (str, int) and type(now.held.get(key)) is int]
+            if (counters or now.kind == "items") and node not in self._left_out:
+                label, path = totals.label_for(node.value), paths[id(node.value)]
+                found.append([label, {"$at": encoder.path(path)}, counters])
+                totals.add(label, node.value, node.package, format_path(path), counters)
+        return {"in_doubt": found} if found else {}
+
+    def _other_threads_ran(self) -> bool:
+        """Return whether another thread may have run the application's code during the call."""
+        if threading.active_count() < self._threads:
             return True
         others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
         return any(not is_library(one.f_code.co_filename) for top in others for one, _ in traceback.walk_stack(top))
@@ -241,6 +274,7 @@ class Watch:
                     if not isinstance(error, ResourceError) or not _is_private(where, node.value):
                         problem = f"changed {format_path(where)}, and {error} cannot be taped. {_REMEDY}"
                         raise MutationError(problem) from None
+                    self._left_out.add(node)
                     self.notes.append(f"sets {format_path(where)} to {error}, which a replay leaves as it was")
         encoded: dict[str, Any] = {"changes": changes} if changes else {}
         if not isinstance(result, tuple) and (id(result) in self._nodes or id(result) in encoder.new):
