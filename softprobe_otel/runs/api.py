@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 
+from softprobe_otel._util.io_patchers import exempt_our_io, real_file_system
 from softprobe_otel._util.tracebacks import boundary, hide_own_frames
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.config.defaults import with_project_secrets
@@ -41,12 +42,25 @@ def episode(
     """
     if callable(tape):
         raise UsageError('as a decorator, episode needs its brackets: @sp.episode("run.tape")')
-    names = instrumentor_names(instrument)
+    exempt_our_io()
+    with real_file_system():
+        names = instrumentor_names(instrument)
+    if "input" in options:
+        _check_input(options["input"])
     if subject is not None and not all(
         callable(getattr(subject, f"{way}_state", None)) for way in ("export", "import")
     ):
         raise UsageError(f"a subject needs export_state() and import_state(state), and {subject!r} lacks one")
     return EpisodeScope(functools.partial(_running, tape, checked(options), names, subject))
+
+
+def _check_input(value: object) -> None:
+    from softprobe_otel.serialization.values import UnsupportedError, check_expansion  # few episodes need the codec
+
+    try:
+        check_expansion(value)
+    except UnsupportedError as error:
+        raise UsageError(f"bad value for input: {error}") from None
 
 
 class EpisodeScope:
@@ -109,7 +123,7 @@ class EpisodeScope:
 def _running(
     tape: PathLike | Tape | None, options: Options, instrument: list[str] | None, subject: Subject | None
 ) -> Iterator[Episode]:
-    with unobserved():
+    with unobserved(), real_file_system():
         options = with_project_secrets(options)
     owned = OwnedEpisode(tape, options, instrument, subject=subject)
     error: BaseException | None = None

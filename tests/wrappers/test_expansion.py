@@ -44,6 +44,11 @@ def test_it_fails_the_recording_by_the_tools_name(tape, kind, place):
     assert [id(outcome) for outcome in outcomes] == [id(value)]
 
 
+def test_it_is_refused_as_an_input(tape):
+    with pytest.raises(sp.UsageError, match=r"input.*shared so often"):
+        sp.episode(tape, input=VAST["list"]())
+
+
 def test_a_table_of_one_shared_row_is_taped(round_trip):
     table = [[0] * 200] * 200
     assert round_trip(lambda: sp.wrap_tool_call(operation="zeros", fn=lambda: table)) == (table, table)
