@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from softprobe_otel.redaction import forget_signatures, note_signature, signing_
 Arguments = tuple[Any, ...]
 
 _ALGORITHMS = {"rsa": "RSA", "ec": "EC", "ed25519": "Ed25519", "ed448": "Ed448"}
+_NATIVE = "cryptography.hazmat.bindings._rust"
 _OPEN_HMACS = 1024
 
 _hmacs: OrderedDict[int, tuple[bytes, object]] = OrderedDict()  # an HMAC object keeps neither its key nor its message
@@ -27,7 +27,7 @@ class LoginsInstrumentor(Instrumentor):
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         """Return the patchers for `hmac`, `ssl` and cryptography's native module."""
-        return {"hmac": self._patch_hmac, "ssl": self._patch_ssl, "cryptography.exceptions": self._patch_cryptography}
+        return {"hmac": self._patch_hmac, "ssl": self._patch_ssl, _NATIVE: self._patch_cryptography}
 
     def _patch_hmac(self, hmac: Any) -> None:
         self.on_removal(forget_signatures)
@@ -44,9 +44,9 @@ class LoginsInstrumentor(Instrumentor):
         self.wrap(ssl.SSLContext, "load_cert_chain", functools.partial(_load, "certfile"))
         self.wrap(ssl.SSLContext, "load_verify_locations", functools.partial(_load, "cafile"))
 
-    def _patch_cryptography(self, _: Any) -> None:
+    def _patch_cryptography(self, module: Any) -> None:
         """Before cryptography 42 the key classes were not native, and their signatures go unseen."""
-        native = getattr(sys.modules.get("cryptography.hazmat.bindings._rust"), "openssl", None)
+        native = getattr(module, "openssl", None)
         for module, prefix in _ALGORITHMS.items():
             for side, name, replace in (("Private", "sign", _noting), ("Public", "verify", _verifying)):
                 if kind := getattr(getattr(native, module, None), f"{prefix}{side}Key", None):
@@ -141,9 +141,11 @@ def _verifying_hmac(verify: Function) -> Function:
 
 
 def _checked(verify: Callable[[], None], counts_as_valid: Callable[[bool], bool]) -> None:
+    from cryptography.exceptions import InvalidSignature
+
     try:
         verify()
-    except sys.modules["cryptography.exceptions"].InvalidSignature:
+    except InvalidSignature:
         if not counts_as_valid(False):
             raise
     else:

@@ -237,3 +237,15 @@ def test_no_field_makes_the_rules_fail_and_ordinary_ones_stay(headers, body):
     items = headers.get("item"), body.get("item")
     SignedRequest(Secrets(Fields([])), "host", lambda *_: True, names_key=True).normalise("/", headers, {}, body)
     assert (headers.get("item"), body.get("item")) == items
+
+
+@pytest.mark.slow
+def test_signatures_are_seen_in_a_program_that_imports_little_of_cryptography(world, program):
+    agent = program("""
+        import os, urllib.request
+        from cryptography.hazmat.primitives import hashes, hmac
+
+        signature = hmac.HMAC(os.environ["SHOP_SECRET"].encode(), hashes.SHA256()).finalize().hex()
+        print(urllib.request.urlopen(f"{os.environ['SHOP_URL']}/?signature={signature}").status)
+    """)
+    assert agent.round_trip(world, env={"SHOP_URL": world.url}, keys={"SHOP_SECRET": nonce()}) == "200\n"
