@@ -28,7 +28,7 @@ def test_all_errors_share_a_base_that_clients_do_not_wrap():
 
 def imported_by(path):
     for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
             start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             yield from (start + alias.name for alias in node.names)
 
@@ -39,7 +39,7 @@ def test_each_library_that_the_core_imports_is_declared():
     files = (file for name in declared for file in importlib.metadata.files(name) if file.suffix == ".py")
     provided = {".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files}
     # Its own, and those that load it or that an extra brings.
-    known = {*sys.stdlib_module_names, "softprobe_otel", "environment", "pytest", "_pytest", "ray"}
+    known = {*sys.stdlib_module_names, "softprobe_otel", "pytest", "_pytest", "ray"}
     imported = {name for path in (ROOT / "softprobe_otel").rglob("*.py") for name in imported_by(path)}
     foreign = {name for name in imported if name.partition(".")[0] not in known}
     assert {name for name in foreign if provided.isdisjoint([name, name.rpartition(".")[0]])} == set()

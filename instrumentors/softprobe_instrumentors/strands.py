@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from types import GeneratorType
 from typing import Any
 
 from softprobe_otel._util import (
@@ -16,6 +17,7 @@ from softprobe_otel._util import (
     first_caller_outside,
     frames_from,
     module_of,
+    running_loop,
     set_special_method,
 )
 from softprobe_otel.episodes import (
@@ -30,11 +32,12 @@ from softprobe_otel.episodes import (
     running,
     strand_of_task,
 )
-from softprobe_otel.instrumentor import Instrumentor
+from softprobe_otel.instrumentor import Function, Instrumentor
 from softprobe_otel.readings import CallerKind, ReadingsRecorder, has_every_task, reading_function
 
 Args = tuple[Any, ...]
-_being_named: set[int] = set()  # the coroutines that are inside `create_task`
+_HASH = "_softprobe_hash"
+_being_named: dict[int, TaskIdentity] = {}  # by id, the coroutines that are inside `create_task`
 
 
 class StrandsInstrumentor(Instrumentor):
@@ -56,9 +59,13 @@ class StrandsInstrumentor(Instrumentor):
             "trio": self._patch_trio,
             "gevent": self._patch_gevent,
             "eventlet.greenthread": lambda green: self.wrap(green.GreenThread, "__init__", _make_green_thread),
-            "concurrent.futures._base": lambda futures: self.wrap(futures.Future, "add_done_callback", _to_thread),
-            "concurrent.futures.thread": lambda futures: self.wrap(futures.ThreadPoolExecutor, "submit", _to_thread),
-            "concurrent.futures.process": lambda futures: self.wrap(futures.ProcessPoolExecutor, "submit", _to_process),
+            "concurrent.futures._base": self._patch_futures,
+            "concurrent.futures.thread": lambda futures: self.wrap(
+                futures.ThreadPoolExecutor, "submit", _submit_to_thread
+            ),
+            "concurrent.futures.process": lambda futures: self.wrap(
+                futures.ProcessPoolExecutor, "submit", _submit_to_process
+            ),
             "multiprocessing.process": self._patch_processes,
             "multiprocessing.pool": self._patch_pools,
         }
@@ -76,6 +83,12 @@ class StrandsInstrumentor(Instrumentor):
         for kind in {tasks.Task, getattr(tasks, "_CTask", tasks.Task)}:  # nest_asyncio replaces the first
             self.on_removal(functools.partial(set_special_method, kind, "__init__", kind.__init__))
             set_special_method(kind, "__init__", _naming(kind.__init__))
+            _hash_by_strand(kind)
+        self.wrap_in_place(tasks.as_completed, "as_completed", _starting_in_order)
+
+    def _patch_futures(self, futures: Any) -> None:
+        self.wrap(futures.Future, "add_done_callback", _to_thread)
+        _hash_by_strand(futures.Future)
 
     def _patch_trio(self, trio: Any) -> None:
         self.wrap(trio._core._run.Runner, "spawn_impl", _spawn_in_trio)
@@ -151,11 +164,11 @@ def _create_task(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> An
     strand = current_strand(episode)
     if not (_is_for_wait_for() and episode.state(has_every_task)):
         strand = strand.branch(_label(coroutine))
-    _being_named.add(id(coroutine))
+    _being_named[id(coroutine)] = strand
     try:
         task = run_in_strand(strand, wrapped, *args, **kwargs)  # an eager task takes its first step in here
     finally:
-        _being_named.discard(id(coroutine))
+        _being_named.pop(id(coroutine), None)
     strand_of_task.setdefault(task, strand)
     return task
 
@@ -175,12 +188,54 @@ def _naming(initialise: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(initialise)
     def named(task: Any, /, coro: Any, *args: Any, **kwargs: Any) -> None:
-        episode = None if id(coro) in _being_named else owning_episode()
-        if episode is not None and episode.state(has_every_task):
-            strand_of_task[task] = current_strand(episode).branch(_label(coro))
+        if strand := _being_named.get(id(coro)):
+            _set_hash(task, strand)
+        elif (episode := owning_episode()) is not None and episode.state(has_every_task):
+            _set_hash(task, strand := current_strand(episode).branch(_label(coro)))
+            strand_of_task[task] = strand
         initialise(task, coro, *args, **kwargs)
 
     return named
+
+
+@functools.cache
+def _hash_by_strand(kind: type) -> None:
+    """`wait` and `as_completed` keep futures in sets, whose order would follow their addresses in memory.
+
+    This stays on for good, since a future may be in a set when its episode ends.
+    """
+    set_special_method(kind, "__hash__", lambda future: getattr(future, _HASH, None) or object.__hash__(future))
+
+
+def _set_hash(future: Any, strand: TaskIdentity) -> None:
+    setattr(future, _HASH, int(strand.name or "0", 16))
+
+
+def _starting_in_order(as_completed: Function) -> Function:
+    """asyncio would start the coroutines in the order of a set, and so give them each other's strands."""
+
+    def start(fs: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(fs, list | tuple | GeneratorType) and running_loop() and owning_episode():
+            fs = list(map(sys.modules["asyncio"].ensure_future, dict.fromkeys(fs)))
+        return as_completed(fs, *args, **kwargs)
+
+    return start
+
+
+def _submit_to_thread(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    return _submit(wrapped, run_in_strand, args and branch_strand(_label(args[0])), args, kwargs)
+
+
+def _submit_to_process(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    return _submit(wrapped, _run_job, args and branch_strand("job"), args, kwargs)
+
+
+def _submit(submit: Any, run: Function, strand: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    if not strand:
+        return submit(*args, **kwargs)
+    future = submit(functools.partial(run, strand, args[0]), *args[1:], **kwargs)
+    _set_hash(future, strand)
+    return future
 
 
 def _to_thread(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:

@@ -49,7 +49,7 @@ if TYPE_CHECKING:
         thread_stacks as thread_stacks,
     )
     from softprobe_otel._util.unobserved import is_unobserved as is_unobserved
-    from softprobe_otel._util.waiting import call_in_loop as call_in_loop
+    from softprobe_otel._util.waiting import call_in_loop as call_in_loop, running_loop as running_loop
 else:
     __all__, __getattr__ = lazy_exports(
         __name__,
@@ -67,6 +67,6 @@ else:
             ".stack": "callers calling_frame first_caller_outside frames_from is_library "
             "library_callers module_of thread_stacks",
             ".unobserved": "is_unobserved",
-            ".waiting": "call_in_loop",
+            ".waiting": "call_in_loop running_loop",
         },
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from softprobe_otel._util.clock import steady_ns
@@ -42,10 +43,18 @@ class LiveCalls:
         if live.on_abandon:
             self.open_streams.discard(live)
             live.on_abandon = None
-        episode, call = self._episode, live.call
-        if live.muted or not episode.is_open:
+        if live.muted or not self._episode.is_open:
             return
-        times = _times_to_tape(live)
+        if live.times is None:
+            self._write(live, answer, overlapped=False)
+        else:
+            overlaps = self._episode.gate.overlaps
+            write = functools.partial(self._write, live, answer, overlapped=overlaps.call_ended(live.ticket))
+            overlaps.end_in_turn(live.call.strand or "", write)
+
+    def _write(self, live: Live, answer: Answer | None, *, overlapped: bool) -> None:
+        episode, call = self._episode, live.call
+        times = _times_to_tape(live, overlapped)
         ended_ns = steady_ns()
         self._observers.notify("finishing", live, answer)
         report, site = episode.report, call.call_site or ""
@@ -68,12 +77,11 @@ class LiveCalls:
                 live.on_abandon()
 
 
-def _times_to_tape(live: Live) -> list[int] | None:
+def _times_to_tape(live: Live, overlapped: bool) -> list[int] | None:
     """None where the entry's start and duration tell all. On an `out` tape they do not show the order."""
     if (times := live.times) is None:
         return None
     gate = live.episode.gate
-    overlapped = gate.overlaps.call_ended(live.ticket, live.call.strand or "")
     if gate.replaying or (overlapped and len(times) > 1):
         return [*(times if overlapped else times[:1]), gate.clock.end_live_call()]
     return None

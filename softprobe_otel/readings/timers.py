@@ -182,8 +182,14 @@ class Timer:
         if self.sequence is not None:
             overlaps = self._gate.overlaps
             self._overlapped |= bool(overlaps.open_calls) or overlaps.events != self._events
-            (overlaps.end_in_turn if self._is_sleep else overlaps.note_end)(self.reader.strand)
-            self._end_us = self._gate.clock.now_us()
+            if self._is_sleep:
+                overlaps.end_in_turn(self.reader.strand, self._take_time)
+            else:
+                overlaps.note_end(self.reader.strand)
+                self._take_time()
+
+    def _take_time(self) -> None:
+        self._end_us = self._gate.clock.now_us()
 
     def expire(self) -> None:
         """Note that the program is about to see the timer run out."""

@@ -119,7 +119,7 @@ def test_a_refused_library_is_refused_each_time_and_fails_a_run_that_catches_it(
     assert "this version of urllib3 cannot be recorded or replayed (HTTPResponse has no _original" in done.stderr
 
 
-@pytest.mark.parametrize(("source", "code"), [("def insecure_channel(target): ...", 1), ("", 0)])
+@pytest.mark.parametrize(("source", "code"), [("def insecure_channel(target): ...", 2), ("", 0)])
 def test_a_grpc_whose_channels_have_moved_is_refused_but_not_a_namesake(program, source, code):
     app = program("import grpc")
     (app.script.parent / "grpc").mkdir()

@@ -12,7 +12,7 @@ CLOCK, NUMBERS = Clock("clock", CallerKind.LIBRARY, "any"), Numbers("numbers", C
 @given(data=st.data())
 def test_stretches_join_and_read_back(source, value, data):
     stretches = data.draw(st.lists(st.lists(value, min_size=1)))
-    spelled = " ".join(map(source.spell, stretches))
+    spelled = " ".join(map(source.encode, stretches))
     assert source.parse(spelled.split()) == [value for stretch in stretches for value in stretch]
 
 
@@ -23,4 +23,4 @@ def test_a_name_of_another_form_is_not_served():
 
 @pytest.mark.parametrize("name", ["/etc/passwd", ":/etc/passwd", "../../etc/passwd", "Europe/../../x"])
 def test_a_zone_is_never_a_path(name):
-    assert list(Zone(name, name, 19800, 0).spellings()) == ["<LOCAL>-5:30:00"]
+    assert list(Zone(name, name, 19800, 0).tz_values()) == ["<LOCAL>-5:30:00"]

@@ -16,7 +16,7 @@ from softprobe_otel._util.waiting import running_loop
 from softprobe_otel.episodes.order.clock import RunClock
 
 _HEAD_START_US, _LONGEST_WAIT_US = 200_000, 100_000
-_RETRY_S = 0.0002
+_RETRY_S, _LONGEST_WRITE_S = 0.0002, 2.0
 _MOST_ROUNDS = 200  # of an event loop that never rests
 
 
@@ -48,12 +48,10 @@ class Overlaps:
         self.open_calls.add(ticket)
         return ticket
 
-    def call_ended(self, ticket: int, strand: str) -> bool:
-        """Wait as `end_in_turn` does, and return whether anything else happened during the call."""
+    def call_ended(self, ticket: int) -> bool:
+        """Note that a call is about to end, and return whether anything else happened during it."""
         self.open_calls.discard(ticket)
-        overlapped = self.events != ticket or bool(self.open_calls)
-        self.end_in_turn(strand)
-        return overlapped
+        return self.events != ticket or bool(self.open_calls)
 
     def _follows_another(self, strand: str) -> bool:
         return strand != self._last_strand and self._last_end_us > self._clock.now_us() - _HEAD_START_US
@@ -68,15 +66,16 @@ class Overlaps:
         self._last_end_us, self._last_strand = self._clock.now_us(), strand
         self.events = next(self._counter)
 
-    def end_in_turn(self, strand: str) -> None:
-        """Note the end of a call or sleep, once it is its turn. An event loop's thread is never blocked."""
+    def end_in_turn(self, strand: str, write: Callable[[], object]) -> None:
+        """Wait for the turn of a call or sleep to end, and then `write` it down before any other thread's can end."""
         ready_us = self._clock.now_us()
-        must_look = _thread._count() and not running_loop() and self._follows_another(strand)
-        is_queued = must_look and self._queue.acquire(timeout=_LONGEST_WAIT_US / 1e6)
+        is_queued = self._queue.acquire(timeout=_LONGEST_WRITE_S)
         try:
-            while is_queued and not self.is_turn(strand, ready_us):
+            while _thread._count() and not running_loop() and not self.is_turn(strand, ready_us):
                 real_time.sleep(_RETRY_S)
             self.note_end(strand)
+            write()
+            self._last_end_us = self._clock.now_us()
         finally:
             if is_queued:
                 self._queue.release()

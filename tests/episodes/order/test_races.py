@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 import urllib.request
+import uuid
 from concurrent import futures
 
 import httpx
@@ -142,8 +143,6 @@ def test_only_the_first_task_is_done_when_the_wait_ends(kind, loop, awaitable, s
 
 @pytest.mark.parametrize("kind", ["httpx", "tool"])
 def test_trio_tasks_end_in_order_and_draw_their_own_values(kind, awaitable, same_on_replay):
-    import uuid
-
     import trio
 
     async def race():
@@ -214,6 +213,26 @@ def test_streams_interleave_as_they_did(kind, slow, same_on_replay):
     seen = names(same_on_replay(lambda: asyncio.run(both()), older=False))
     assert sorted(seen) == [*"aaabbb"]
     assert seen not in ([*"aaabbb"], [*"bbbaaa"])
+
+
+def test_sets_of_finished_futures_and_tasks_have_the_order_that_they_had(round_trip):
+    async def draw(number):
+        return await work_async(f"{number} {uuid.uuid4()}", 0)
+
+    async def in_tasks():
+        done, _ = await asyncio.wait([asyncio.create_task(draw(number)) for number in range(12)])
+        started = [await call for call in asyncio.as_completed([draw(number) for number in range(12)])]
+        return [task.result() for task in done], started
+
+    def program():
+        kept.append([futures.Future() for _ in range(3 * len(kept))])  # so that the addresses differ
+        with futures.ThreadPoolExecutor(4) as pool:
+            jobs = [pool.submit(work, number, 0) for number in range(12)]
+        return [job.result() for job in futures.as_completed(jobs)], asyncio.run(in_tasks())
+
+    kept = []
+    recorded, replayed = round_trip(program)
+    assert replayed == recorded
 
 
 def in_thread(function, *args):
