@@ -155,7 +155,7 @@ def _build_schedule(replayed: Tape, episode: Episode) -> Schedule:
         and (entry.sequence <= last_served or not live.cover(entry.category, entry.operation, entry.model_call))
     ]
     timers = {key: (expiry.start_us, expiry.end_us) for key, expiry in recorded_expiries(replayed).items()}
-    return Schedule(calls, timers, episode.run_state, episode.report)
+    return Schedule(calls, timers, episode.run_state, episode.report, episode.plan.owner)
 
 
 def _remember_start(episode: Episode) -> None:

@@ -45,6 +45,7 @@ class Plan(Struct, kw_only=True):
     under_pytest: bool = False  # a marked test's run
     workspace: dict[str, str] = {}  # the root, seed_root and seed_digest of the copy that `workspace` asked for
     stdin: tuple[int, int] | None = msgspec.field(default_factory=stdin_identity)  # the one that the run was given
+    owner: int = msgspec.field(default_factory=os.getpid)  # the process that owns the run; all others descend from it
 
     @property
     def options(self) -> Options:

@@ -44,13 +44,19 @@ class Schedule:
     """One process's view of the turns of a replay. A background thread releases them while any is waiting."""
 
     def __init__(
-        self, calls: Sequence[Entry], timers: Mapping[Hashable, Times], run_state: SharedRunState, report: RunReport
+        self,
+        calls: Sequence[Entry],
+        timers: Mapping[Hashable, Times],
+        run_state: SharedRunState,
+        report: RunReport,
+        owner: int,
     ) -> None:
         self._turns, self.turns_by_key = turns_of_overlapping(calls, timers)
         self._times = [turn.at_us for turn in self._turns]
         self._next_open = list(range(len(self._turns) + 1))  # leads past the turns that are over
         self._run_state, self._report = run_state, report
         self._log = run_state.log("turns")
+        self._owner = owner
         self._first_process = os.getpid()
         self._has_company = False
         self._patience = 1.0  # halved whenever it runs out, so that all waits together are bounded too
@@ -75,16 +81,13 @@ class Schedule:
     def has_other_processes(self) -> bool:
         """Return whether another process may be making this run's calls."""
         processes = sys.modules.get("multiprocessing.process")
-        return self._has_company or self._root_process() != os.getpid() or bool(processes and processes._children)
+        has_relatives = bool(processes and (processes._children or processes._parent_process))
+        return self._has_company or has_relatives or self._first_process != os.getpid()
 
     def look_for_other_processes(self) -> None:
         """Find out whether another Python has joined the run."""
         with unobserved():
             self._has_company = self._has_company or self._run_state.events().count(Joined()) > 1
-
-    def _root_process(self) -> int:
-        parent = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None)
-        return int(parent.pid) if parent else self._first_process
 
     def is_due(self, turn: Turn, wake: Wake) -> bool:
         """Take a turn and return True, or return False and call `wake` from another thread once it is taken."""
@@ -243,7 +246,7 @@ class Schedule:
             else:
                 # A program that never rests gets as much time for its work as it had in the recording.
                 has_worked = idle.cpu_of_other_threads_s() - cpu > budget_s or waited_s > _LONGEST_BUSY_S
-                if has_worked or self._is_idle(children=waited_s < budget_s):
+                if has_worked or self._is_idle(processes=waited_s < budget_s):
                     self._slack_s /= 2 if waited_s > budget_s and turn.number >= 0 else 1
                     with self._lock:
                         self._catch_up()
@@ -252,8 +255,9 @@ class Schedule:
                 real_time.sleep(max(_RETRY_S, waited_s / 20))
         return True
 
-    def _is_idle(self, *, children: bool) -> bool:
-        return idle.others_are_blocked(self._root_process() if children else None)
+    def _is_idle(self, *, processes: bool) -> bool:
+        # The owner counts too: under the kernel's guard, a thread that sends sleeps until the supervisor has answered.
+        return idle.others_are_blocked(self._owner if processes else None)
 
     def _is_worth_waiting(self, turn: Turn, missing: Turn, waited_s: float) -> bool:
         if missing.runs_until_s and steady_s() < missing.runs_until_s + GRACE_S:
@@ -262,7 +266,7 @@ class Schedule:
         # A timer that an idle program has not started was that of a server in this process, which now gets no request.
         if not (turn.is_alone or missing.is_timer) and waited_s < (lag_s + GRACE_S) * self._patience:
             return True
-        return waited_s < _LONGEST_BUSY_S * self._patience and not self._is_idle(children=True)
+        return waited_s < _LONGEST_BUSY_S * self._patience and not self._is_idle(processes=True)
 
     def _pass_over(self, turn: Turn, first: Turn) -> None:
         """The program has changed, and does not make these calls now."""

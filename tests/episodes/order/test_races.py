@@ -386,3 +386,25 @@ def test_greenlets_and_processes_end_in_order_and_get_their_own_answers(kind, pr
         """
     )
     assert is_reordered(names(line[2:] for line in app.round_trip(world).splitlines()))
+
+
+@pytest.mark.slow
+@pytest.mark.kernel("seccomp")
+def test_a_program_that_waits_for_the_kernels_guard_is_not_taken_for_idle(program, world, slow):
+    app = program(f"""
+        import asyncio, httpx
+
+        async def job(client, url):
+            answer, loop = (await client.get(url)).text, asyncio.get_running_loop()
+            for _ in range(300 * ("quick" in url)):
+                loop.call_soon_threadsafe(int)  # which sends on a socket
+                await asyncio.sleep(0)
+            print(answer)
+
+        async def main():
+            async with httpx.AsyncClient() as client:
+                await asyncio.gather(job(client, "{slow("slow", 1)}"), job(client, "{slow("quick", 0)}"))
+
+        asyncio.run(main())
+    """)
+    assert names(app.round_trip(world).split()) == ["quick", "slow"]
