@@ -8,7 +8,7 @@ from collections.abc import Callable
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, PLACEHOLDER_BYTES, for_variable, placeholder
 from softprobe_otel.redaction.secret_names import hides_variable
 from softprobe_otel.redaction.secrets import Secrets
-from softprobe_otel.redaction.values import is_distinctive, is_opaque
+from softprobe_otel.redaction.values import is_distinctive, is_opaque, is_to_be_filled_in
 
 # One statement. After a quote that is never closed, or text after a closing one, python-dotenv skips to the line's end.
 _STATEMENT = re.compile(
@@ -58,6 +58,8 @@ def _edited(text: str, edit: Callable[[re.Match[str], str], str]) -> str:
 
 def _is_secret(name: str, value: str, secrets: Secrets) -> bool:
     if not value.strip() or re.fullmatch(r"\$\{?\w+\}?", value):
+        return False
+    if is_to_be_filled_in(value) and not secrets.redact.has_variable(name):
         return False
     if hides_variable(secrets.redact, name, value):
         return True

@@ -35,7 +35,7 @@ _KEY_FILE = re.compile(
     re.IGNORECASE,
 )
 _SECRETS_FOLDER = re.compile(r"(?i)/([\w.-]*[._-])?(secrets?|credentials|creds)(/[^/]+)?$")
-_STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
+_STARTS_AS_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY(?!-----[\s.]*-----END)")
 _KEY_IN_JSON = re.compile(rb'"private_key"\s*:\s*"-----BEGIN')
 _ANY_SECRET = rb"(-----BEGIN[^-]+-----[^-]+-----END[^-]+-----|\S+?)"
 

@@ -18,6 +18,7 @@ from softprobe_otel.http.logins import Logins
 from softprobe_otel.http.signed import SignedRequest
 from softprobe_otel.matching import volatile
 from softprobe_otel.matching.model_calls import fields_of_model_call, is_model_call
+from softprobe_otel.redaction.placeholders import MARK
 from softprobe_otel.redaction.secret_names import Secrecy, secrecy
 from softprobe_otel.redaction.secrets import Secrets
 from softprobe_otel.redaction.values import is_opaque
@@ -85,6 +86,11 @@ def _describe(episode: Episode, request: HttpRequest, body: bytes | Spool | None
     authority, path = _authority(request), _ESCAPE.sub(_normalised_escape, path) or "/"
     url = f"{request.scheme}://{authority}{path}"
     headers, query = _headers(request.headers, authority), _query(raw_query)
+    for raw_name, raw_value in request.headers:
+        if raw_name.lower() == b"proxy-authorization":  # no part of the key, but a proxy's error page may echo it
+            token = raw_value.decode("latin-1").rpartition(" ")[2]
+            if is_opaque(token) and MARK not in token:
+                secrets.for_labelled_value(token, name="Proxy-Authorization", guessable=False)
 
     def mask_head(fields: dict[str, Any]) -> None:
         if signed:

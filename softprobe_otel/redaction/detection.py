@@ -16,7 +16,7 @@ from softprobe_otel.redaction.replacements import LONGEST_MATCH
 from softprobe_otel.redaction.scanner import Scanner, escaped
 from softprobe_otel.redaction.secret_names import STEMS, Label, label_of
 from softprobe_otel.redaction.stores import STORES, read_store
-from softprobe_otel.redaction.values import is_example, is_stand_in, looks_generated, looks_random
+from softprobe_otel.redaction.values import is_example, is_stand_in, is_wording, looks_generated, looks_random
 
 Reader = Callable[[Documents, int], Iterable[Finding]]  # is given where its mark begins
 
@@ -26,6 +26,7 @@ _STARTS_WORD = re.compile(
     rb"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u00[0-9a-f]{2})|(?<=\[\d\dm)|(?<=\[0m)"
 )
 _IN_BASE64 = re.compile(rb"(?<=[A-Za-z0-9+/]{24}[+/])")
+_SCHEME_ENDS = (b"://", rb":\/\/", rb":\\/\\/")
 _USER_INFO = re.compile(
     rb"""(?P<user>[^\s/:@"'\\]*+)(?::(?P<password>(?:[^\s/"'\\?]|\\u00[0-9a-f]{2})*))?@(?=[\w\[])"""
 )
@@ -64,9 +65,22 @@ STATEMENTS = (
     ("Redis password", "redis-cli", r"redis-cli[^\n|;]{0,200}? -a +\\*['\"]?([^\s'\"\\]+)", "redis-cli -a § ping"),
     ("auth password", "Auth(", r"(?:Basic|Digest)Auth\(" + _SECOND_OF_PAIR, "HTTPBasicAuth('a', '§')"),
     ("auth password", "auth=(", r"auth=\(" + _SECOND_OF_PAIR, "get(url, auth=(user, '§'))"),
+    (
+        "PowerShell password",
+        "-SecureString ",
+        r"ConvertTo-SecureString (?:-\w+ ){0,3}\\*['\"]([^'\"\\]+)",
+        "ConvertTo-SecureString '§' -AsPlainText",
+    ),
+    (
+        "URL password",  # in a URL within a URL
+        "%3A%2F%2F",
+        r"%3A%2F%2F[\w.-]*%3A((?:[\w.~!*-]|%(?!40|2F)[0-9A-F]{2})++)%40",
+        "?to=redis%3A%2F%2Fa%3A§%40db",
+    ),
     ("DSN password", "@tcp(", r"\w:([^\s:'\"\\]+)@tcp\(", "shop:§@tcp(db:3306)/shop"),
     ("JDBC password", "jdbc:oracle:", r"jdbc:oracle:\w+:\w+/([^\s@'\"\\]+)@", "jdbc:oracle:thin:shop/§@db"),
     ("pgpass password", ":5432:", r":5432:[\w*-]+:[\w*.@-]+:([^\s'\"\\]+)", "db:5432:shop:zoe:§"),
+    ("OpenWeather key", "appid", r'\bappid(?:=|\\*": ?\\*")([0-9a-f]{32})\b', "/weather?appid=§"),
     ("function key", "code=", r"[?&]code=([\w%/+-]{40,}(?:==|%3[dD]%3[dD]))", "/api/run?code=§"),
 )
 
@@ -89,7 +103,9 @@ def _in_format(row: Format, length: int, documents: Documents, start: int) -> It
 def _is_real_key(secret: str) -> bool:
     if is_example(secret) or re.fullmatch(r"(secret|s)_[0-9a-f]+", secret):
         return False
-    is_mixed = secret.isalnum() and len(set(secret)) > 6 and re.search(r"\d|[a-z][A-Z].*[A-Z]", secret)
+    is_mixed = (
+        secret.isalnum() and len(set(secret)) > min(6, len(secret) // 2) and re.search(r"\d|[a-z][A-Z].*[A-Z]", secret)
+    )
     return bool(is_mixed) or looks_random(secret)
 
 
@@ -128,8 +144,10 @@ def _in_url(data: bytes, at: int) -> Iterator[Finding]:
         and looks_generated(user)
     ):
         yield Finding(*match.span("user"), "URL token", user, Clue.FORM)
-    elif password and MARK not in password and not re.fullmatch(r"\d+#.*", password):
-        yield Finding(*match.span("password"), "URL password", password, Clue.FORM, not is_stand_in(password))
+    elif password and MARK not in password and not re.fullmatch(r"\d+(#.*|,[\w.-]+:.*)", password):
+        is_default = password == user and password.isalpha()  # `guest:guest`; the user's name would give it away
+        credible = not (is_default or is_stand_in(password) or (" " in password and is_wording(password)))
+        yield Finding(*match.span("password"), "URL password", password, Clue.FORM, credible)
 
 
 def _in_disguise(decode: disguised_text.Decoder, data: bytes, at: int) -> Iterator[Finding]:
@@ -188,8 +206,9 @@ def detect(data: bytes, *, decodes: bool = True) -> list[Finding]:
             found += labels.read(data.rfind(b'":', 0, end - 12) - 1)
         elif index == _AT_SIGN:  # far fewer than URLs
             near = max(end - 1024, 0)
-            if (slashes := max(data.rfind(b"://", near, end), data.rfind(b":\\/\\/", near, end))) >= 0:
-                found += _in_url(data, slashes + (3 if data.startswith(b"://", slashes) else 5))
+            slashes, length = max((data.rfind(form, near, end), len(form)) for form in _SCHEME_ENDS)
+            if slashes >= 0:
+                found += _in_url(data, slashes + length)
         elif index >= len(_READERS):
             if decodes and end > decoded_to:
                 decoded_to = end + _DECODED

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 from typing import NamedTuple
 
 
@@ -20,6 +21,9 @@ class Format(NamedTuple):
 
 
 _A, _W, _X, _B = "[A-Za-z0-9]", r"[\w-]", "[0-9a-f]", r"(?:[A-Za-z0-9+/]|\\/)"
+_GAP = r"""(?:\s|\\+[rnt]|\\*["'](?:\s|\\+[rnt]|\+)++\\*["'])"""  # between two lines of a key
+# Each ends the run of A, or the search would stop at every byte of zeros in base64.
+_X_STARTS = "|".join("A" * 21 + last for last in string.ascii_uppercase[1:] + string.ascii_lowercase + string.digits)
 _PEM = r"[\w\s+/=\\:,.()-]{60,16000}?-----END [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
 
 FORMATS = tuple(
@@ -46,6 +50,7 @@ FORMATS = tuple(
         ("Apify token", "apify_api_", rf"{_A}{{30,}}", "apify_api_{36}"),
         ("Weights & Biases key", "wandb_v1_", r"\w{60,}", "wandb_v1_{77}"),
         ("Bedrock key", "ABSK|bedrock-api-key-", rf"{_B}{{100,}}={{0,2}}", "ABSK{128}"),
+        ("Logfire token", "pylf_v1_|pylf_v2_", rf"[a-z]+_{_W}{{40,}}", "pylf_v1_us_{44}"),
         ("sk_ key", "sk_", rf"{_A}{{32,}}(?!\w)", "sk_{48x}"),
         # Clouds and hosts
         ("AWS access key", "AKIA|ASIA", rf"[A-Z0-9]{{16}}(?!{_A})", "AKIA{16U}"),
@@ -62,6 +67,9 @@ FORMATS = tuple(
         ("Render key", "rnd_", rf"{_A}{{28,}}", "rnd_{28}"),
         ("Supabase key", "sbp_|sb_secret_", rf"{_W}{{30,}}", "sbp_{40x}"),
         ("PlanetScale secret", "pscale_tkn_|pscale_pw_|pscale_oauth_", rf"{_W}{{32,}}", "pscale_pw_{43}"),
+        ("Neon password", "npg_", rf"{_A}{{12}}(?!\w)", "npg_{12}"),
+        ("Aiven password", "AVNS_", rf"{_W}{{19}}(?!{_W})", "AVNS_{19}"),
+        ("Prefect key", "pnu_|pnb_", rf"{_A}{{36}}(?!\w)", "pnu_{36}"),
         ("Tailscale key", "tskey-", rf"{_W}{{30,}}", "tskey-auth-{12}-{32}"),
         ("Pulumi token", "pul-", rf"{_X}{{40}}", "pul-{40x}"),
         ("Vault token", "hvs.|hvb.|hvr.", rf"{_W}{{24,}}", "hvs.{90}"),
@@ -76,6 +84,8 @@ FORMATS = tuple(
         ("npm token", "npm_", rf"{_A}{{36,}}", "npm_{36}"),
         ("PyPI token", "pypi-Ag", rf"{_W}{{50,}}", "pypi-AgEIcHlwaS5vcmc{80}"),
         ("RubyGems key", "rubygems_", rf"{_X}{{48}}", "rubygems_{48x}"),
+        ("NuGet key", "oy2", r"[a-z0-9]{43}(?![\w+/])", "oy2{43x}"),
+        ("Sourcegraph token", "sgp_", rf"(?:{_X}{{16}}_|local_)?{_X}{{40}}", "sgp_{16x}_{40x}"),
         ("Docker token", "dckr_pat_|dckr_oat_", rf"{_W}{{27,}}", "dckr_pat_{27}"),
         ("Artifactory key", "AKCp", rf"{_A}{{69}}(?![\w+/])", "AKCp{69}"),
         ("CircleCI token", "CCIPAT_|CCIPRJ_", r"\w{50,}", "CCIPAT_{22}_{40x}"),
@@ -86,11 +96,14 @@ FORMATS = tuple(
         ("Stripe key", "sk_live_|rk_live_|sk_test_|rk_test_|sk_prod_", rf"{_A}{{20,}}", "sk_live_{24}"),
         ("webhook secret", "whsec_", rf"{_B}{{24,}}={{0,2}}", "whsec_{32}"),
         ("Square secret", "sq0atp-|sq0csp-", rf"{_W}{{22,}}", "sq0csp-{43}"),
+        ("Braintree token", "access_token$", rf"[a-z]+\$\w{{16}}\$({_X}{{32}})", "access_token$sandbox${16x}${32x}"),
         ("Shopify token", "shpat_|shpss_|shpca_|shppa_", "[0-9a-fA-F]{32}", "shpat_{32x}"),
         ("Slack token", "xox", r"(?:e\.xox)?[abeprs]-\d+-[\w-]{20,}", "xoxb-{12d}-{13d}-{24}"),
         ("Slack token", "xapp-", r"\d-[\w-]{30,}", "xapp-1-A{10U}-{13d}-{64x}"),
         ("SendGrid key", "SG.", rf"{_W}{{20,24}}\.{_W}{{39,50}}", "SG.{22}.{43}"),
         ("Mailgun key", "key-", rf"{_X}{{32}}(?!{_W})", "key-{32x}"),
+        ("Resend key", "re_", rf"{_A}{{8}}_{_A}{{24}}(?!\w)", "re_{8}_{24}"),
+        ("X token", _X_STARTS, rf"[\w%]{{20,60}}%3D{_A}{{40,}}", "A" * 21 + "B{30}%3D{50}"),
         ("Brevo key", "xkeysib-|xsmtpsib-", rf"{_X}{{64}}-{_A}{{16}}", "xkeysib-{64x}-{16}"),
         ("Facebook token", "EAA", rf"(?={_A}*ZA|{_A}*ZB|{_A}*ZC){_A}{{90,400}}(?![\w+/=])", "EAA{60}ZB{90}"),
         # Work and monitoring
@@ -98,6 +111,8 @@ FORMATS = tuple(
         ("Linear key", "lin_api_|lin_oauth_", rf"{_A}{{40,}}", "lin_api_{40}"),
         ("Figma token", "figd_", rf"{_W}{{38,}}", "figd_{40}"),
         ("HubSpot token", "pat-na1-|pat-na2-|pat-eu1-", "[0-9a-f-]{36}", "pat-na1-{8x}-{4x}-{4x}-{4x}-{12x}"),
+        ("Contentful token", "CFPAT-", rf"{_W}{{43,}}", "CFPAT-{43}"),
+        ("Typeform token", "tfp_", r"\w{50,}", "tfp_{44}_{14}"),
         ("Dropbox token", "sl.", rf"(?:u\.)?{_W}{{130,}}", "sl.{140}"),
         ("Mapbox token", "sk.eyJ", rf"{_W}{{20,}}\.{_W}{{20,}}", "sk.eyJ{60}.{22}"),
         ("Sentry token", "sntrys_|sntryu_", r"[\w+/=]{60,}", "sntryu_{64x}"),
@@ -112,6 +127,13 @@ FORMATS = tuple(
             rf"(?:\\?/\w+){{3,4}}\\?/({_A}{{24,}})",
             "hooks.slack.com/services/T1/B2/{24}",
         ),
+        (
+            "Slack webhook",  # as a client that has the host elsewhere writes it
+            "/services/T",
+            rf"[A-Z0-9]{{8,}}/B[A-Z0-9]{{8,}}/({_A}{{24,}})",
+            "/services/T{10U}/B{10U}/{24}",
+        ),
+        ("IFTTT key", "/with/key/", rf"({_W}{{20,}})", "maker.ifttt.com/trigger/a/with/key/{22}"),
         ("Discord webhook", "api/webhooks/", rf"\d{{17,}}/({_W}{{60,}})", "discord.com/api/webhooks/{18d}/{68}"),
         ("Teams webhook", "IncomingWebhook/", rf"({_X}{{32}})", "a.webhook.office.com/IncomingWebhook/{32x}"),
         (
@@ -137,9 +159,9 @@ FORMATS = tuple(
             "-----BEGIN PRIVATE KEY-----\n{64}\n-----END PRIVATE KEY-----",
         ),
         (
-            "private key",  # cut short, as by `head`
+            "private key",  # cut short, as by `head`, or written as one string literal for each line
             "-----BEGIN ",
-            rf"[A-Z ]*PRIVATE KEY-----(?!{_PEM})\s*(?:\\+[rn])*({_B}{{40,}}+(?:(?:\s|\\+[rn])+{_B}{{40,}}+)*)",
+            rf"[A-Z ]*PRIVATE KEY-----(?!{_PEM}){_GAP}*+({_B}{{40,}}+(?:{_GAP}++{_B}{{40,}}+)*)",
             "-----BEGIN RSA PRIVATE KEY-----\n{64}\n{64}",
         ),
         (
@@ -175,6 +197,8 @@ INFIX_FORMATS = tuple(
         ("Azure key", "JQQJ9", rf"(?<!{_A}){_A}{{52}}JQQJ9{_A}{{27}}(?:{_A}{{2}}==|{_A}{{4}})?", "{52}JQQJ99{26}"),
         ("Azure storage key", "+ASt", rf"{_B}{{76}}\+ASt{_B}{{6}}==", "{76}+ASt{6}=="),
         ("Terraform token", ".atlasv1.", rf"{_A}{{14}}\.atlasv1\.{_W}{{60,}}", "{14}.atlasv1.{67}"),
+        ("Salesforce session", "!AQ", rf"(?<!{_A})00D{_A}{{12}}!AQ[\w.]{{80,}}", "00D{12}!AQ{90}"),
+        ("Discord token", ".G", rf"(?<!{_W})[MNO]{_A}{{23,27}}\.G{_W}{{5}}\.{_W}{{38}}", "M{25}.G{5}.{38}"),
         ("Mailchimp key", "-us", rf"(?<!{_W}){_X}{{32}}-us\d\d?(?!{_W})", "{32x}-us14"),
     )
 )

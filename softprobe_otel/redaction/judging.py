@@ -11,6 +11,7 @@ from softprobe_otel.redaction.values import (
     is_distinctive,
     is_dummy,
     is_example,
+    is_fixture,
     is_mixed_case_key,
     is_opaque,
     is_wording,
@@ -33,11 +34,14 @@ class Syntax(enum.Enum):
 _WHOLE = (Syntax.LITERAL, Syntax.ENVIRONMENT, Syntax.QUERY)
 _SAME_LENGTH_STAND_IN = re.compile(r"(secret|s)_[0-9a-f]+")
 _EXPRESSION = re.compile(
-    r"[-*&!~(]*([A-Za-z_][\w.]*)[(\[{][^!@#$^~]*|[(\[{].*|[*&!-]+[A-Za-z_][A-Za-z_.]*\d?|0x[0-9a-fA-F]{1,8}"
+    r"[-*&!~($]*([A-Za-z_][\w.]*)(?:[(\[{]|\|\||&&)[^!@#$^~]*"
+    r"|[(\[{].*|[*&!-]+[A-Za-z_][A-Za-z_.]*\d?|0x[0-9a-fA-F]{1,8}"
 )
 _IDENTIFIER = re.compile(r"[A-Za-z_]*(25519|448|256|384|512|64|32|(?<=[A-Z])\d(?=[A-Z])|\d$)?[A-Za-z_]*")
 _CLASS_OR_ATTRIBUTE = re.compile(r"[\w.]*(Private|Secret|Signing)Key\w*\(?|(self|cls|os|settings|config)\.[\w.]+")
 _ABOUT_CREDENTIALS = re.compile(r"(?i)pass|pw|key|token|secret|auth|cred|_")
+_GPG_KEY_ID = re.compile(r"[0-9A-F]{16}|[0-9A-F]{40}")
+_JOINED_WORDS = re.compile(r"[a-z]{3,}(-[a-z]{3,}){3,}")  # as password managers make them
 _CHOSEN_SECRET = re.compile(r"(secret|pass|pw)$")
 _NEVER_WORDS = re.compile(r"(license|access|private|master|signing|encryption|shared|account|admin)_keys?$|tion$")
 
@@ -48,7 +52,9 @@ def is_credential(label: Label, name: str, value: str, syntax: Syntax) -> bool:
         return False
     if label is Label.UNCLEAR and syntax is not Syntax.ENVIRONMENT and len(value) < 8:
         return False
-    if is_example(value) or has_ordinary_form(value) or is_dummy(value):
+    if is_example(value) or has_ordinary_form(value) or is_dummy(value) or is_fixture(value):
+        return False
+    if name.lower().endswith("signingkey") and name.islower() and _GPG_KEY_ID.fullmatch(value):  # in git's settings
         return False
     is_random = " " not in value and value.isascii() and looks_random(value)
     words = snake_case(name)
@@ -125,7 +131,7 @@ def _is_chosen(value: str, syntax: Syntax, *, is_phrase: bool = False) -> bool:
             return _is_strong_word(value)
         return len(value) >= (4 if syntax in _WHOLE else 6)
     if syntax not in _WHOLE and syntax is not Syntax.LINE:
-        return False
+        return bool(_JOINED_WORDS.fullmatch(value)) and not is_wording(value)
     if value.isdigit():
         return len(value) >= 4 + 2 * (syntax is Syntax.LINE)
     # With a capital, a lone word is more often a form's label or a type.

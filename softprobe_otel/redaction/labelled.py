@@ -24,9 +24,10 @@ _TYPE = rb"""(?::[ ]?[&'A-Za-z][\w.\[\]|&' ]{0,40}?|[ ]string|\[\d*\])[ ]*"""
 _JOIN = re.compile(
     rb"""(?!\w*+(?:[,.]?[ ](?!(?:is|was|to|of|as|for|value|string)\b)[A-Za-z]{1,11}[ ,.\n]  # a word in a sentence
         | ":[ ]?(?:[\dtfn]|"(?:\w+[ ])?__secret_\w+?__") | \(\) | [(\[][a-z_]))  # no text, or replaced already
-    [\w.-]{0,48}+(?<!\.)(?P<end>)(?P<close>%(quote)b\]?|\*\*|`|\])?(?:
+    [\w.-]{0,48}+(?<!\.)(?P<end>)(?:[ ]\d(?=:))?(?P<close>%(quote)b\]?|\*\*|`|\])?(?:
         (?P<assign>%(type)b=(?=[ "'\\])
-          | %(blank)b*+(?:=>|->(?=[ ])|%%3[dD]|[:?]=|={2,3}(?=[ "'\\])|=|:(?!:|//)(?:\*\*)?))
+          | %(blank)b*+(?:=>|(?:->|<-)(?=[ ])|(?:\|\||\?\?)(?=[ ]%(quote)b)
+            |%%3[dD]|[:?]=|={2,3}(?=[ "'\\])|=|:(?!:|//)(?:\*\*)?))
       | (?P<element>(?:[ ][\w:]+=%(quote)b[\w\#:/.-]*%(quote)b)*>(?:<!\[CDATA\[)?)
       | (?P<call>\((?=b?%(quote)b))
       | (?P<path>/(?=[\w-]{16}))
@@ -65,18 +66,21 @@ _QUERY_START = re.compile(rb"(?:[?&#]|\\u0026|&amp;)\Z")
 _NEXT_SETTING = re.compile(rb";(?=[A-Za-z][\w ]*=|\Z)|&(?=\w+=)")
 _END_INLINE = re.compile(rb"[<>;,)\]}]|&(?=[\w;.-]+=|\Z)")
 _END_IN_QUERY = re.compile(rb"[&#<>;]|[,.)\]}]+\Z")
-_ELEMENT_TEXT = re.compile(rb"%b*+([^<\n]{1,16000}?)(?:\]\]>)?%b*+<\\?/" % (SPACE, SPACE))
+_ELEMENT_TEXT = re.compile(
+    rb"%b*+((?<=CDATA\[)[^\n]{1,512}?(?=\]\]>)|[^<\n]{1,16000}?)(?:\]\]>)?%b*+<\\?/" % (SPACE, SPACE)
+)
 _COOKIE = re.compile(rb"""([\w.$%-]+)=(?:\\*")?([^\s;,"'\\]*)(?:\\*"(?=;))?(; ?)?""")
 
 _PAIR_NAME = re.compile(
     rb"""(?i:name|key|id|label|variable|field|header)(?:%b)? *[:=>] *(?:%b)?[\w./@-]*\Z|variable \\*"\Z"""
     % (QUOTE, QUOTE)
 )
-_VALUE_KEY = rb"(?i:(?:parameter|option|string_?)?value|string|content|default|val)"
+_VALUE_KEY = rb"(?i:(?:parameter|option|output|string_?)?value|string|content|default|val)"
 _PAIR_VALUE = re.compile(
     rb"(?:%b)?(?:</\w+>)?(?:[,{]|%b)*+(?:<|%b)?%b(?:%b)? *(?:[:=]|(>))" % (QUOTE, SPACE, QUOTE, _VALUE_KEY, QUOTE)
 )
 _VALUE_ATTRIBUTE = re.compile(rb"<[^<>]*?\s(?:value|content)=")
+_TAG_END = re.compile(rb"[^<>]{0,256}+(?<!/)>")
 _VALUE_MEMBER = re.compile(rf"{_VALUE_KEY.decode()}|raw|computed|\$bytes")
 _PAGING = re.compile(rb"(?i)next|page|paging|cursor|more|offset|logprob|marker|continu")
 _LOGIN = re.compile(rb"(?i)expir|token_?type|refresh|scope|user|login|auth|ttl|issued|permission|revoked|api|secret")
@@ -175,6 +179,8 @@ class LabelReader:
             value = _ENCODED_TWICE.match(data, at)
             yield from self._judged(label, name, *value.span(), Syntax.QUERY) if value else ()
             return
+        if sign == b":" and before.endswith(b"${") and data.startswith((b"-", b"="), at):
+            at += 1  # a shell's default value
         if is_member:
             syntax = None  # null, a number or an expression
         elif sign == b"=" and _QUERY_START.search(before):
@@ -330,6 +336,8 @@ class LabelReader:
         if tag >= 0 and b">" not in data[tag:start]:
             if attribute := _VALUE_ATTRIBUTE.match(data, tag, end + 512):
                 yield from self._value_at(label, name, attribute.end(), None)
+            elif (tag_end := _TAG_END.match(data, end)) and (text := _ELEMENT_TEXT.match(data, tag_end.end())):
+                yield from self._judged(label, name, *text.span(1), Syntax.NEARBY)  # as often a translation
             return
         yield from self._members(label, name, self._documents.around(start, _FARTHEST_VALUE))
 

@@ -38,8 +38,9 @@ NAMES = (
         None,
         r"(page|paging|pagination|next|prev|previous|continuation|continue|cursor|sync|delta|skip|resume|scroll|start"
         r"|end|last|after|before|idempotency|idempotence|client_request|request|change|lock|cancel|cancellation|sort"
-        r"|partition|row|cache|foreign|routing|object|project|s3|range|hash|shard|surrogate|web_?socket|gpg|eos|bos"
-        r"|pad|unk|sep|cls|mask|stop|max|min|per|public|pub|public_key|publishable|site|evaluated)_(token|key)",
+        r"|partition|row|cache|foreign|routing|object|project|s3|range|hash|shard|surrogate|web_?socket|ws|header|gpg|eos|bos"
+        r"|pad|unk|sep|cls|mask|stop|max|min|per|public|pub|public_key|publishable|site|evaluated|forward|backward|progress)"
+        r"_?(token|key)",
         "nextPageToken",
     ),
     (
@@ -59,7 +60,7 @@ NAMES = (
     (Label.CREDENTIAL, r"[a-z]*(apikey|authorization)|authentication|client_assertion|^mcp_session_id", "X-ApiKey"),
     (
         Label.CREDENTIAL,
-        r"(client|api|app|consumer|webhook|signing|shared|jwt|session|oauth|totp|key)_?secret",
+        r"(client|api|app|consumer|webhook|signing|shared|jwt|session|oauth|totp|key|admin)_?secret",
         "appSecret",
     ),
     (
@@ -76,7 +77,8 @@ NAMES = (
     (Label.CREDENTIAL, r"^x_(amz|goog)_(signature|credential)", "X-Amz-Signature"),
     (
         Label.LIKELY,
-        rf"(app|application|client|consumer|service|write|deploy|crypto|aes|fernet|jwt|{_VENDORS})_?key",
+        rf"(app|application|client|consumer|service|write|deploy|crypto|aes|fernet|jwt|integration|unseal"
+        rf"|{_VENDORS})_?key",
         "stripe_key",
     ),
     (
@@ -85,6 +87,7 @@ NAMES = (
         "github_token",
     ),
     (Label.LIKELY, r"sessionid|(j|php)sess(ion)?id|shared_access_signature", "JSESSIONID"),
+    (Label.LIKELY, r"totp|device_code|x_honeycomb_team", "device_code"),
     (Label.UNCLEAR, r"key|sig|signature", "secondaryKey"),
 )
 _NAMES = [(label, re.compile(rf"(?:^|_)(?:{pattern})$")) for label, pattern, _ in NAMES]
@@ -92,7 +95,7 @@ _NAMES = [(label, re.compile(rf"(?:^|_)(?:{pattern})$")) for label, pattern, _ i
 # A listing or logprobs may have "key" or "token" in every item, and a placeholder has __secret_.
 STEMS = """
     (?i)passw (?i)phrase (?i)passcode (?i:pass)[^a-z] (?i)pwd (?i:[^a-z]pw) (?i)(root|bind|db)pw (?i)mnemonic
-    (?i)psk
+    (?i)psk (?i)totp device_code deviceCode (?i)honeycomb-team
     (?i)credential (?i)creds (?i:auth)[^a-z] (?i)authorization (?i)authentication (?i)cookie (?i)t_assertion tAssertion
     (?i)sessid (?i)sessionid (?i)session[_-]id (?i)sig= (?i)signature (?i)jwt (?i)bearer (?i:_pat)[^a-z]
     (?i)[^_]secret (?i)[^_]_secret (?i)^_?secret __SECRET __secret[^_]
@@ -132,11 +135,15 @@ _NOT_A_VALUE = re.compile(
     r"_(file|path|dir|url|uri|endpoint|name|arn|id|type|header|var|env|sock|helper|encoding|model|mode|policy|limit"
     r"|budget|count|length|ttl|expiry|lifetime|timeout|prefix|scopes?|audience|issuer|algorithm|method|provider|backend"
     r"|store|region|project|version|format|field|source|strategy|command|host|location|pattern|regex|prompt"
-    r"|hash|digest|fingerprint|sha_?\d*|ids|ref|hint|at|uuid|etag|checksum)$"
+    r"|hash|digest|fingerprint|sha_?\d*|ids|ref|hint|at|uuid|etag|checksum|scheme)$"
 )
 # A ticket, or an object's path.
 _IDENTIFIER = re.compile(r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}")
 _SETTING = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE)
+# NAME=VALUE, for variables that are named like a key and are public: a key pair's half, a key's id, a shortcut.
+_PUBLIC_VARIABLE = re.compile(
+    r"(?is)\w*(PUB(LIC)?_KEY=(?!pk[-_]).{43,}|(KMS|GPG)_KEY_ID=.*|KEY=((ctrl|alt|shift|cmd|meta)\+)+\w{1,9})"
+)
 _ABOUT_A_CREDENTIAL = re.compile(
     r"(^|_)(check|validate|verify|strength|score|rate|hash|decode|parse|inspect|introspect|revoke|mask|scan|is)_"
     r"(\w+_)?(password|passphrase|token|key|secret|jwt|strength)(_|$)"
@@ -200,7 +207,7 @@ def _hints_at_secret(name: str) -> bool:
 
 def is_secret_variable(name: str, value: str) -> bool:
     """Return whether an environment variable holds a credential."""
-    if not may_be_secret_variable(name) or not value.strip():
+    if not may_be_secret_variable(name) or not value.strip() or _PUBLIC_VARIABLE.fullmatch(f"{name}={value}"):
         return False
     if _SETTING.fullmatch(value):
         return value.isdigit() and len(value) >= 4 and label_of(name) is Label.PASSWORD

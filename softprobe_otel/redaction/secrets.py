@@ -202,6 +202,7 @@ class Secrets:
         parts = _secret_parts(name, value)
         whole = hides_variable(self.redact, name, value)
         named, placeholder = self.redact.has_variable(name), self.known.recorded.environment.get(name)
+        whole = whole or bool(placeholder and value.strip() and not parts)  # under the rules that made the tape
         if MARK in value or not (whole or parts) or (self.ordinary.has_variable(name) and not named):
             return None
         if self.known.older and whole and not (placeholder or named or parts) and self._as_recorded(value.strip()):

@@ -14,6 +14,7 @@ from softprobe_otel.tape.format import Setup
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,30}")
 _JWT_LESS_SIGNATURE = re.compile(rf"{jwts.UNSIGNED}\.{placeholders.PLACEHOLDER.pattern}")
+_ONE_PARAMETER = re.compile(r'[a-z_]+="?([\w.+/-]+=*)"?')  # as in `Token token=…`
 _SIGNED_BY = re.compile(r'(?:Credential=|oauth_token="|oauth_consumer_key="|username=")([^/",\s]+)')
 
 
@@ -96,7 +97,10 @@ class SentCredentials:
             return f"{scheme} {shown}"
         if signers := _SIGNED_BY.findall(rest):  # a signature differs each time; who signed does not
             return " ".join([scheme, *(self._one(f"{slot} {n}", signer) for n, signer in enumerate(signers))])
-        return f"{scheme} {self._one(slot, rest.strip())}"
+        shown = self._one(slot, rest.strip())
+        if (parameter := _ONE_PARAMETER.fullmatch(rest.strip())) and is_opaque(parameter[1]) and MARK not in rest:
+            self._known.learn(parameter[1], shown, everywhere=True, late=True)
+        return f"{scheme} {shown}"
 
     def _one(self, slot: str, value: str, *, guessable: bool = False, cookie: bool = False) -> str:
         value = value.strip('"') if cookie else value

@@ -29,6 +29,7 @@ class Store(NamedTuple):
 
 
 _IS = r"""\\*["']? ?: *\\*["']?"""
+_CODES = rf"(recovery|backup)_codes{_IS}\["
 _KUBERNETES = rf"kind{_IS}Secret(List)?(?![\w.-])"
 
 STORES = (
@@ -54,6 +55,7 @@ STORES = (
         '{"KeyId": "arn:aws:kms:1", "Plaintext": "§"}',
         True,
     ),
+    Store("AWS KMS", "CiphertextBlob", "", r"\w*Plaintext", '{"CiphertextBlob": "a", "Plaintext": "§"}', True),
     Store(
         "Google Secret Manager",
         "/secrets/",
@@ -71,6 +73,25 @@ STORES = (
     ),
     Store("Azure key", "keyName", rf"keyName{_IS}", "value", '{"keyName": "key1", "value": "§"}', only_random=True),
     Store("Vault", "secret_id_accessor", "", "secret_id", '{"secret_id": "§", "secret_id_accessor": "a"}'),
+    Store(
+        "Azure key",
+        "key2",
+        rf"key2{_IS}[0-9a-f]{{30}}",
+        "key[12]",
+        '{"key1": "§", "key2": "%s"}' % ("0" * 32),
+        only_random=True,
+    ),
+    Store(
+        "Elasticsearch key",
+        "encoded",
+        rf"api_key{_IS}[^{{}}]+encoded{_IS}",
+        "encoded",
+        '{"api_key": "", "encoded": "§"}',
+    ),
+    Store("Consul", "AccessorID", "", "SecretID", '{"AccessorID": "a", "SecretID": "§"}'),
+    Store("private JWK", "kty", rf"kty{_IS}(RSA|EC|OKP|oct)", "[dkpq]|d[pq]|qi", '{"kty": "oct", "k": "§"}', True),
+    Store("recovery code", "y_codes", _CODES, "recovery_codes", '{"recovery_codes": ["§"]}'),
+    Store("recovery code", "p_codes", _CODES, "backup_codes", '{"backup_codes": ["§"]}'),
     Store("1Password", "CONCEALED", rf"type{_IS}CONCEALED", "value", '{"type": "CONCEALED", "value": "§"}'),
     Store(
         "Terraform output", "sensitive", rf"sensitive{_IS}[tT]rue", r"value(\..+)?", '{"sensitive": true, "value": "§"}'
@@ -81,7 +102,7 @@ STORES = (
 
 _SETTING = re.compile(
     r"(?i)(user(_?name)?|login|host(name)?|port|engine|(db_?)?name|database|db|region|ur[il]|endpoint|type|namespace"
-    r"|identifier|arn|e?mail|env(ironment)?|bucket|schema|version|\.crt|description|client_?id|project_?id)$"
+    r"|identifier|arn|email|env(ironment)?|bucket|schema|version|\.crt|description|client_?id|project_?id)$"
 )
 
 

@@ -15,6 +15,16 @@ ORDINARY_FORMS = (
         r"|scram-sha|hmac-sha|wpa|sigv|pkcs)[_-]?\d{1,5}(id|url|a)?([_-](sha|gcm|cbc|psk|hmac|le|be)[_-]?\d*)*)",
         "pbkdf2_sha256",
     ),
+    (
+        "type",
+        r"\[?(String|ID|Int)!(\]!?)?|([A-Z][a-z]+)+(8|16|32|64|128|256)(Array|String|Bytes|Str|Key)",
+        "Uint8Array",
+    ),
+    ("icon or selector", r"(mdi|fa[bsr]?|bi|icon|lucide)[-:][a-z-]+|#[a-z]+(-[a-z]+)+(-\d)?", "#password-field-2"),
+    ("sentence without spaces", r"(?=.*[\u3040-\u9fff]{6})[^A-Za-z]+", "8文字以上の英数字"),
+    ("line drawing", r"[+|]-{4,}\w*", "+----INDENT_WS"),
+    ("escaped text", r"\d{0,2}(\\+u[0-9a-fA-F]{4}){2,}", r"\u5bc6\u7801"),
+    ("variable", r"(\$|os\.environ/)[A-Z]+\d?(_[A-Z]*\d{0,2})+", "$DB_PASSWORD_2"),
     ("date", r"\d{4}[-/.]\d\d?[-/.]\d\d?([T ][\d:.]+ ?(Z|UTC|[+-][\d:]+)?)?|\d\d?[-/.]\d\d?[-/.]\d{4}", "2027-01-04"),
     ("quantity", r"\d{1,4}(\.\d+)? ?(ms|[smhd]|days?|px|r?em|%|bits?|chars?)|\d\d?[-:]\d\d?", "90d"),
     ("validation rule", r"([a-z_]+\|)*(min|max|size|between|len)\w*[:=][\d,]+(\|[a-z_:\d]+)*", "required|min:8"),
@@ -41,7 +51,7 @@ ORDINARY_FORMS = (
 )
 _ORDINARY = re.compile("|".join(f"(?:{pattern})" for _, pattern, _ in ORDINARY_FORMS))
 _BASE64 = re.compile(r"[A-Za-z\d+/]{20,}={0,2}")
-_NAME_IN_CODE = re.compile(r"[A-Za-z_$]\w*((\.|::|->)[A-Za-z_]\w*)+|_*[A-Z][A-Z\d]*(_[A-Z\d]+)+")
+_NAME_IN_CODE = re.compile(r"[A-Za-z_$]\w*((\.|::|->)[A-Za-z_]\w*)+|_*[A-Z][A-Z\d]*(_[A-Z\d]+)+|\.+[a-z_]\w*")
 
 # What forms, messages and schemas say about a credential. A value of plain words with one of these in it is no secret.
 _MESSAGE_WORDS = frozenset(
@@ -65,7 +75,7 @@ _NAME_WORDS = frozenset(
     """
     access account admin api app auth aws client credential credentials creds database db id key keys mysql pass
     passphrase passwd password postgres private proxy pw pwd redis refresh root rsa secret secrets server service
-    session smtp ssh ssl tls token tokens user username
+    session smtp ssh ssl tls token tokens user username x
     """.split()  # noqa: SIM905
 )
 _PASSWORD_TRANSLATED = re.compile(
@@ -79,10 +89,14 @@ _DUMMY = re.compile(
     r"(?i)(sk-)?(lm[-_]?studio|ollama|vllm|local(ai|host|stack)?|llama[-_.]?cpp|anything|unused|empty|dummy|fake|mock"
     r"|no|not|none|placeholder|test(ing)?)([-_ ](api|key|token|value|needed|required|used|set|a|real))*"
 )
+_FIXTURE = re.compile(
+    r"(?i)(test|mock|fake|dummy|sample|stub)([-_](api|access|refresh|auth|client))?[-_](key|token|secret|password)"
+    r"([-_]?\d{1,3})?|sk[-_]test[-_]\d{1,6}|deadbeef\d{0,6}"
+)
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
 _STAND_IN = re.compile(
     r"(?i)pass(word|wd)?|pwd|secret|x+|\*+|\.+|\$\{?[a-z_]+\}?|\$[{(].*|%\(.*|%\w+%|%s|[{<\[].*[}>\]]"
-    r"|[{<\[][{%a-z_-]*|your[\w-]*|(my|db)?_?password|changeme|redacted"
+    r"|[{<\[][{%a-z_-]*|your[\w-]*|(my|db)?_?password|my_?pass|changeme|redacted"
     r"|string|str|text|required|optional|missing|invalid|incorrect|expired|hidden|none|null|true|false|yes|no|n/a"
 )
 _EXAMPLE = re.compile(
@@ -189,6 +203,16 @@ def says_password(value: str) -> bool:
 def is_dummy(value: str) -> bool:
     """Return whether a value is a well-known filler for a key that nobody checks, such as `lm-studio`."""
     return bool(_DUMMY.fullmatch(value))
+
+
+def is_fixture(value: str) -> bool:
+    """Return whether a value says that it was made up for a test, as `mock-token-2` does."""
+    return bool(_FIXTURE.fullmatch(value))
+
+
+def is_to_be_filled_in(value: str) -> bool:
+    """Return whether a value asks the reader for the real one, as those in a `.env.example` do."""
+    return bool(re.fullmatch(r"(?i)your([-_ ][a-z]+)+|<[a-z_ -]+>|(change|replace)[-_ ]?(me|this)", value))
 
 
 def is_distinctive(value: str) -> bool:

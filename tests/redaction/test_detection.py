@@ -68,7 +68,7 @@ def test_each_name_has_its_label(label, example):
 
 @pytest.mark.parametrize("example", [row[-1] for row in STATEMENTS])
 def test_each_statement_loses_its_credential(example):
-    assert_only_it_goes(example, KEY * 2 + "==" if "code=" in example else KEY)
+    assert_only_it_goes(example, KEY * 2 + "==" if "code=" in example else HEX if "appid" in example else KEY)
 
 
 @pytest.mark.parametrize("store", STORES, ids=lambda store: store.name)
