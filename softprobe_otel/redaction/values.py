@@ -90,7 +90,7 @@ _DUMMY = re.compile(
     r"|no|not|none|placeholder|test(ing)?)([-_ ](api|key|token|value|needed|required|used|set|a|real))*"
 )
 _FIXTURE = re.compile(
-    r"(?i)(test|mock|fake|dummy|sample|stub)([-_](api|access|refresh|auth|client))?[-_](key|token|secret|password)"
+    r"(?i)(test|mock|fake|dummy|sample|stub)([-_](api|access|refresh|auth|client))?[-_]?(key|token|secret|pass(word)?)"
     r"([-_]?\d{1,3})?|sk[-_]test[-_]\d{1,6}|deadbeef\d{0,6}"
 )
 _PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
