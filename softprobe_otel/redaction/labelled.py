@@ -18,7 +18,8 @@ from softprobe_otel.redaction.tables import cells_below
 from softprobe_otel.redaction.values import is_example, is_mixed_case_key, is_session_cookie
 
 _BLANK = rb"(?:[ \t]|\\{1,4}t)"
-_TYPE = rb"""(?::[ ]?[&'A-Za-z][\w.\[\]|&' ]{0,40}?|[ ]string|\[\d*\])[ ]*"""
+# It ends as no base64 does, whose padding would be taken for the sign.
+_TYPE = rb"""(?::[ ]?[&'A-Za-z][\w.\[\]|&' ]{0,40}?(?:(?<=[ \]])|(?<=[sS]tr)|(?<=ring))|[ ]string|\[\d*\])[ ]*"""
 
 # The rest of a name, and how it is joined to what follows.
 _JOIN = re.compile(

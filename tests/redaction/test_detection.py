@@ -320,3 +320,8 @@ def test_cost_grows_linearly_with_repeated_marks(unit):
         return time.process_time() - began
 
     assert cost(4_000) < 8 * cost(1_000) + 0.05
+
+
+@pytest.mark.parametrize("template", ["> Authorization: Basic §", "api_key: §\nregion: eu"])
+def test_the_padding_of_base64_is_not_taken_for_an_assignment_after_a_type(template):
+    assert_only_it_goes(template, KEY[:-1] + "=")
