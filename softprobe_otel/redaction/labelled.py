@@ -92,6 +92,7 @@ _AFTER_CELL = re.compile(rb'(?:[,;\t]|\\t|\| +)\\*"?(?:\w+ )?\Z')
 _NAME_IN_PATH = re.compile(r"(api|access|auth)?[_-]?([kK]ey|[tT]oken)|secret|reset-password")
 _FARTHEST_VALUE = 4096  # from its name, in a pair
 _ENCODED_TWICE = re.compile(rb"(?:[\w.~-]|%(?!26|23)[0-9A-Fa-f]{2})++")
+_LONG_WORD = re.compile(rb"(?:\W|\\[nt]|CDATA){0,24}[\w+/%.~-]{16}")
 _PATH_STEP = re.compile(rb"[\w-]+")
 _OPENING_QUOTE = re.compile(rb'\s*"')
 _BRACED = re.compile(rb"""\{([^\s{}"]*[;\d][^\s{}"]*)\}(?=[;"'\\\s]|\Z)""")
@@ -122,7 +123,10 @@ class LabelReader:
         ):
             name = f"{word[1].decode()} {name}"  # as in `API key:`
             start = word.start(1)
-        return self._values(label, name, start, join) if (label := label_of(name)) else ()
+        label = label_of(name)
+        if label is Label.UNCLEAR and name.islower() and "_" not in name and not _LONG_WORD.match(data, join.end()):
+            return ()  # as for nearly every `key` in prose and code
+        return self._values(label, name, start, join) if label else ()
 
     def _values(self, label: Label, name: str, start: int, join: re.Match[bytes]) -> Iterator[Finding]:
         data, kind, at = self._data, join.lastgroup, join.end()
