@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         all_workspaces as all_workspaces,
         files_of_episode as files_of_episode,
     )
+    from softprobe_otel.filesystem.native.follower import following_native_code as following_native_code
     from softprobe_otel.filesystem.passthrough import (
         CallerKind as CallerKind,
         classify_caller as classify_caller,
@@ -34,6 +35,7 @@ else:
         __name__,
         {
             ".episode_files": "EpisodeFiles all_workspaces files_of_episode",
+            ".native.follower": "following_native_code",
             ".records": "AccessKind Kind kind_of list_kinds status_or_none",
             ".passthrough": "CallerKind passing_folders classify_caller",
             ".paths": "real_path visible_path",

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from softprobe_otel._util.clock import wall_ns
+from softprobe_otel._util.clock import steady_ns, wall_ns
 from softprobe_otel._util.real_os import open_file
 from softprobe_otel.episodes.calls import Answer
 from softprobe_otel.episodes.turns import Live
@@ -81,6 +81,13 @@ class CallChanges:
         one.certain = need is not AccessKind.SIZE and bool(
             one.before and wall_ns() - one.before.st_ctime_ns < _ONE_TICK_NS
         )
+
+    def opened_natively(self, live: Live, path: str) -> None:
+        """Note that native code beneath a wrapped call has opened, made or removed a path."""
+        found = _status(path)
+        began_ns = wall_ns() - (steady_ns() - live.started_ns) - _ONE_TICK_NS
+        if found is None or (found.st_ctime_ns >= began_ns and kind_of(found) == "file"):
+            self._watch(live).touched.setdefault(path, _Touched(found or os.lstat(os.sep), certain=True))
 
     def began(self, live: Live) -> None:
         """Watch the program's open databases, since the call may use their connections."""

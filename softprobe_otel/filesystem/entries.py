@@ -9,6 +9,7 @@ from msgspec import structs
 
 from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.errors import TapeError
+from softprobe_otel.filesystem.native.entries import use_of
 from softprobe_otel.filesystem.observing import Observation
 from softprobe_otel.filesystem.places import Places, decode_name, encode_name
 from softprobe_otel.filesystem.records import AccessKind, FileRecord, Listing
@@ -39,8 +40,9 @@ def answer_for(places: Places, observation: Observation) -> Answer:
 
 
 def holds_record(entry: Entry) -> bool:
-    """Return whether the entry holds a `FileRecord`."""
-    return entry.category is Category.FILESYSTEM and entry.response.runtime_type.startswith(FILE_FACT)
+    """Return whether the entry holds a `FileRecord` that one of Python's calls led to."""
+    is_finding = entry.category is Category.FILESYSTEM and entry.response.runtime_type.startswith(FILE_FACT)
+    return is_finding and use_of(entry) is None
 
 
 def record_of(places: Places, entry: Entry) -> FileRecord:

@@ -29,6 +29,7 @@ from softprobe_otel.filesystem.layout import (
     places_of_run,
     shadow_root,
 )
+from softprobe_otel.filesystem.native.follower import NativeFiles
 from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
 from softprobe_otel.filesystem.places import Places, ancestors, encode_name, is_within, mirrored, normal
 from softprobe_otel.filesystem.records import unpatched
@@ -62,8 +63,10 @@ class EpisodeFiles(Observer):
         self.watched: dict[Live, Any] = {}
         self.moved_from: dict[Live, str] = {}  # the wrapped calls that have changed the working folder
         self.enter: Callable[[str], None] = os.chdir  # a folder of the shadow tree
+        self.native = NativeFiles()
         self.has_writers = False
         self.has_authored = False
+        self.told_by_proc: set[str] = set()  # /proc is not taped, so no tape can know the paths that it gives
         self.too_large: set[str] = set()
         self.here = places_of_run(episode)
         self._own = below([self.here["<cwd>"], self.here["<project>"]])
@@ -118,7 +121,11 @@ class EpisodeFiles(Observer):
         """Yield the view, with its state locked and our own patches switched off."""
         view = self.view
         with unobserved(), observers_postponed(), view.state:
-            yield view
+            try:
+                self.native.python_begins()
+                yield view
+            finally:
+                self.native.python_ends()
 
     def is_own(self, path: str) -> bool:
         """Return whether the path is in the program's working or project folder."""

@@ -32,6 +32,8 @@ class LiveCommands:
         view = self._view
         if view.files.passes(path) or view.files.workspace_at(path) or view.is_live(path):
             return path
+        if view.native:
+            view.native.notice_all_writes()
         top = cwd if is_within(path, cwd := view.places.here["<cwd>"]) and os.path.isdir(path) else path
         name = view.name_of(top)
         if name not in view.state.nodes or (os.path.lexists(path) and not self._was_changed(name)):

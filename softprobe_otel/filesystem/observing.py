@@ -104,10 +104,14 @@ def with_content(
     with open_file(path) as file:
         file.seek(start)
         data = file.read(size if record.content == "start" else -1)
-    paths = (link_path or path, path)
+    return with_data(observation, (link_path or path, path), data, secrets)
+
+
+def with_data(observation: Observation, paths: tuple[str, ...], data: bytes, secrets: Secrets) -> Observation:
+    """Return the observation with this content, redacted as a file with any of these paths must be."""
     if any(map(secret_files.is_dotenv, paths)):
         return observation._replace(data=dotenv_files.hide_dotenv(data, secrets))
     if any(secret_files.is_key_file(one, data) for one in paths):
-        record.content = "withheld"
+        observation.record.content = "withheld"
         return observation._replace(data=key_files.stand_in_for_key(paths[0], data, secrets))
     return observation._replace(data=data)

@@ -123,9 +123,14 @@ class RecordedFiles:
             view.state.spend(index)
             return
         served = self._serve(index, request)
+        if view.native and view.native.supersedes(record):
+            if record.status and view.kind_at(record.at) == record.kind:
+                view.state.set(record.at, record.kind, status=tuple(record.status))
+            view.state.spend(index)
+            return
         body = served.read(served.response.body) if record.content != "withheld" else b""
         if not record.after_write and record.content == "whole":
-            body = self._checked(record.at, path, body, request)
+            body = self.checked(record.at, path, body, request)
         elif not record.after_write and record.kind == "missing" and not request.writes and record.at == asked:
             self._check_still_missing(record.at, normal(request.path), request)
         if record.content == "whole":
@@ -147,7 +152,7 @@ class RecordedFiles:
             view.state.set(record.at, "file", held=f"withheld {index}")
         view.state.spend(index)
 
-    def _checked(self, name: str, path: str, taped: bytes, request: PathRequest) -> bytes:
+    def checked(self, name: str, path: str, taped: bytes, request: PathRequest) -> bytes:
         """Return the content to serve, and report an edit. A file that differs only in secrets keeps the real ones."""
         episode, real = self._episode, edited_since.read_small(path)
         if real is None or real == taped:
@@ -173,7 +178,7 @@ class RecordedFiles:
         left = tape.setup.files_left.get(self._view.places.portable(name))
         if left is not None and left in (edited_since.MADE, edited_since.fingerprint(path, real, episode)):
             return True
-        bodies = (self._entries[i].response.body for i in self._at[name] if self._records[i].content == "whole")
+        bodies = (self._entries[i].response.body for i in self._at.get(name, ()) if self._records[i].content == "whole")
         return any(body and edited_since.is_as_taped(path, tape.store.read(body), real, episode) for body in bodies)
 
     def _check_still_missing(self, name: str, path: str, request: PathRequest) -> None:

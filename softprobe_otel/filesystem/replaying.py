@@ -25,6 +25,7 @@ from softprobe_otel.filesystem.view import PathRequest, ResolvedPath, View
 
 if TYPE_CHECKING:
     from softprobe_otel.filesystem.episode_files import EpisodeFiles
+    from softprobe_otel.filesystem.native.serving import NativeRecords
 
 
 def _suffices(node: Node | None, need: AccessKind | None) -> bool:
@@ -47,6 +48,7 @@ class ReplayingView(View):
         self._fallback = Rules(["file:*"]) if self.episode.tape.setup.http_only else self.episode.policy.fallback
         self.out_tape = OutTapeFiles(self) if self.episode.plan.out else None
         self._commands = LiveCommands(self)
+        self.native: NativeRecords | None = None  # if the tape has any, and native code works in the shadow tree
         self._names: dict[str, str] = {}
         self._paths: dict[str, str] = {}
         with self.state:
@@ -116,6 +118,8 @@ class ReplayingView(View):
         return ResolvedPath(request, "real", request.path, name)
 
     def _load_node(self, request: PathRequest, asked: str, name: str, need: AccessKind | None) -> Node | None:
+        if self.native:
+            self.native.notice_write(name)
         while not _suffices(node := self.state.find(name), need):
             if not self.recorded.apply_next(request, asked, name):
                 break
@@ -151,6 +155,7 @@ class ReplayingView(View):
         if (
             (request.creates and (request.need is not AccessKind.CONTENT or not os.path.lexists(path)))
             or request.beneath is not None
+            or (request.need is AccessKind.KIND and normal(request.path) in self.files.told_by_proc)
             or self.is_credential(request)
         ):
             return True

@@ -21,6 +21,7 @@ class Shadow:
     def __init__(self, run_folder: str, state: FileStateIndex) -> None:
         self.root = shadow_root(run_folder)
         self.tree = Tree(self.root)
+        self.new_stubs: list[str] | None = None  # is given each file that is placed without its content
         self._state = state
 
     def real(self, name: str) -> str:
@@ -64,3 +65,7 @@ class Shadow:
         if record.kind == "file" and record.content == "whole":
             fields["signature"] = signature_of(os.lstat(path))
         self._state.learn(name, record, listing, **fields)
+        if self.new_stubs is not None:
+            nodes = self._state.nodes
+            placed = [name, *(os.path.join(name, child) for child, _ in (listing.appeared if listing else ()))]
+            self.new_stubs += [one for one in placed if nodes[one].kind == "file" and not nodes[one].known]

@@ -37,6 +37,7 @@ class Node(Struct):
     order: list[str] | None = None
     written: bool = False  # by this run
     authored: bool = False  # all that it holds was written by the program, and none of it by the tape
+    native: bool = False  # on replay, native code was the last to write or remove it
     made: bool = False  # where nothing was before the run
     open: bool = False  # the program may still be writing, so a new signature is expected
     appending: bool = False
@@ -217,7 +218,7 @@ class FileStateIndex:
     def learn(self, name: str, record: FileRecord, listing: Listing | None = None, **fields: Any) -> None:
         """Update a path's node from a record."""
         if record.content or record.afresh:
-            fields["authored"] = False
+            fields["authored"] = fields["native"] = False
         if record.afresh:
             size = record.status.size if record.status else 0
             fields = {"known": False, "held": "", "hole": size, "status": None, "signature": None} | fields

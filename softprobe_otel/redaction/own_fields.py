@@ -34,6 +34,7 @@ _FRAMING_HEADER = re.compile(rb"(?i)(content-(length|encoding|type)|transfer-enc
 _PATH_TOKEN = re.compile(rb"<\w+>")
 _IS_JSON = re.compile(rb'\s*(?:"|[{\[][\s{\[]*["\d-]|(?:data|event|id):)')
 
+_LISTINGS = (f"{FILE_FACT}listing", f"{FILE_FACT}native list")
 _ATTACHMENTS = {"steps": Document.OWN, "mutations": Document.MUTATIONS, "last_mutations": Document.MUTATIONS}
 _OWN_IN_MUTATIONS = {b"at", b"kind", b"length", b"start", b"stop", b"after", b"number"}
 
@@ -44,7 +45,7 @@ def document_of(category: Category, runtime_type: str) -> Document:
     """Return what the body of an answer is to the tape."""
     if category in READINGS and runtime_type == READINGS_TYPE:
         return Document.OWN
-    return Document.HEAD if runtime_type == FILE_FACT + "listing" else Document.PAYLOAD
+    return Document.HEAD if runtime_type in _LISTINGS else Document.PAYLOAD
 
 
 def document_of_attachment(name: str) -> Document:

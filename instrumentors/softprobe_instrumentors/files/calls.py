@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from softprobe_instrumentors.files.routing import Operation, Route, outside_shadow, route, shared
-from softprobe_otel.filesystem import AccessKind, kind_of, normal, status_or_none
+from softprobe_otel.filesystem import AccessKind, ancestors, files_of_episode, kind_of, normal, status_or_none
 from softprobe_otel.instrumentor import Wrapper
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def _truncated(view: View, resolved: ResolvedPath) -> None:
 
 
 _access_wrapper = on_path(AccessKind.STATUS, _access)
+_OTHER_PROCESS = re.compile(r"/proc/\d+/")
 _readlink_wrapper = on_path(AccessKind.KIND, _readlink, follows=False)
 
 
@@ -102,6 +104,9 @@ def readlink(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[st
     """Wrap `os.readlink`, to return the target that the program gave or the tape holds."""
     path = args[0] if args else kwargs.get("path")
     target = _readlink_wrapper(wrapped, instance, args, kwargs)
+    if _OTHER_PROCESS.match(os.fsdecode(path)):  # type: ignore[arg-type]
+        for files in list(files_of_episode.values()):
+            files.told_by_proc.update((name := os.fsdecode(target), *ancestors(name)))
     return os.fsencode(target) if isinstance(os.fspath(path), bytes) else os.fsdecode(target)  # type: ignore[arg-type]
 
 

@@ -25,6 +25,7 @@ from softprobe_otel.filesystem import (
     EpisodeFiles,
     ancestors,
     files_of_episode,
+    following_native_code,
     is_within,
     normal,
     visible_path,
@@ -168,7 +169,8 @@ def entered(files: EpisodeFiles) -> Iterator[None]:
     elif root is None and _stays_in_shadow(files):
         _once_started(lambda: _enter_shadow(files))
     try:
-        yield
+        with following_native_code(files, in_shadow=_stays_in_shadow(files)):
+            yield
     finally:
         with contextlib.suppress(OSError):
             if moves:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from softprobe_otel.guard.linux.allowlist_client import MESSAGE_FD
 from softprobe_otel.guard.linux.kernel import set_no_new_privs, system_call
+from softprobe_otel.guard.linux.path_calls import PATH_CALLS
 
 # For each machine: its audit number, the number of `seccomp`, and those of the calls that are asked about.
 _CALLS = ("connect", "sendto", "sendmsg", "sendmmsg", "execve", "execveat", "pwrite")
@@ -22,7 +23,7 @@ _MACHINES = {
 }
 _MACHINE = os.uname().machine if sys.platform == "linux" and sys.maxsize > 1 << 32 else ""
 _ARCHITECTURE, _SECCOMP, _NUMBERS = _MACHINES.get(_MACHINE, (0, 0, ()))
-_NAMES = dict(zip(_NUMBERS, _CALLS, strict=False))
+_NAMES = dict(zip(_NUMBERS, _CALLS, strict=False)) | {call.number: name for name, call in PATH_CALLS.items()}
 
 _SET_FILTER = 1
 _FLAGS = 1 << 2 | 1 << 3 | 1 << 5  # leave speculation alone, give a listener, let no signal break off a question
@@ -32,6 +33,7 @@ _IO_URING_SETUP = 425  # on both machines
 _RECEIVE, _SEND = 0xC0502100, 0xC0182101
 _NOTIFICATION, _ANSWER = struct.Struct("=QI4xi12x6Q"), struct.Struct("=QqiI")
 _CONTINUE = 1
+_ADD_DESCRIPTOR, _NEW_DESCRIPTOR, _AS_THE_ANSWER = 0x40182103, struct.Struct("=QIIII"), 2
 
 UNFILTERED_FLAGS = 0x4084  # flags for the one `sendmsg` that hands the listener over, when nobody could answer yet
 
@@ -53,11 +55,14 @@ def is_supported() -> bool:
     return bool(_SECCOMP) and system_call(_SECCOMP, _SET_FILTER, _FLAGS, 0) == -errno.EFAULT
 
 
-def install() -> int:
-    """Filter this thread and its descendants, for good. Returns the listener's descriptor, or a negative number."""
+def install(*, with_paths: bool = False) -> int:
+    """Filter this thread and its descendants, for good. Returns the listener's descriptor, or a negative number.
+
+    `with_paths` has the kernel ask about each call that takes a path too.
+    """
     import ctypes
 
-    steps = _assembled()
+    steps = _assembled(with_paths)
     code = ctypes.create_string_buffer(b"".join(steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     if (listener := system_call(_SECCOMP, _SET_FILTER, _FLAGS, program)) == -errno.EACCES:
@@ -66,7 +71,7 @@ def install() -> int:
     return listener
 
 
-def _assembled() -> list[bytes]:
+def _assembled(with_paths: bool) -> list[bytes]:
     """Return the filter's BPF instructions.
 
     In the source, a step has its operation, its constant, and the labels to jump to if it holds and if not.
@@ -82,6 +87,7 @@ def _assembled() -> list[bytes]:
             (_IF_EQUAL, _ARCHITECTURE, "", "allow"),
             (_LOAD, 0),
             *((_IF_EQUAL, number[call], "ask", "") for call in ("connect", "sendto", "sendmmsg", "execve", "execveat")),
+            *((_IF_EQUAL, call.number, "ask", "") for call in PATH_CALLS.values() if with_paths),
             (_IF_EQUAL, _IO_URING_SETUP, "absent", ""),  # it would connect unseen, and libraries can do without it
             (_IF_EQUAL, number["sendmsg"], "sendmsg", ""),
             (_IF_EQUAL, number["pwrite"], "", "allow"),
@@ -114,11 +120,22 @@ def receive(listener: int) -> SeccompNotification:
     return SeccompNotification(identity, thread, _NAMES[number], tuple(arguments))
 
 
-def answer(listener: int, notification: SeccompNotification, error: int | None) -> None:
+def answer(listener: int, notification: SeccompNotification, error: int | None, result: int = 0) -> None:
     """Resume a stopped call.
 
-    With None it goes ahead; otherwise it is skipped, and fails with `error` unless that is 0.
+    With None it goes ahead; otherwise it is skipped, and fails with `error` or, if that is 0, returns `result`.
     """
     import fcntl
 
-    fcntl.ioctl(listener, _SEND, _ANSWER.pack(notification.id, 0, -(error or 0), _CONTINUE if error is None else 0))
+    flags = _CONTINUE if error is None else 0
+    fcntl.ioctl(listener, _SEND, _ANSWER.pack(notification.id, result, -(error or 0), flags))
+
+
+def answer_with_descriptor(
+    listener: int, notification: SeccompNotification, descriptor: int, *, close_on_exec: bool
+) -> None:
+    """Resume a stopped `open`, which returns a copy of one of this process's descriptors."""
+    import fcntl
+
+    flags = os.O_CLOEXEC if close_on_exec else 0
+    fcntl.ioctl(listener, _ADD_DESCRIPTOR, _NEW_DESCRIPTOR.pack(notification.id, _AS_THE_ANSWER, descriptor, 0, flags))

@@ -18,15 +18,18 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel._util.threads import start_thread_with_signals_blocked
 from softprobe_otel.config.policy import Policy
+from softprobe_otel.filesystem.native.entries import use_of
 from softprobe_otel.guard.absence import NETWORK_UNGUARDED
 from softprobe_otel.guard.linux import seccomp
 from softprobe_otel.guard.linux.kernel import image_of, needs_privileges
+from softprobe_otel.guard.linux.path_calls import PATH_CALLS
 from softprobe_otel.shared_state.run_state import Failed, Noted
 
 if TYPE_CHECKING:
     import subprocess
 
     from softprobe_otel.guard.linux.guarded_run import GuardedRun
+    from softprobe_otel.guard.linux.path_redirect import PathRedirect
     from softprobe_otel.guard.linux.syscall_policy import SyscallPolicy
 
 
@@ -46,8 +49,13 @@ class SeccompSupervisor:
         if self._is_active and (obstacle := _obstacle([*command[:1], *_programs_in_rules(run)])):
             self._is_active = False
             run.run_state.post(Noted(f"{NETWORK_UNGUARDED}: {obstacle}"))
+        self._redirect: PathRedirect | None = None
         if self._is_active:
             self._near, self._far = _socket.socketpair()
+            if any(map(use_of, run.tape.entries)) and not run.tape.setup.writes_anywhere:
+                from softprobe_otel.guard.linux import path_redirect
+
+                self._redirect = path_redirect.PathRedirect(run)
 
     def start(self, command: Sequence[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         """Start a command under the filter."""
@@ -66,7 +74,7 @@ class SeccompSupervisor:
         """Filter the calling child process, and send the listener to its parent."""
         if self._is_active:
             self._near.close()
-            if (listener := seccomp.install()) >= 0:
+            if (listener := seccomp.install(with_paths=self._redirect is not None)) >= 0:
                 ancillary = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder)
                 self._far.sendmsg([b"."], [ancillary], seccomp.UNFILTERED_FLAGS)
                 os.close(listener)
@@ -104,7 +112,12 @@ class SeccompSupervisor:
         while waiting.poll() == [(self._listener, select.POLLIN)]:
             with contextlib.suppress(OSError):  # the thread that asked is no longer waiting
                 notification = seccomp.receive(self._listener)
-                seccomp.answer(self._listener, notification, self._decide(notification))
+                if notification.call not in PATH_CALLS:
+                    seccomp.answer(self._listener, notification, self._decide(notification))
+                elif self._redirect:
+                    self._redirect.answer(self._listener, notification)
+                else:
+                    seccomp.answer(self._listener, notification, None)
 
     def _decide(self, notification: seccomp.SeccompNotification) -> int | None:
         if self._policy is None:
@@ -122,6 +135,7 @@ class SeccompSupervisor:
             return
         self._near.shutdown(_socket.SHUT_RDWR)
         with self._working, contextlib.closing(self._near), contextlib.closing(self._far):
+            self._redirect = None  # the shadow tree is about to go
             if self._policy:
                 self._policy.finish()
             if self._listener >= 0:
