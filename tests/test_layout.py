@@ -80,3 +80,21 @@ def test_each_module_that_a_string_names_exists():
 def test_no_module_name_is_put_together_where_the_test_above_cannot_see_it():
     pieces = [(path.name, node.values[0]) for path in CORE + INSTRUMENTORS for node in nodes(path, ast.JoinedStr)]
     assert [name for name, first in pieces if getattr(first, "value", None) == "softprobe_otel."] == []
+
+
+def test_only_one_module_walks_the_stack():
+    """Besides start-up code that may run in a Python which has none of our other modules."""
+    walks = re.compile(r"_getframe|_current_frames|f_back|walk_stack|currentframe")
+    assert [path.name for path in CORE + INSTRUMENTORS if walks.search(path.read_text())] == ["stack.py", "runners.py"]
+
+
+def test_each_public_class_and_function_has_a_docstring():
+    def undocumented(body):
+        for node in body:
+            if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) and node.name[0] != "_":
+                is_repeat = re.search(r"overload|\.setter", " ".join(map(ast.unparse, node.decorator_list)))
+                yield from [] if ast.get_docstring(node) or is_repeat else [node.name]
+                yield from undocumented(node.body) if isinstance(node, ast.ClassDef) else []
+
+    found = {str(path): [*undocumented(ast.parse(path.read_bytes()).body)] for path in CORE + INSTRUMENTORS}
+    assert {name: missing for name, missing in found.items() if missing} == {}

@@ -10,13 +10,14 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import itertools
 import sys
 from collections.abc import Iterator
 from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any
 
 from softprobe_otel._util.real_os import os
-from softprobe_otel._util.stack import frames_from, module_of
+from softprobe_otel._util.stack import calling_frame, frames_from, module_of
 from softprobe_otel._util.unobserved import is_unobserved, unobserved
 
 _OURS = ("softprobe_otel", "softprobe_instrumentors")
@@ -56,7 +57,7 @@ def _exempt_from_blockbuster(module: Any) -> None:
 
     def get_running_loop() -> Any:
         loop = asyncio.get_running_loop()
-        if _is_our_call(sys._getframe(1)):
+        if (check := calling_frame()) and _is_our_call(check):
             raise RuntimeError
         return loop
 
@@ -66,7 +67,7 @@ def _exempt_from_blockbuster(module: Any) -> None:
 def _is_our_call(check: FrameType) -> bool:
     """Return whether our code makes the checked call for itself. A wrapper of ours only passes its caller's on."""
     is_ours = is_unobserved()
-    for frame in frames_from(check.f_back):
+    for frame in itertools.islice(frames_from(check), 1, None):
         package = module_of(frame).partition(".")[0]
         if package in _OURS:
             is_ours = not any(_runs_in(check, value) for value in frame.f_locals.values())

@@ -10,12 +10,11 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-import sys
 from contextvars import ContextVar
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
-from softprobe_otel._util.stack import is_own_frame
+from softprobe_otel._util.stack import callers, is_own_frame, module_of
 from softprobe_otel.episodes import context
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class Opening:
     """How an episode is being opened. Make it before the episode begins, in the call that the program made."""
 
     def __init__(self) -> None:
-        self._is_detached, self._generator = _how_entered(sys._getframe())
+        self._is_detached, self._generator = _how_entered()
         self._token = _probe.set(None)
         self.episode: Episode | None = None
         self.outer_replay_id = context.owning_replay_id.get()  # to be restored when the episode ends
@@ -74,20 +73,19 @@ class Opening:
         return True
 
     def _encloses_caller(self) -> bool:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame is not self._generator:
-            frame = frame.f_back
-        return frame is not None
+        return any(frame is self._generator for frame in callers())
 
 
-def _how_entered(frame: FrameType | None) -> tuple[bool, FrameType | None]:
+def _how_entered() -> tuple[bool, FrameType | None]:
     """Return whether the episode outlives the statement that opens it, and the generator that holds it, if any."""
     generator = None
-    while frame is not None and not _module_of(frame).startswith(_FIXTURE_RUNNERS):
+    for frame in callers():
+        if module_of(frame).startswith(_FIXTURE_RUNNERS):
+            break
         code = frame.f_code
         if is_own_frame(frame):
             pass
-        elif _module_of(frame) == "contextlib" and code.co_name in _ENTERING:
+        elif module_of(frame) == "contextlib" and code.co_name in _ENTERING:
             generator = None  # it is a context manager's, so its user decides
         elif not _ENTERING.isdisjoint(code.co_names) and not _is_with_statement(code, frame.f_lasti):
             # It is opened by hand, or by an ExitStack.
@@ -96,7 +94,6 @@ def _how_entered(frame: FrameType | None) -> tuple[bool, FrameType | None]:
             generator = generator or frame
         else:
             return generator is not None, generator
-        frame = frame.f_back
     return False, None
 
 
@@ -105,7 +102,3 @@ def _is_with_statement(code: CodeType, offset: int) -> bool:
     """Return whether the instruction at `offset` is part of entering a `with` or `async with` statement."""
     names = [one.opname for one in dis.get_instructions(code) if one.offset <= offset]
     return next((name for name in reversed(names) if name not in _CALLING), "") in _BEGINNING_WITH
-
-
-def _module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))

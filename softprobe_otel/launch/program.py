@@ -8,6 +8,7 @@ import runpy
 import sys
 import types
 
+from softprobe_otel._util.stack import callers
 from softprobe_otel.bootstrap.environment import RUN
 from softprobe_otel.bootstrap.roles import role_of
 from softprobe_otel.errors import UsageError
@@ -37,7 +38,7 @@ def run_as_main(usage: str | None) -> None:
         raise
     except BaseException:
         hook = sys.excepthook
-        ours = (__file__, sys._getframe(1).f_code.co_filename, "<frozen runpy>")
+        ours = (__file__, next(callers()).f_code.co_filename, "<frozen runpy>")
 
         def without_our_frames(
             kind: type[BaseException], raised: BaseException, trace: types.TracebackType | None

@@ -7,12 +7,12 @@ import contextlib
 import functools
 import json
 import sys
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from softprobe_otel._util import stack
 from softprobe_otel._util.stack import is_own_frame
 from softprobe_otel.errors import UntapeableValueError
 from softprobe_otel.serialization.classes import class_name, find_class, restore_state, slots_of, state_of
@@ -127,7 +127,7 @@ def _encode_context(error: BaseException, encoder: _Lenient) -> Any:
         return None if context is None else "cause"
     if error.__suppress_context__:
         return None
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_own_frame(frame))
+    callers = (frame for frame in stack.callers() if not is_own_frame(frame))
     if context.__traceback__ and context.__traceback__.tb_frame in callers:
         return "caller"  # the program was handling it when it made the call
     places = [at for at, argument in enumerate(error.args) if argument is context]

@@ -9,16 +9,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import sys
 import threading
-import traceback
 import types
 from collections import deque
 from collections.abc import Awaitable, Container, Generator, Iterable, Iterator
 from typing import Any
 
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
-from softprobe_otel._util.stack import is_library
+from softprobe_otel._util.stack import is_library, thread_stacks
 from softprobe_otel.episodes.episode import Episode
 from softprobe_otel.serialization.values import UnsupportedError
 from softprobe_otel.wrappers.mutations.changes import ChangeEncoder, Path, ResourceError, format_path
@@ -247,8 +245,8 @@ class Watch:
         """Return whether another thread may have run the application's code during the call."""
         if threading.active_count() < self._threads:
             return True
-        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
-        return any(not is_library(one.f_code.co_filename) for top in others for one, _ in traceback.walk_stack(top))
+        others = (stack for thread, stack in thread_stacks().items() if thread != threading.get_ident())
+        return any(not is_library(one.f_code.co_filename) for stack in others for one in stack)
 
     def _own(self, changed: dict[_Node, Contents]) -> Iterator[tuple[_Node, Contents]]:
         """Leave out the changes to attributes that the tool's code never names."""
