@@ -60,7 +60,8 @@ class CallChanges:
         self._view = view
         self._files = view.files
         self._captured: dict[str, tuple[int, Signature | None]] = {}  # when that call began, and what it left
-        self._listings: Listings = {}
+        self._listings = Listings()
+        view.episode.on_stop(self._listings.close)
 
     def _watch(self, live: Live) -> _Watch:
         watch: _Watch = self._files.watched.setdefault(live, _Watch())

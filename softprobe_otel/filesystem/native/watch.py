@@ -18,6 +18,7 @@ from softprobe_otel._util.real_os import is_open_on, os, private_copy
 OPENED, MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x20, 0x40, 0x80, 0x100, 0x200
 OVERFLOWED, IS_FOLDER = 0x4000, 0x40000000
 RENAMING = MOVED_FROM | MOVED_TO | CREATED | DELETED  # all that changes a folder's names
+CHANGING = 0x2 | 0x4 | 0x8 | 0x400 | 0x800  # a write, a new status, a close after writing; the folder is gone or moved
 
 _FAN_FLAGS = 0x1 | 0x2 | 0xC00  # close on exec, never block, report the folder's handle and the name
 _FAN_ADD, _FAN_ON_CHILD, _AT_CWD, _HANDLE_BYTES = 1, 0x08000000, -100, 128

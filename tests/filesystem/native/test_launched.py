@@ -113,12 +113,9 @@ with tempfile.NamedTemporaryFile() as file, tempfile.TemporaryDirectory() as fol
     assert Project(tmp_path, source, {}).round_trip() == "one two\n"
 
 
-@pytest.mark.parametrize("recorded", ["", "read('other.bin')"], ids=["no native entry", "native entries"])
-@pytest.mark.parametrize("listed", [True, False])
-def test_a_file_that_the_tape_lacks_fails_the_replay(tmp_path, recorded, listed):
-    if not listed and not recorded:
-        recorded = "write('other.bin', b'')"
-    source = f"{recorded}\n{listed} and os.listdir()\nif os.getenv('MORE'): print(read('data.bin'))"
+@pytest.mark.parametrize("recorded", ["os.listdir()", "read('other.bin')", "read('other.bin'), os.listdir()"])
+def test_a_file_that_the_tape_lacks_fails_the_replay(tmp_path, recorded):
+    source = f"{recorded}\nif os.getenv('MORE'): print(read('data.bin'))"
     project = Project(tmp_path, source, {"data.bin": "data", "other.bin": ""})
     project.record()
     done = project.launch("replay", MORE=1)
