@@ -4,7 +4,7 @@ import enum
 import re
 import string
 
-from softprobe_otel.redaction.placeholders import MARK
+from softprobe_otel.redaction.placeholders import MARK, is_encoded_placeholder
 from softprobe_otel.redaction.secret_names import Label, is_password, is_secret_variable, snake_case
 from softprobe_otel.redaction.values import (
     has_ordinary_form,
@@ -49,6 +49,8 @@ _NEVER_WORDS = re.compile(r"(license|access|private|master|signing|encryption|sh
 def is_credential(label: Label, name: str, value: str, syntax: Syntax) -> bool:
     """Return whether a value is a credential, and no type, reference, example, message or piece of code."""
     if len(value) < 3 or MARK in value or _SAME_LENGTH_STAND_IN.fullmatch(value) or _is_code(value, syntax):
+        return False
+    if is_encoded_placeholder(value):
         return False
     if label is Label.UNCLEAR and syntax is not Syntax.ENVIRONMENT and len(value) < 8:
         return False

@@ -1,5 +1,6 @@
 """The format of placeholders, which survives URLs, headers, cookies, JSON and shell quoting unchanged."""
 
+import base64
 import hashlib
 import re
 
@@ -17,6 +18,17 @@ VARIABLE_PLACEHOLDER = re.compile(r"__secret_env_(\w+?)__")
 def placeholder(*words: object) -> str:
     """Return the placeholder that is named by these words."""
     return f"{MARK}{re.sub(r'[^A-Za-z0-9]+', '_', '_'.join(map(str, words))).strip('_')}__"
+
+
+def is_encoded_placeholder(value: str) -> bool:
+    """Return whether a value is a placeholder or a same-length stand-in in base64, as in a Kubernetes Secret."""
+    if not value.startswith(("X19zZWNyZXRf", "c2VjcmV0X", "c19", "c18")):
+        return False
+    try:
+        plain = base64.b64decode(value + "==")
+    except ValueError:
+        return False
+    return bool(re.fullmatch(rb"(__secret_\w+__|(secret|s)_[0-9a-f]+)\s*", plain))
 
 
 def for_variable(name: str) -> str:

@@ -16,7 +16,7 @@ from softprobe_otel.tape.tape import Tape
 
 
 def find_leaks(tape: Tape) -> Iterator[str]:
-    """Where each lies, and never what it is. This process's secret variables are looked for too."""
+    """Yield the place of each credential, and never its value. This process's secret variables count too."""
     secrets = Secrets(Fields(tape.setup.redact), tape.setup)
     secrets.refresh()
     scrubber = Scrubber(secrets)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from softprobe_otel.redaction.placeholders import is_encoded_placeholder
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.format import encode_sorted
 from softprobe_otel.tape.tape import Tape
@@ -129,12 +130,14 @@ def _is_ordinary_name(words: list[str]) -> bool:
     """Return True for `secret_id` and `next_token`, and False for `cache_password`."""
     if {"password", "secret"}.intersection(words[-1:]):
         return False
-    return not _ORDINARY_WORDS.isdisjoint(words)
+    return words in (["x"], ["y"]) or not _ORDINARY_WORDS.isdisjoint(words)  # a public key's coordinates
 
 
 def _could_be_credential(value: str, name_words: set[str], before: str) -> bool:
     """Judge a random string by the words of its name, and by the text before it, which is given backwards."""
-    if _PLACEHOLDER.search(value) or _PUBLIC_PREFIX.match(value) or before.startswith((":1h", '"/W', '"\\/W')):
+    if _PLACEHOLDER.search(value) or is_encoded_placeholder(value):
+        return False
+    if _PUBLIC_PREFIX.match(value) or before.startswith((":1h", '"/W', '"\\/W')):
         return False  # the last are the marks of a Go module's checksum and a weak ETag
     url = _URL_BACKWARDS.match(value[:_OVERLAP][::-1] + before)
     if url and "?" not in url[0]:
@@ -149,7 +152,8 @@ def _could_be_credential(value: str, name_words: set[str], before: str) -> bool:
     prefix = _ID_PREFIX.match(value)
     if prefix and len(value) - prefix.end() <= _LONGEST_PREFIXED_ID:
         return False
-    return has_both_cases and _SHORTEST_UNNAMED <= len(value) <= _LONGEST_UNNAMED and not _is_hex_with_words(value)
+    longest = 4 * _LONGEST_UNNAMED if value.isalnum() else _LONGEST_UNNAMED  # so much base64 would have a + or a /
+    return has_both_cases and _SHORTEST_UNNAMED <= len(value) <= longest and not _is_hex_with_words(value)
 
 
 def _is_hex_with_words(value: str) -> bool:

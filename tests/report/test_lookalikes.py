@@ -70,6 +70,12 @@ def test_an_id_is_not_reported_where_it_comes_again(tape):
     assert verify("--strict", tape)[0] == 0
 
 
+def test_a_placeholder_in_base64_is_neither_a_credential_nor_a_warning(tape):
+    record(tape, f"kind: Secret\ndata:\n  password: {base64.b64encode(VALUE.encode()).decode()}\n")
+    assert "password: X19zZWNyZXRf" in tape.read_text()
+    assert verify("--strict", tape)[0] == 0
+
+
 def test_a_long_list_says_that_it_was_cut(tape):
     record(tape, [f"{VALUE}{number}" for number in range(30)])
     output = verify(tape)[1]
