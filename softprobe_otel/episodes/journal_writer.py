@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hmac
+import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +43,8 @@ class JournalWriter:
 
     def shared_placeholder(self, value: str, *, issued_as: str | None) -> str | None:
         """Return the placeholder that any process has issued for `value`. With `issued_as`, issue one if none has."""
-        subject = hmac.digest(self._plan.trace_id.encode(), value.encode(errors="surrogatepass"), "sha256")
+        # Not an HMAC, which would count among the program's signatures and have every answer searched for it.
+        subject = hashlib.blake2b(value.encode(errors="surrogatepass"), key=self._plan.trace_id.encode()).digest()
         label = (issued_as and "".join(letter if letter.isalnum() else "_" for letter in issued_as[:40])) or issued_as
         if label and self._plan.out:  # the tape that is being replayed has numbered its own from 1
             label += f"_{self._plan.trace_id[:6]}"

@@ -61,6 +61,8 @@ class LoginNonces:
 
     def in_answer(self, data: bytes) -> bytes:
         """Return part of an answer with this run's values, also among the claims of its stand-in tokens."""
+        if b"eyJ" not in data:
+            return _replaced(self._echoes, data)
         access_token = _ACCESS_TOKEN.search(data)
 
         def changed(found: re.Match[bytes]) -> bytes:
@@ -74,7 +76,7 @@ class LoginNonces:
                 changes["at_hash"] = jwts.encode(digest[: len(digest) // 2])
             return stand_ins.with_changed_claims(self._secrets.known, token, changes).encode()
 
-        return _replaced(self._echoes, _JWT.sub(changed, data) if b"eyJ" in data else data)
+        return _replaced(self._echoes, _JWT.sub(changed, data))
 
 
 def _forms(value: str) -> list[bytes]:
@@ -86,4 +88,4 @@ def _forms(value: str) -> list[bytes]:
 
 
 def _replaced(literals: Literals, data: bytes) -> bytes:
-    return apply_edits(data, without_overlaps(literals.find(data)))
+    return apply_edits(data, without_overlaps(edits)) if (edits := literals.find(data)) else data

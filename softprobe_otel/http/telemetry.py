@@ -5,6 +5,7 @@ docs/http.md prints the same list.
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
 from typing import NamedTuple
@@ -35,11 +36,13 @@ _UPLOADS = (
 )
 
 
+@functools.lru_cache(maxsize=256)
+def _uploads_to(method: str, path: str) -> list[_Upload]:
+    return [upload for upload in _UPLOADS if re.fullmatch(upload.request, f"{method} {path.rstrip('/')}")]
+
+
 def _recognised(request: HttpRequest) -> _Upload | None:
-    line = f"{request.method} {request.target.partition('?')[0].rstrip('/')}"
-    for upload in _UPLOADS:
-        if not re.fullmatch(upload.request, line):
-            continue
+    for upload in _uploads_to(request.method, request.target.partition("?")[0]):
         value = request.header(upload.header).lower()
         if value and value.startswith(upload.begins) and upload.thread in threading.current_thread().name:
             return upload

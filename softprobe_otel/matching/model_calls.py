@@ -1,5 +1,6 @@
 """Recognises a call to a language model, by its path and its body together."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,6 @@ _APIS = (
     (r"/api/chat|/v2/chat", "model messages"),  # Ollama, Cohere
     (r"/api/generate", "model prompt"),
 )
-_COMPILED = [(re.compile(f"(?:{path})/?$"), [need.split("|") for need in needs.split()]) for path, needs in _APIS]
 _MODEL_IN_URL = re.compile(r"(/(?:deployments|models|tunedModels)/)[^/:]+|(/model/).+(?=/(?:converse|invoke|count))")
 
 
@@ -43,10 +43,11 @@ _HAS: dict[str, Callable[[dict[str, Any]], bool]] = {
 }
 
 
+@functools.lru_cache(maxsize=256)
 def fields_of_model_call(path: str) -> list[Needs]:
     """Return, for each model API at this path, the fields that its body must have."""
     path = path.replace("%3A", ":")
-    return [needs for pattern, needs in _COMPILED if pattern.search(path)]
+    return [[need.split("|") for need in needs.split()] for end, needs in _APIS if re.search(f"(?:{end})/?$", path)]
 
 
 def is_model_call(apis: list[Needs], body: Any) -> bool:

@@ -53,7 +53,8 @@ class Literals:
         self._short = short
         self.replacements: dict[bytes, bytes] = {}
         self._added: list[bytes] = []
-        self._batches: tuple[_Batch, ...] = ()  # of the first that were added; replaced whole, so threads need no lock
+        # How many of the first that were added are in batches, and those. Replaced whole, so threads need no lock.
+        self._batches: tuple[int, tuple[_Batch, ...]] = (0, ())
 
     def add(self, literal: bytes, replacement: bytes) -> None:
         """Search for `literal` from now on. Its first replacement stays."""
@@ -63,19 +64,27 @@ class Literals:
 
     def find(self, data: bytes) -> list[Edit]:
         """Return an edit for each occurrence. They may overlap."""
-        batches = self._batches
-        recent = self._added[sum(len(batch.literals) for batch in batches) :]
+        if not self._added:
+            return []
+        batched, batches = self._batches
+        recent = self._added[batched:]
         if len(recent) > _FEW:
+            batched += len(recent)
             # Batches halve in size, so there are few, and a literal is compiled again only when its batch doubles.
             while batches and len(batches[-1].literals) < 2 * len(recent) + 64:
                 batches, recent = batches[:-1], batches[-1].literals + recent
-            self._batches, recent = (batches := (*batches, _Batch(recent))), []
-        found = [occurrence for batch in batches for occurrence in batch.occurrences(data)]
+            batches, recent = (*batches, _Batch(recent)), []
+            self._batches = batched, batches
+        found: list[tuple[int, bytes]] = []
+        for batch in batches:
+            found += batch.occurrences(data)
         for literal in recent:
             at = data.find(literal)
             while at >= 0:
                 found.append((at, literal))
                 at = data.find(literal, at + 1)
+        if not found:
+            return []
         return [
             (at, at + len(literal), self.replacements[literal])
             for at, literal in found

@@ -1,8 +1,9 @@
 """Names a class on a tape, and finds it again among the classes that the program has already loaded."""
 
+import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -42,8 +43,13 @@ def _subclasses(base: type) -> Iterator[type]:
                 yield kind
 
 
-def slots_of(kind: type) -> dict[str, Any]:
+def slots_of(kind: type) -> Mapping[str, Any]:
     """Return the descriptors of the fields outside `__dict__`: `__slots__`, and members of built-in exceptions."""
+    return _slots_of(kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _slots_of(kind: type) -> Mapping[str, Any]:
     return {
         name: member
         for base in reversed(kind.__mro__)

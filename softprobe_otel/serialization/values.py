@@ -149,9 +149,9 @@ def check_expansion(value: Any) -> None:
 
 def _expanded_size(part: Any, depth: int, known: _Sizes) -> int:
     """Return roughly how many bytes a part takes when it is written out."""
-    if (seen := known.get(id(part))) is not None:
-        return seen[0]
-    known[id(part)] = 0, 0, part  # the encoder refuses a cycle, and what lies too deep
+    if (address := id(part)) in known:
+        return known[address][0]
+    known[address] = 0, 0, part  # the encoder refuses a cycle, and what lies too deep
     own, below = len(part) if isinstance(part, _TEXTS) else _PART_COST, 0
     for item in _parts_of(part) if depth <= DEEPEST else ():
         if (kind := type(item)) in _SMALL:
@@ -161,7 +161,7 @@ def _expanded_size(part: Any, depth: int, known: _Sizes) -> int:
         else:
             own += _ITEM_COST
             below += _expanded_size(item, depth + 1, known)
-    known[id(part)] = own + below, own, part
+    known[address] = own + below, own, part
     return own + below
 
 

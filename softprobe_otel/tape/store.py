@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import itertools
 import re
 import stat
 from collections import deque
@@ -241,6 +242,15 @@ class FolderStore(PayloadReader):
         finally:
             os.close(descriptor)
         return REF_PREFIX + name
+
+    def copy_file(self, source: PayloadReader, name: str) -> None:
+        """Store a payload file of another store. Raises TapeError if it is damaged."""
+        blocks = source.file_blocks(name)
+        first = next(blocks, b"")
+        if (second := next(blocks, None)) is None:
+            self._write_whole(first)
+        else:
+            self.write_file(itertools.chain((first, second), blocks))
 
     def write_file(self, blocks: Iterable[bytes]) -> str:
         """Store these bytes as they are, and return their reference."""

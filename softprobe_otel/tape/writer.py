@@ -166,7 +166,7 @@ def copy_payloads(tape: Tape, path: Path) -> FolderStore:
     os.makedirs(path.parent, exist_ok=True)
     store = FolderStore(store_path(path))
     for name in tape.payload_names():
-        store.write_file(tape.store.file_blocks(name))
+        store.copy_file(tape.store, name)
     return store
 
 

@@ -36,7 +36,8 @@ def invoke(
             _refuse_unkeyable(episode, call)
             break
     turn = episode.gate.open(call)
-    identity = changed_identity(episode, inputs.values.get("self")) if episode.has_tape else None
+    receiver = inputs.values.get("self")
+    identity = changed_identity(episode, receiver) if receiver is not None and episode.has_tape else None
     if isinstance(turn, Served):
         if identity is not None:
             _note_other_identity(turn, identity)

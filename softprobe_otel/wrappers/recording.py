@@ -59,7 +59,7 @@ class CallRecorder(msgspec.Struct, eq=False):
         return _encode_json(found) if found else None
 
     def _keep_mutations(self, result: Any = None, *, goes_on: bool = False) -> None:
-        if found := self._stop_watching(result, goes_on=goes_on):
+        if self._watch and (found := self._stop_watching(result, goes_on=goes_on)):
             self._mutations.append(found)
 
     def _give_up(self, problem: str) -> None:

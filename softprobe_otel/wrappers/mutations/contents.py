@@ -5,11 +5,15 @@ from __future__ import annotations
 import array
 import collections
 import enum
+import functools
 import io
+import operator
 import sys
 import zlib
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from msgspec import Struct
 
 from softprobe_otel._util.stack import is_library
 from softprobe_otel.serialization.classes import state_of
@@ -20,10 +24,11 @@ Kind = Literal["keys", "attributes", "items", "members", "bytes"]
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _PLAIN_HOLDERS = ("collections", "argparse")  # UserDict, ChainMap, Namespace and the like
+_SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque, bytearray)
 _LARGEST_SUMMED = 16 << 20
 
 
-class Inputs(NamedTuple):
+class Inputs(Struct):
     """The objects that a call can change: its arguments by name, `self` among them."""
 
     values: dict[str, Any]
@@ -31,7 +36,7 @@ class Inputs(NamedTuple):
     package: str = ""  # the tool's own, whose classes are looked into even if it is installed
 
 
-class Contents(NamedTuple):
+class Contents(Struct, gc=False):
     """A shallow copy of an object: a list for `items`, and else a dict."""
 
     kind: Kind
@@ -40,24 +45,29 @@ class Contents(NamedTuple):
 
 def contents_of(value: Any, package: str) -> Contents | None:
     """Return what an object holds, or None for one that cannot change or is a library's own affair."""
-    kind = type(value)
+    kind: type = type(value)
+    return _reader_for(kind, package)(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _reader_for(kind: type, package: str) -> Callable[[Any], Contents | None]:
     if kind in ATOMS or issubclass(kind, enum.Enum):
-        return None
+        return lambda _: None
     if issubclass(kind, dict):
-        return Contents("keys", dict(dict_base(value).items(value)))
-    for base in (list, tuple, collections.deque, bytearray):
-        if issubclass(kind, base):
-            return Contents("items", list(base.__iter__(value)))
+        return lambda value: Contents("keys", dict(dict_base(value).items(value)))
+    if bases := [base for base in _SEQUENCES if issubclass(kind, base)]:
+        return lambda value: Contents("items", list(bases[0].__iter__(value)))
     if issubclass(kind, set):
-        return Contents("members", dict.fromkeys(set.copy(value)))
+        return lambda value: Contents("members", dict.fromkeys(set.copy(value)))
     if issubclass(kind, type):
-        return Contents("attributes", _class_variables(value)) if is_applications(value, package) else None
-    if (checksum := _checksum(value)) is not None:
-        return Contents("bytes", {"checksum": checksum})
+        return lambda cls: Contents("attributes", _class_variables(cls)) if is_applications(cls, package) else None
+    if kind in (io.StringIO, io.BytesIO, array.array) or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
+        return lambda value: Contents("bytes", {"checksum": _checksum(value)})
     if is_applications(kind, package):
-        return Contents("attributes", state_of(value) | {"__class__": kind})
-    is_holder = is_record(kind) or kind.__module__ in _PLAIN_HOLDERS
-    return Contents("attributes", state_of(value)) if is_holder else None
+        return lambda value: Contents("attributes", state_of(value) | {"__class__": kind})
+    if is_record(kind) or kind.__module__ in _PLAIN_HOLDERS:
+        return lambda value: Contents("attributes", state_of(value))
+    return lambda _: None
 
 
 def dict_base(value: dict[Any, Any]) -> Any:
@@ -89,19 +99,17 @@ def _class_variables(kind: type) -> dict[str, Any]:
     return variables | {"__bases__": kind.__bases__}
 
 
-def _checksum(value: Any) -> int | None:
+def _checksum(value: Any) -> int:
     kind = type(value)
     try:
         if kind is io.StringIO:
             return hash(value.getvalue())
         if kind is io.BytesIO:
             return zlib.crc32(value.getvalue())
-        if kind is array.array or (kind.__module__, kind.__name__) == ("numpy", "ndarray"):
-            with memoryview(value) as view:
-                return zlib.crc32(view.tobytes()) if view.nbytes <= _LARGEST_SUMMED else view.nbytes
+        with memoryview(value) as view:
+            return zlib.crc32(view.tobytes()) if view.nbytes <= _LARGEST_SUMMED else view.nbytes
     except ValueError:  # it is closed, or has a type of item that no buffer has
         return -1
-    return None
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -120,6 +128,9 @@ def is_unchanged(before: Contents, after: Contents) -> bool:
     old, new = before.held, after.held
     if len(old) != len(new):
         return False
+    is_identical = all(map(operator.is_, old, new))
     if before.kind == "items":
-        return all(map(is_same, old, new))
+        return is_identical or all(map(is_same, old, new))
+    if is_identical and all(map(operator.is_, old.values(), new.values())):
+        return True
     return not changed_keys(old, new) and (before.kind != "keys" or all(map(is_same, old, new)))

@@ -33,6 +33,7 @@ from softprobe_otel.wrappers.mutations.contents import (
 from softprobe_otel.wrappers.mutations.final_totals import FinalTotals
 
 _REMEDY = "Return what the caller needs, or set it before the call"
+_NO_KEYS: frozenset[Any] = frozenset()
 _WHOLE = object()  # stands for all of a list, whose items have no names
 
 
@@ -43,12 +44,14 @@ class MutationError(Exception):
 class _Node:
     """One object that calls are watching."""
 
+    __slots__ = ("changed_by_program", "last_change", "package", "seen", "taped", "value", "watchers")
+
     def __init__(self, value: Any, contents: Contents, package: str) -> None:
         self.value, self.package = value, package
         self.taped = contents  # with every change that is accounted for
         self.seen = contents  # as it was when a call last ran
         self.watchers: set[Watch] = set()
-        self.changed_by_program: set[Any] = set()
+        self.changed_by_program = _NO_KEYS
         self.last_change: tuple[int, int] | None = None  # the number of its call, and that call's thread
 
     def now(self) -> Contents:
@@ -80,20 +83,20 @@ class Watch:
         self._unreadable = ""
         with self._undisturbed(), self._shared.lock:
             self._hold(list(inputs.values.values()))
-            self._pass_over_program(self._nodes.values())
+            self._pass_over_program(node for node in self._nodes.values() if len(node.watchers) > 1)
 
     def _hold(self, waiting: list[Any]) -> None:
         nodes = self._shared.nodes
         while waiting:
             value = waiting.pop()
-            if type(value) in ATOMS or id(value) in self._nodes:
+            if type(value) in ATOMS or (at := id(value)) in self._nodes:
                 continue
-            if (node := nodes.get(id(value))) is None:
+            if (node := nodes.get(at)) is None:
                 if (contents := contents_of(value, self._inputs.package)) is None:
                     continue
-                node = nodes[id(value)] = _Node(value, contents, self._inputs.package)
+                node = nodes[at] = _Node(value, contents, self._inputs.package)
             node.watchers.add(self)
-            self._nodes[id(value)] = node
+            self._nodes[at] = node
             waiting += _values(node.taped)
 
     @functools.cached_property
@@ -172,7 +175,7 @@ class Watch:
             if not set(keys).isdisjoint(_differing(node.taped, node.seen)):
                 for one in calls:
                     one._contested = node
-            node.changed_by_program.update(keys if node.taped.kind != "members" else ())
+            node.changed_by_program |= frozenset(keys if node.taped.kind != "members" else ())
             self._account(node, _with(node.taped, now, keys))
             node.seen = now
 
