@@ -10,18 +10,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
+
 QUOTE = rb"""\\{0,7}["']"""
 LINE_BREAK = rb"(?:\r?\n|(?:\\{1,4}r)?\\{1,4}n)"
 SPACE = rb"(?:\s|\\{1,4}[nrt])"
 
 _FAR, _NEAR = 1 << 20, 1 << 8
-_LINE_BREAK = re.compile(LINE_BREAK)
-_OBJECT = re.compile(rb" ?\{%b*+(%b)" % (SPACE, QUOTE))
-_IN_OBJECT = re.compile(rb"""(?:(?P<key>["'] ?: ?)|[{,]%b*)(?P<quote>%b)[\w ./:@-]*\Z""" % (SPACE, QUOTE))
-_REST_OF_KEY = re.compile(rb"[\w-]*%b ?:" % QUOTE)
-_STRING_START = re.compile(rb'": ?\\*"|\A\[?"')
-_STRING_END = re.compile(rb'[^"]*?(\\*"(?:[,}\]]|\Z))')
-_YAML_LINE = re.compile(rb"""( *+(?:- +)?)(?:\\*["']?([\w./@-]++)\\*["']? *[:=](?: +|$))?(\\*["']|)(.*)""")
+_LINE_BREAK = lazy_pattern(LINE_BREAK)
+_OBJECT = lazy_pattern(rb" ?\{%b*+(%b)" % (SPACE, QUOTE))
+_IN_OBJECT = lazy_pattern(rb"""(?:(?P<key>["'] ?: ?)|[{,]%b*)(?P<quote>%b)[\w ./:@-]*\Z""" % (SPACE, QUOTE))
+_REST_OF_KEY = lazy_pattern(rb"[\w-]*%b ?:" % QUOTE)
+_STRING_START = lazy_pattern(rb'": ?\\*"|\A\[?"')
+_STRING_END = lazy_pattern(rb'[^"]*?(\\*"(?:[,}\]]|\Z))')
+_YAML_LINE = lazy_pattern(rb"""( *+(?:- +)?)(?:\\*["']?([\w./@-]++)\\*["']? *[:=](?: +|$))?(\\*["']|)(.*)""")
 
 
 class Member(NamedTuple):

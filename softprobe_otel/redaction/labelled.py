@@ -8,6 +8,7 @@ import string
 from collections.abc import Iterator
 from urllib.parse import unquote
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.documents import LINE_BREAK, QUOTE, SPACE, Documents, Member, depth_of, unescaped, up_to
 from softprobe_otel.redaction.findings import Clue, Finding
 from softprobe_otel.redaction.judging import Syntax, is_credential
@@ -22,7 +23,7 @@ _BLANK = rb"(?:[ \t]|\\{1,4}t)"
 _TYPE = rb"""(?::[ ]?[&'A-Za-z][\w.\[\]|&' ]{0,40}?(?:(?<=[ \]])|(?<=[sS]tr)|(?<=ring))|[ ]string|\[\d*\])[ ]*"""
 
 # The rest of a name, and how it is joined to what follows.
-_JOIN = re.compile(
+_JOIN = lazy_pattern(
     rb"""(?!\w*+(?:[,.]?[ ](?!(?:is|was|to|of|as|for|value|string)\b)[A-Za-z]{1,11}[ ,.\n]  # a word in a sentence
         | ":[ ]?(?:[\dtfn]|"(?:\w+[ ])?__secret_\w+?__") | \(\) | [(\[][a-z_]))  # no text, or replaced already
     [\w.-]{0,48}+(?<!\.)(?P<end>)(?:[ ]\d(?=:))?(?P<close>%(quote)b\]?|\*\*|`|\])?(?:
@@ -40,11 +41,11 @@ _JOIN = re.compile(
     % {b"quote": QUOTE, b"blank": _BLANK, b"br": LINE_BREAK, b"type": _TYPE},
     re.VERBOSE,
 )
-_NAME_REVERSED = re.compile(rb"[\w.-]{0,96}")
-_ESCAPE_BEFORE_NAME = re.compile(rb"[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2}")
-_WORD_BEFORE = re.compile(rb"(?:\\[nrt])?([A-Za-z]+) \Z")
+_NAME_REVERSED = lazy_pattern(rb"[\w.-]{0,96}")
+_ESCAPE_BEFORE_NAME = lazy_pattern(rb"[nrt]|u[0-9a-f]{4}|x[0-9a-f]{2}")
+_WORD_BEFORE = lazy_pattern(rb"(?:\\[nrt])?([A-Za-z]+) \Z")
 
-_BEFORE_VALUE = re.compile(
+_BEFORE_VALUE = lazy_pattern(
     rb"""%(blank)b*+
     (?:(?P<block>[|>][+-]?%(br)b[ ]+)|&[a-z_]+[ ]|!!\w+[ ]
       | %(br)b[ ]+(?:value:[ ]|(?P<item>-[ ])|(?=%(quote)b|[^\s:\\]++(?:%(br)b|\Z))))?
@@ -53,50 +54,50 @@ _BEFORE_VALUE = re.compile(
     % {b"quote": QUOTE, b"blank": _BLANK, b"br": LINE_BREAK, b"space": SPACE},
     re.VERBOSE,
 )
-_NEXT_ITEM = re.compile(rb"%b?(?:,%b*+|%b +- )(%b)?" % (QUOTE.join((b"(?:", b")")), SPACE, LINE_BREAK, QUOTE))
-_SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
-_BARE = re.compile(rb"""(?:[^\s\0"'\\`]|\\{1,4}u(?!00[0-3])[0-9a-f]{4}|\\/){1,8192}+""")
-_BARE_IN_LINE = re.compile(rb"""(?:[^\s\0"\\]|\\{1,4}u[0-9a-f]{4}|\\/){1,8192}+""")
-_WORDS = re.compile(rb"""[^\r\n\0"\\#]{1,512}+""")
-_LINE_END = re.compile(rb"""[ \t]*(?:[\r\n\0]|\\{1,4}[rn]|\\u0000|\Z|\\*"(?:[,}\]]|\Z))|[ \t]+(?:[#;]|//|\\)""")
-_LINE_START = re.compile(
+_NEXT_ITEM = lazy_pattern(rb"%b?(?:,%b*+|%b +- )(%b)?" % (QUOTE.join((b"(?:", b")")), SPACE, LINE_BREAK, QUOTE))
+_SCHEME = lazy_pattern(rb"(?i:bearer|basic|token|bot|api-?key|key|ssws|negotiate|ntlm|splunk|oauth) +(?=\S)")
+_BARE = lazy_pattern(rb"""(?:[^\s\0"'\\`]|\\{1,4}u(?!00[0-3])[0-9a-f]{4}|\\/){1,8192}+""")
+_BARE_IN_LINE = lazy_pattern(rb"""(?:[^\s\0"\\]|\\{1,4}u[0-9a-f]{4}|\\/){1,8192}+""")
+_WORDS = lazy_pattern(rb"""[^\r\n\0"\\#]{1,512}+""")
+_LINE_END = lazy_pattern(rb"""[ \t]*(?:[\r\n\0]|\\{1,4}[rn]|\\u0000|\Z|\\*"(?:[,}\]]|\Z))|[ \t]+(?:[#;]|//|\\)""")
+_LINE_START = lazy_pattern(
     rb"""(?:\A|[\n\0"']|\\n|\\u0000|[\w.]:\d+:|\d(?:\t|\\t))[-+#>]?(?:[ \t]|\\t)*"""
     rb"""(?:- |(?i:export|set|env|arg|declare -x) |-e |Environment=)?\Z"""
 )
-_QUERY_START = re.compile(rb"(?:[?&#]|\\u0026|&amp;)\Z")
-_NEXT_SETTING = re.compile(rb";(?=[A-Za-z][\w ]*=|\Z)|&(?=\w+=)")
-_END_INLINE = re.compile(rb"[<>;,)\]}]|&(?=[\w;.-]+=|\Z)")
-_END_IN_QUERY = re.compile(rb"[&#<>;]|[,.)\]}]+\Z")
-_ELEMENT_TEXT = re.compile(
+_QUERY_START = lazy_pattern(rb"(?:[?&#]|\\u0026|&amp;)\Z")
+_NEXT_SETTING = lazy_pattern(rb";(?=[A-Za-z][\w ]*=|\Z)|&(?=\w+=)")
+_END_INLINE = lazy_pattern(rb"[<>;,)\]}]|&(?=[\w;.-]+=|\Z)")
+_END_IN_QUERY = lazy_pattern(rb"[&#<>;]|[,.)\]}]+\Z")
+_ELEMENT_TEXT = lazy_pattern(
     rb"%b*+((?<=CDATA\[)[^\n]{1,512}?(?=\]\]>)|[^<\n]{1,16000}?)(?:\]\]>)?%b*+<\\?/" % (SPACE, SPACE)
 )
-_COOKIE = re.compile(rb"""([\w.$%-]+)=(?:\\*")?([^\s;,"'\\]*)(?:\\*"(?=;))?(; ?)?""")
+_COOKIE = lazy_pattern(rb"""([\w.$%-]+)=(?:\\*")?([^\s;,"'\\]*)(?:\\*"(?=;))?(; ?)?""")
 
-_PAIR_NAME = re.compile(
+_PAIR_NAME = lazy_pattern(
     rb"""(?i:name|key|id|label|variable|field|header)(?:%b)? *[:=>] *(?:%b)?[\w./@-]*\Z|variable \\*"\Z"""
     % (QUOTE, QUOTE)
 )
 _VALUE_KEY = rb"(?i:(?:parameter|option|output|string_?)?value|string|content|default|val)"
-_PAIR_VALUE = re.compile(
+_PAIR_VALUE = lazy_pattern(
     rb"(?:%b)?(?:</\w+>)?(?:[,{]|%b)*+(?:<|%b)?%b(?:%b)? *(?:[:=]|(>))" % (QUOTE, SPACE, QUOTE, _VALUE_KEY, QUOTE)
 )
-_VALUE_ATTRIBUTE = re.compile(rb"<[^<>]*?\s(?:value|content)=")
-_TAG_END = re.compile(rb"[^<>]{0,256}+(?<!/)>")
-_VALUE_MEMBER = re.compile(rf"{_VALUE_KEY.decode()}|raw|computed|\$bytes")
-_PAGING = re.compile(rb"(?i)next|page|paging|cursor|more|offset|logprob|marker|continu")
-_LOGIN = re.compile(rb"(?i)expir|token_?type|refresh|scope|user|login|auth|ttl|issued|permission|revoked|api|secret")
-_SIGNS = re.compile(rb"[!@#$^~]")  # which a password may have, and an expression has not
-_PHRASE = re.compile(rb"[a-z]+(?: [a-z]+){2,30}")
+_VALUE_ATTRIBUTE = lazy_pattern(rb"<[^<>]*?\s(?:value|content)=")
+_TAG_END = lazy_pattern(rb"[^<>]{0,256}+(?<!/)>")
+_VALUE_MEMBER = lazy_pattern(rf"{_VALUE_KEY.decode()}|raw|computed|\$bytes")
+_PAGING = lazy_pattern(rb"(?i)next|page|paging|cursor|more|offset|logprob|marker|continu")
+_LOGIN = lazy_pattern(rb"(?i)expir|token_?type|refresh|scope|user|login|auth|ttl|issued|permission|revoked|api|secret")
+_SIGNS = lazy_pattern(rb"[!@#$^~]")  # which a password may have, and an expression has not
+_PHRASE = lazy_pattern(rb"[a-z]+(?: [a-z]+){2,30}")
 _PATH_BYTES = (string.ascii_letters + string.digits + "_./@-").encode()
-_AFTER_CELL = re.compile(rb'(?:[,;\t]|\\t|\| +)\\*"?(?:\w+ )?\Z')
-_NAME_IN_PATH = re.compile(r"(api|access|auth)?[_-]?([kK]ey|[tT]oken)|secret|reset-password")
+_AFTER_CELL = lazy_pattern(rb'(?:[,;\t]|\\t|\| +)\\*"?(?:\w+ )?\Z')
+_NAME_IN_PATH = lazy_pattern(r"(api|access|auth)?[_-]?([kK]ey|[tT]oken)|secret|reset-password")
 _FARTHEST_VALUE = 4096  # from its name, in a pair
-_ENCODED_TWICE = re.compile(rb"(?:[\w.~-]|%(?!26|23)[0-9A-Fa-f]{2})++")
-_LONG_WORD = re.compile(rb"(?:\W|\\[nt]|CDATA){0,24}[\w+/%.~-]{16}")
-_PATH_STEP = re.compile(rb"[\w-]+")
-_OPENING_QUOTE = re.compile(rb'\s*"')
-_BRACED = re.compile(rb"""\{([^\s{}"]*[;\d][^\s{}"]*)\}(?=[;"'\\\s]|\Z)""")
-_END_OF_PAIR = re.compile(rb"""\\*["']\s*[)\]]""")
+_ENCODED_TWICE = lazy_pattern(rb"(?:[\w.~-]|%(?!26|23)[0-9A-Fa-f]{2})++")
+_LONG_WORD = lazy_pattern(rb"(?:\W|\\[nt]|CDATA){0,24}[\w+/%.~-]{16}")
+_PATH_STEP = lazy_pattern(rb"[\w-]+")
+_OPENING_QUOTE = lazy_pattern(rb'\s*"')
+_BRACED = lazy_pattern(rb"""\{([^\s{}"]*[;\d][^\s{}"]*)\}(?=[;"'\\\s]|\Z)""")
+_END_OF_PAIR = lazy_pattern(rb"""\\*["']\s*[)\]]""")
 
 
 class LabelReader:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.replacements import Edit
 from softprobe_otel.tape.format import FILE_FACT, READINGS, READINGS_TYPE, Category
 
@@ -20,19 +21,19 @@ class Document(enum.Enum):
     OWN = enum.auto()  # the tape's alone, as clock readings and a command's steps are
 
 
-_TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)(?:"(\s*:)?|\\?\Z)|[{}]|-?\d[\d.eE+-]*', re.DOTALL)
-_ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]..\\u....|u....|.)", re.DOTALL)
-_DIGEST = re.compile(rb"sha256:[0-9a-f]{64}")
-_CLASS = re.compile(rb"[A-Za-z_][\w.]*:[A-Za-z_][\w.<>]*")
+_TOKEN = lazy_pattern(rb'"((?:[^"\\]++|\\.)*+)(?:"(\s*:)?|\\?\Z)|[{}]|-?\d[\d.eE+-]*', re.DOTALL)
+_ESCAPE = lazy_pattern(rb"\\(?:u[dD][89abAB]..\\u....|u....|.)", re.DOTALL)
+_DIGEST = lazy_pattern(rb"sha256:[0-9a-f]{64}")
+_CLASS = lazy_pattern(rb"[A-Za-z_][\w.]*:[A-Za-z_][\w.<>]*")
 _NAMES_A_CLASS = {b"$object", b"$enum", b"$namedtuple", b"$url", b"$sketch", b"classes"}
 _HAVE_OWN_KEYS = ([b"$exception"], [b"$object"], [b"$namedtuple"], [b"trace"])
 _OWN_IN_REQUEST = {b"method", b"to", b"module"}
 # In a head, these hold what the program or a server wrote. All else is a kind, a count, a digest or a time.
 _TEXT_IN_HEAD = {b"headers", b"trailers", b"reason", b"message", b"problem", b"at", b"asked", b"target", b"session"}
 _TEXT_IN_HEAD |= {b"order", b"appeared", b"gone"}  # of a folder's listing
-_FRAMING_HEADER = re.compile(rb"(?i)(content-(length|encoding|type)|transfer-encoding|connection):.*|[^:]*: ?")
-_PATH_TOKEN = re.compile(rb"<\w+>")
-_IS_JSON = re.compile(rb'\s*(?:"|[{\[][\s{\[]*["\d-]|(?:data|event|id):)')
+_FRAMING_HEADER = lazy_pattern(rb"(?i)(content-(length|encoding|type)|transfer-encoding|connection):.*|[^:]*: ?")
+_PATH_TOKEN = lazy_pattern(rb"<\w+>")
+_IS_JSON = lazy_pattern(rb'\s*(?:"|[{\[][\s{\[]*["\d-]|(?:data|event|id):)')
 
 _LISTINGS = (f"{FILE_FACT}listing", f"{FILE_FACT}native list")
 _ATTACHMENTS = {"steps": Document.OWN, "mutations": Document.MUTATIONS, "last_mutations": Document.MUTATIONS}

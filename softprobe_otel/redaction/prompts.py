@@ -1,17 +1,16 @@
 """Prompts that ask for a credential."""
 
-import re
-
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.values import is_opaque
 
 PASSWORD_ON_STDIN = r"--(?:pass\w*|token)-stdin|--with-token"
 
-_ASKS = re.compile(
+_ASKS = lazy_pattern(
     r"(?i)(?:\b|_)(?:(?P<password>pass ?(?:word|phrase|code)|pin)|token|secret|(?:api|access|secret|license)[ _-]?key)"
     r"(?: again| (?:for|of|to) (?:[^:\n]|://)*| ?\([^()\n]*\)| ?\[[^][\n]*])* ?[:>][ \t]*\Z"
 )
-_NOT_THE_VALUE = re.compile(r"(?i)\by(es)?/no?\b|\b(length|size|hint|name|file|path|number|how|which)\b.*(pass|pin)")
-_CHOICE = re.compile(r"(?i)y|n|yes|no|q|quit|exit|skip|\d{1,3}|\s*")
+_NOT_THE_VALUE = lazy_pattern(r"(?i)\by(es)?/no?\b|\b(length|size|hint|name|file|path|number|how|which)\b.*(pass|pin)")
+_CHOICE = lazy_pattern(r"(?i)y|n|yes|no|q|quit|exit|skip|\d{1,3}|\s*")
 _LONGEST = 200
 
 

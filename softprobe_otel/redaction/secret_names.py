@@ -4,6 +4,7 @@ import enum
 import functools
 import re
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.placeholders import PLACEHOLDER
 from softprobe_otel.redaction.values import WORD, is_distinctive, looks_generated, looks_random
 from softprobe_otel.tape.fields import Fields
@@ -90,7 +91,7 @@ NAMES = (
     (Label.LIKELY, r"totp|device_code|x_honeycomb_team", "device_code"),
     (Label.UNCLEAR, r"key|sig|signature", "secondaryKey"),
 )
-_NAMES = [(label, re.compile(rf"(?:^|_)(?:{pattern})$")) for label, pattern, _ in NAMES]
+_NAMES = [(label, lazy_pattern(rf"(?:^|_)(?:{pattern})$")) for label, pattern, _ in NAMES]
 # Each name above has one of these patterns in it. The search starts from them, so they avoid common words.
 # A listing or logprobs may have "key" or "token" in every item, and a placeholder has __secret_.
 STEMS = """
@@ -104,12 +105,12 @@ STEMS = """
 """.split()  # noqa: SIM905
 
 # Words after a credential's name that leave it one: OPENAI_KEY_2, password_confirmation, client-key-data.
-_SUFFIX = re.compile(
+_SUFFIX = lazy_pattern(
     r"(_(\d+|[a-z]|prod|production|dev|development|staging|stage|test|live|old|new|backup|primary|secondary|alt|main"
     rf"|admin|value|raw|plain|plaintext|b_64|base_64|hex|string|base|data|confirm|confirmation|again|repeat|{_VENDORS}))+$"
 )
-_PASSWORD = re.compile(r"pass(word|wd|phrase)?(_|$)|pwd$")
-_CERTAIN = re.compile(
+_PASSWORD = lazy_pattern(r"pass(word|wd|phrase)?(_|$)|pwd$")
+_CERTAIN = lazy_pattern(
     r"(password|passwd|passphrase|apikey|authorization|(^|_)pwd|^(x_)?authentication"
     r"|(^|_)(client|api|app|consumer|webhook|signing|shared)_?secret"
     r"|(^|_)(api|secret|private|access|subscription|signing|license|master|auth|functions)_?key"
@@ -117,39 +118,41 @@ _CERTAIN = re.compile(
     r"|(^|_)client_assertion|^mcp_session_id|^(set_)?cookie|^x_(amz|goog)_(signature|credential))$"
     r"|(^|_)password_(\d|confirm|confirmation)$"
 )
-_AMBIGUOUS = re.compile(r"(^|_)(token|key|secret|auth|sig|signature|jwt|credentials?)$")
-_ORDINARY = re.compile(
+_AMBIGUOUS = lazy_pattern(r"(^|_)(token|key|secret|auth|sig|signature|jwt|credentials?)$")
+_ORDINARY = lazy_pattern(
     r"(^|_)(page|next|continuation|cursor|sync|idempotency|sort|partition|row|cache|primary|foreign|routing|object"
     r"|project|s3|range|hash|shard|surrogate|websocket|gpg|eos|bos|pad|unk|sep|cls|mask|stop|max|min|per)_(token|key)$"
     r"|^(has|is|use|needs?|requires?|show|hide|enable|disable|allow|forgot)_(a_)?(password|authorization|auth|api_key)$"
 )
 # Such a key names a thing more often than it unlocks one, so its value decides.
-_NAMES_A_THING = re.compile(
+_NAMES_A_THING = lazy_pattern(
     r"(^|_)(issue|ticket|feature|flag|experiment|storage|blob|file|bucket|redis|queue|lookup|group|config|message|order"
     r"|item|record|entity|field|column|data|dataset|input|output|index|metric|locale|space|board|state|lock|join|merge"
     r"|id|unique|prompt|model|task|job|tag|label|hot|public|host|dedupe?)_key$|(^|_)(first|second|last|render|one)_pass$"
 )
-_VARIABLE_ENDING = re.compile(r"(^|_)(token|key|secret|pass|pat|dsn|auth|credentials?|key_id)$|_pwd$")
-_VARIABLE_WORD = re.compile(r"(^|_)(api_?key|secret|password|token)_")
-_NOT_A_VALUE = re.compile(
+_VARIABLE_ENDING = lazy_pattern(r"(^|_)(token|key|secret|pass|pat|dsn|auth|credentials?|key_id)$|_pwd$")
+_VARIABLE_WORD = lazy_pattern(r"(^|_)(api_?key|secret|password|token)_")
+_NOT_A_VALUE = lazy_pattern(
     r"_(file|path|dir|url|uri|endpoint|name|arn|id|type|header|var|env|sock|helper|encoding|model|mode|policy|limit"
     r"|budget|count|length|ttl|expiry|lifetime|timeout|prefix|scopes?|audience|issuer|algorithm|method|provider|backend"
     r"|store|region|project|version|format|field|source|strategy|command|host|location|pattern|regex|prompt"
     r"|hash|digest|fingerprint|sha_?\d*|ids|ref|hint|at|uuid|etag|checksum|scheme)$"
 )
 # A ticket, or an object's path.
-_IDENTIFIER = re.compile(r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}")
-_SETTING = re.compile(r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE)
+_IDENTIFIER = lazy_pattern(r"[A-Z]{2,10}-\d{1,6}|([\w.=-]+/)+[\w.-]*\.[a-z][a-z0-9]{1,7}")
+_SETTING = lazy_pattern(
+    r"true|false|yes|no|on|off|none|null|\d{1,7}(\.\d+)?|[~.]{0,2}/[\w./ -]*\.\w{1,5}", re.IGNORECASE
+)
 # NAME=VALUE, for variables that are named like a key and are public: a key pair's half, a key's id, a shortcut.
-_PUBLIC_VARIABLE = re.compile(
+_PUBLIC_VARIABLE = lazy_pattern(
     r"(?is)\w*(PUB(LIC)?_KEY=(?!pk[-_]).{43,}|(KMS|GPG)_KEY_ID=.*|KEY=((ctrl|alt|shift|cmd|meta)\+)+\w{1,9})"
 )
-_ABOUT_A_CREDENTIAL = re.compile(
+_ABOUT_A_CREDENTIAL = lazy_pattern(
     r"(^|_)(check|validate|verify|strength|score|rate|hash|decode|parse|inspect|introspect|revoke|mask|scan|is)_"
     r"(\w+_)?(password|passphrase|token|key|secret|jwt|strength)(_|$)"
     r"|(^|_)(passwords?|tokens?|keys?|jwt|licenses?)_(check|validate|verify|strength|score|hash|decode|introspect|revoke)"
 )
-_GIVEN_AS_DATA = re.compile(r"(^|_)(new|confirm|candidate|proposed)_|^license_key$")
+_GIVEN_AS_DATA = lazy_pattern(r"(^|_)(new|confirm|candidate|proposed)_|^license_key$")
 
 
 def snake_case(name: str) -> str:

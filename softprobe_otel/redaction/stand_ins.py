@@ -12,6 +12,7 @@ import re
 import string
 from typing import TYPE_CHECKING, Any
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction import jwts, private_keys
 from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER, for_literal
 from softprobe_otel.redaction.replacements import Literals
@@ -30,15 +31,15 @@ _ALPHABETS = {
     "base64": (string.ascii_letters + string.digits, "StandIn", "A"),
 }
 _SLOT = "shape "
-_WORD_SHAPE = re.compile(rf"({'|'.join(_ALPHABETS)}) ([1-9]\d{{1,3}}) ([0-6])")
+_WORD_SHAPE = lazy_pattern(rf"({'|'.join(_ALPHABETS)}) ([1-9]\d{{1,3}}) ([0-6])")
 _QUERY = r"\??[\w%:.,=&/+-]{1,2048}"
-_SAS = re.compile(r"(?=(?:.*[?&])?sv=)(\??s.*)&sig=[^&]+(.*)")
-_OTHER_SHAPE = re.compile(rf"bytes [1-9]\d{{1,3}}|jwt {jwts.UNSIGNED}|sas {_QUERY}", re.ASCII)
-_WORD = re.compile(r"([\w+/-]{12,4096})(={0,6})", re.ASCII)
-_PADDED = re.compile(r"[\w+/-]{22,4096}={1,2}", re.ASCII)
+_SAS = lazy_pattern(r"(?=(?:.*[?&])?sv=)(\??s.*)&sig=[^&]+(.*)")
+_OTHER_SHAPE = lazy_pattern(rf"bytes [1-9]\d{{1,3}}|jwt {jwts.UNSIGNED}|sas {_QUERY}", re.ASCII)
+_WORD = lazy_pattern(r"([\w+/-]{12,4096})(={0,6})", re.ASCII)
+_PADDED = lazy_pattern(r"[\w+/-]{22,4096}={1,2}", re.ASCII)
 # A program decodes what such a variable holds. An API key it only passes on.
-_KEY_MATERIAL = re.compile(r"(?i)crypt|aes|fernet|sign(ing|er)|private|hmac|otp|account_key|storage_key")
-_IN_DATA = re.compile(rf"(?:(?<![\w-])({jwts.UNSIGNED})\.)?({PLACEHOLDER.pattern})".encode())
+_KEY_MATERIAL = lazy_pattern(r"(?i)crypt|aes|fernet|sign(ing|er)|private|hmac|otp|account_key|storage_key")
+_IN_DATA = lazy_pattern(rf"(?:(?<![\w-])({jwts.UNSIGNED})\.)?({PLACEHOLDER.pattern})".encode())
 _LOOK_BACK = 4096
 _SHORTEST = 10  # a shorter stand-in could occur by chance
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.documents import Documents, unescaped
 from softprobe_otel.redaction.findings import Clue, Finding
 from softprobe_otel.redaction.formats import compiled
@@ -100,7 +101,7 @@ STORES = (
 )
 
 
-_SETTING = re.compile(
+_SETTING = lazy_pattern(
     r"(?i)(user(_?name)?|login|host(name)?|port|engine|(db_?)?name|database|db|region|ur[il]|endpoint|type|namespace"
     r"|identifier|arn|email|env(ironment)?|bucket|schema|version|\.crt|description|client_?id|project_?id)$"
 )

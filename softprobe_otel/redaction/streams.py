@@ -8,21 +8,22 @@ from itertools import accumulate
 
 import msgspec
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.replacements import Edit, Finder, apply_edits, without_overlaps
 
 _TEXT = rb'(?:[^"\\]++|\\.)*+'
 _FIELDS = (
     "content text delta arguments partial_json input thinking reasoning reasoning_content refusal transcript response"
 )
-_PIECE = re.compile(
+_PIECE = lazy_pattern(
     rb':(?<=[tasnge]":)(?= ?"[^"])(?:%b) ?"(%b)"'
     % (b"|".join(b'(?<="%b":)' % name.encode() for name in _FIELDS.split()), _TEXT)
 )
-_INDEX = re.compile(rb'ndex": ?(\d+)')
-_LATER_INDEX = re.compile(rb'ndex": ?[1-9]')
+_INDEX = lazy_pattern(rb'ndex": ?(\d+)')
+_LATER_INDEX = lazy_pattern(rb'ndex": ?[1-9]')
 _NEAR = 1024
 _FLAT = rb'(?:[^{}"]++|"%b")' % _TEXT
-_CHOSEN_TOKEN = re.compile(rb'\{%b*?"top_logprobs":\s*\[(?:\{%b*+\}|[,\s])*+\]%b*+\}' % (_FLAT, _FLAT, _FLAT))
+_CHOSEN_TOKEN = lazy_pattern(rb'\{%b*?"top_logprobs":\s*\[(?:\{%b*+\}|[,\s])*+\]%b*+\}' % (_FLAT, _FLAT, _FLAT))
 
 
 def across_events(data: bytes, find: Finder) -> list[Edit]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.documents import LINE_BREAK
 
-_ROW_START = re.compile(rb'%b|": ?\\*"|\A\[?"(?=\w+[ ,|])' % LINE_BREAK)
-_ROW_END = re.compile(rb'(%b)|\Z|\\*"(?:[}\]]|, ?\\*"\w+\\*":|\Z)' % LINE_BREAK)
-_HEADING = re.compile(rb'[ \\"*]*+(?:[A-Za-z#][\w ./()-]{0,40}+)?[ \\"*]*+')
+_ROW_START = lazy_pattern(rb'%b|": ?\\*"|\A\[?"(?=\w+[ ,|])' % LINE_BREAK)
+_ROW_END = lazy_pattern(rb'(%b)|\Z|\\*"(?:[}\]]|, ?\\*"\w+\\*":|\Z)' % LINE_BREAK)
+_HEADING = lazy_pattern(rb'[ \\"*]*+(?:[A-Za-z#][\w ./()-]{0,40}+)?[ \\"*]*+')
 _AROUND_CELL = b' \\"`'
 _LONGEST_HEADING, _LONGEST_ROW = 512, 4096
 

@@ -3,8 +3,10 @@
 import re
 from itertools import pairwise
 
-WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+from softprobe_otel._util.lazy_patterns import lazy_pattern
+
+WORD = lazy_pattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+UUID = lazy_pattern(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 # Values that stand under a credential's name and are none: the kind, its pattern, and an example.
 ORDINARY_FORMS = (
@@ -49,9 +51,9 @@ ORDINARY_FORMS = (
     ("pattern", r"\^.*\$|.*(\[A-Z|\[a-z|\[0-9|\(\?[=:i]|\\[dwsS][+*{]).*", "^[a-z0-9]{8,}$"),
     ("mask", r".*([*•●]{3}|[xX]{5}|\.\.\.|…).*", "sk-****3f9a"),
 )
-_ORDINARY = re.compile("|".join(f"(?:{pattern})" for _, pattern, _ in ORDINARY_FORMS))
-_BASE64 = re.compile(r"[A-Za-z\d+/]{20,}={0,2}")
-_NAME_IN_CODE = re.compile(r"[A-Za-z_$]\w*((\.|::|->)[A-Za-z_]\w*)+|_*[A-Z][A-Z\d]*(_[A-Z\d]+)+|\.+[a-z_]\w*")
+_ORDINARY = lazy_pattern("|".join(f"(?:{pattern})" for _, pattern, _ in ORDINARY_FORMS))
+_BASE64 = lazy_pattern(r"[A-Za-z\d+/]{20,}={0,2}")
+_NAME_IN_CODE = lazy_pattern(r"[A-Za-z_$]\w*((\.|::|->)[A-Za-z_]\w*)+|_*[A-Z][A-Z\d]*(_[A-Z\d]+)+|\.+[a-z_]\w*")
 
 # What forms, messages and schemas say about a credential. A value of plain words with one of these in it is no secret.
 _MESSAGE_WORDS = frozenset(
@@ -78,35 +80,35 @@ _NAME_WORDS = frozenset(
     session smtp ssh ssl tls token tokens user username x
     """.split()  # noqa: SIM905
 )
-_PASSWORD_TRANSLATED = re.compile(
+_PASSWORD_TRANSLATED = lazy_pattern(
     r"(?i)passwor[td]\b.|.\bpassword|passwort|kennwort|mot de passe|contrase[ñn]a|\bclave\b|\bsenha\b|palavra.passe"
     r"|wachtwoord|has[łl]o\b|\bheslo\b|l[öo]senord|passord|adgangskode|salasana|jelsz[óo]|\bparol[aăe]?\b|[şs]ifre"
     r"|lozinka|\bgeslo\b|kata (sandi|laluan)|contrasenya|pasahitza|nenosiri|wagwoord|lykilorð|mật khẩu|cyfrinair"
     r"|парол|密码|密碼|パスワード|비밀번호|كلمة|סיסמה|κωδικός|पासवर्ड|รหัสผ่าน"
 )
 # What programs give a local server or an emulator that wants some key and checks none.
-_DUMMY = re.compile(
+_DUMMY = lazy_pattern(
     r"(?i)(sk-)?(lm[-_]?studio|ollama|vllm|local(ai|host|stack)?|llama[-_.]?cpp|anything|unused|empty|dummy|fake|mock"
     r"|no|not|none|placeholder|test(ing)?)([-_ ](api|key|token|value|needed|required|used|set|a|real))*"
 )
-_FIXTURE = re.compile(
+_FIXTURE = lazy_pattern(
     r"(?i)(test|mock|fake|dummy|sample|stub)([-_](api|access|refresh|auth|client))?[-_]?(key|token|secret|pass(word)?)"
     r"([-_]?\d{1,3})?|sk[-_]test[-_]\d{1,6}|deadbeef\d{0,6}"
 )
-_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
-_STAND_IN = re.compile(
+_PLAIN_WORD = lazy_pattern(r"[A-Za-z][a-z]{0,14}|[A-Z]{1,15}|\d{1,11}|(.)\1*")
+_STAND_IN = lazy_pattern(
     r"(?i)pass(word|wd)?|pwd|secret|x+|\*+|\.+|\$\{?[a-z_]+\}?|\$[{(].*|%\(.*|%\w+%|%s|[{<\[].*[}>\]]"
     r"|[{<\[][{%a-z_-]*|your[\w-]*|(my|db)?_?password|my_?pass|changeme|redacted"
     r"|string|str|text|required|optional|missing|invalid|incorrect|expired|hidden|none|null|true|false|yes|no|n/a"
 )
-_EXAMPLE = re.compile(
+_EXAMPLE = lazy_pattern(
     r"(?i)(?<![a-z])(your|example|here|placeholder|change.?(me|this)|replace|insert|redacted)(?![a-z])"
 )
-_SURE_EXAMPLE = re.compile(r"xxxxx|XXXXX|EXAMPLE|0{12}|\.\.\.|…|\*\*\*")
-_COOKIE_FACT = re.compile(
+_SURE_EXAMPLE = lazy_pattern(r"xxxxx|XXXXX|EXAMPLE|0{12}|\.\.\.|…|\*\*\*")
+_COOKIE_FACT = lazy_pattern(
     r"[\d.:TZ+ -]{1,25}|[A-Z][a-z]+(/|%2F)[A-Za-z_/]+|[\w.+-]+@[\w.-]+|(https?:/)?/[\w./-]*|deleted|true|false"
 )
-_SESSION_COOKIE = re.compile(r"(?i)s(es)?s?id|sess|token|auth|[cx]srf|jwt|remember|login|key|secret|ticket|pass")
+_SESSION_COOKIE = lazy_pattern(r"(?i)s(es)?s?id|sess|token|auth|[cx]srf|jwt|remember|login|key|secret|ticket|pass")
 
 # For each letter, those that commonly follow it in English and its neighbours: about half of all pairs.
 _COMMON_PAIRS = frozenset(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.tape.format import Category, Entry
 
 if TYPE_CHECKING:
@@ -17,10 +18,10 @@ if TYPE_CHECKING:
     from softprobe_otel.tape.tape import Tape
 
 _WORLD = {Category.TOOL_CALL, Category.MCP_CALL, Category.HTTP_CLIENT, Category.FILESYSTEM, Category.CHILD_PROCESS}
-_INCIDENTAL = re.compile(
+_INCIDENTAL = lazy_pattern(
     r"[/\\](__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|\.cache|\.git[/\\]index$|\.git$|\.coverage)|\.(log|jsonl)$"
 )
-_INSPECTS = re.compile(
+_INSPECTS = lazy_pattern(
     r"(?:(?:uv|poetry|pdm|hatch) run )?(?:"
     r"cat|cd|cmp|cut|diff|du|echo|file|[ef]?grep|head|jq|ls|nl|pwd|rg|sort|stat|tail|test|tree|uname|uniq|wc|which"
     r"|find(?!.* -(?:delete|exec|ok))|sed -n"
@@ -30,7 +31,7 @@ _INSPECTS = re.compile(
     r")(?: .*)?",
     re.DOTALL,
 )
-_HANDLES_FILES = re.compile(
+_HANDLES_FILES = lazy_pattern(
     r"(?:b?unzip2?|bzip2|cat|cd|chmod|cp|echo|gunzip|gzip|ln|ls|mkdir|mktemp|mv|printf|pwd|rm|rmdir|touch|true|uname"
     r"|which|xz|zip|tar(?!.*(?::|--to-command|--checkpoint))|ssh-keygen|openssl (?:req|x509|gen\w+)|\S+ --version\Z"
     r"|cut|date|dd|[ef]?grep|head|sed|seq|sleep|sort|tail|tee|tr|truncate|wc|find(?!.* -(?:exec|ok))"
@@ -42,11 +43,11 @@ _HANDLES_FILES = re.compile(
     r")(?: .*)?",
     re.DOTALL,
 )
-_WRITES = re.compile(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
-_SENDS = re.compile(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
+_WRITES = lazy_pattern(r"(?<!<cwd)(?<!<python)(?<!<project)(?<!<workspace)>")
+_SENDS = lazy_pattern(r"\b(?:aws|az|curl|docker|gcloud|gh|git|kubectl|mail|mysql|psql|rsync|scp|sendmail|ssh|wget)\b")
 # The group is what a shell still looks into, or a comment, whose apostrophe opens nothing.
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|\\.|#[^\n]*)|'[^']*'""", re.DOTALL)
-_QUIET_REDIRECTION = re.compile(r"\d?>(?:&\d| ?/dev/null)")
+_QUOTED = lazy_pattern(r"""("(?:\\.|[^"\\])*"|\\.|#[^\n]*)|'[^']*'""", re.DOTALL)
+_QUIET_REDIRECTION = lazy_pattern(r"\d?>(?:&\d| ?/dev/null)")
 
 
 def may_write(call: Call | Entry) -> bool:
