@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
+from softprobe_otel.filesystem.live_writes import LiveWrites, WriteCheck
 from softprobe_otel.filesystem.places import normal
 from softprobe_otel.filesystem.records import AccessKind, Kind, kind_of, status_or_none
 from softprobe_otel.filesystem.secret_files import is_credential
@@ -61,6 +62,12 @@ class View:
         if request.writes and request.beneath is None and resolved.name and edited_files:
             edited_files.about_to_write(self.files.portable(resolved.name), resolved.real)
         return resolved
+
+    def write_check(self, resolved: ResolvedPath, *, appends: bool) -> WriteCheck | None:
+        """Return the check for what is written to a file that has just been opened, if a `live` rule makes it real."""
+        if resolved.zone != "real" or self.episode.mode != "replay":
+            return None
+        return self.episode.state(LiveWrites).write_check(resolved.real, appends=appends)
 
     def _locate(self, request: PathRequest) -> ResolvedPath:
         self.files.join_workspaces()

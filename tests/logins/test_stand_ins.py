@@ -7,6 +7,7 @@ import json
 import netrc
 import os
 import secrets
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -24,6 +25,7 @@ from hypothesis import given, strategies as st
 
 import softprobe_otel as sp
 from softprobe_otel.filesystem.dotenv_files import hide_dotenv
+from softprobe_otel.instrumentor import unobserved
 from softprobe_otel.redaction import private_keys, stand_ins
 from softprobe_otel.redaction.secrets import Secrets
 from softprobe_otel.tape.fields import Fields
@@ -227,6 +229,60 @@ def test_a_placeholder_does_not_stay_in_a_real_file(world, record, replay, old):
     with pytest.raises(sp.SoftprobeError, match="put back as it was"):
         replay(agent, live="file:cache.txt")
     assert (cache.read_text() if cache.exists() else None) == old
+
+
+def by_file_object(path, text):
+    path.write_text(text)
+
+
+def by_descriptor(path, text):
+    descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
+    os.write(descriptor, text.encode())
+    os.close(descriptor)
+
+
+def by_fdopen_in_pieces(path, text):
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
+        for letter in text:
+            file.write(letter.encode())
+
+
+def by_appending(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def by_rename(path, text):
+    Path("scratch").write_text(text)
+    os.replace("scratch", path)
+
+
+def by_copy(path, text):
+    Path("scratch").write_text(text)
+    shutil.copyfile("scratch", path)
+
+
+@pytest.mark.parametrize(
+    "write", [by_file_object, by_descriptor, by_fdopen_in_pieces, by_appending, by_rename, by_copy]
+)
+def test_a_placeholder_never_reaches_a_real_file(world, record, replay, write):
+    world.route("/login")(lambda exchange: exchange.reply({"access_token": secrets.token_hex(16)}))
+    cache, seen = Path("cache.txt").absolute(), []
+
+    def agent():
+        try:
+            write(cache, httpx.get(f"{world.url}/login").text)
+        finally:
+            with unobserved():
+                seen.append(cache.read_text())  # what a kill at this point would leave
+
+    cache.write_text("the real token")
+    record(agent)
+    cache.write_text("the real token")
+    with pytest.raises(sp.SoftprobeError, match="only stands for a credential"):
+        replay(agent, live="file:cache.txt")
+    assert "access_token" in seen[0]
+    assert seen[1] == cache.read_text() == "the real token"
 
 
 SECRET = "k3J9x2Lm8Qw5Zt7R"

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType
 from typing import Any
 
-from softprobe_instrumentors.files import real_writes
+from softprobe_instrumentors.files import live_files, real_writes
 from softprobe_instrumentors.files.descriptors import OpenFile, open_for_writing
 from softprobe_otel._util import ForkSafeLock, InPlacePatch, LockRank, patch_in_place
 from softprobe_otel.episodes import PropagatedContext
@@ -75,7 +75,7 @@ def _refusing_writes(files: EpisodeFiles, early: list[OpenFile]) -> Iterator[Non
             early_databases.guard_connections()
         is_first = not _watching_replays
         _watching_replays.add(files)
-        _switch_descriptor_calls()
+        switch_descriptor_calls()
     for file in early if is_first else [file for file in early if file in new]:
         _flush(file)  # what is buffered by now is not this replay's
     # Native code and memory maps write past every guard. Other programs may well append to a file, or share a database.
@@ -91,7 +91,7 @@ def _refusing_writes(files: EpisodeFiles, early: list[OpenFile]) -> Iterator[Non
                 files.refuse_early_handle(file.path, "it was changed on the real disk through a memory map or handle")
         with _lock:
             _watching_replays.remove(files)
-            _switch_descriptor_calls()
+            switch_descriptor_calls()
 
 
 def _guard_objects(early: list[OpenFile]) -> None:
@@ -153,9 +153,10 @@ def _discard_buffered(file: OpenFile) -> None:
             target.flush()
 
 
-def _switch_descriptor_calls() -> None:
+def switch_descriptor_calls() -> None:
+    """Have `os.write` and its relatives checked while any descriptor is watched."""
     for patch in _descriptor_patches():
-        patch.switch(bool(_watching_replays))
+        patch.switch(bool(_watching_replays or live_files.checks))
 
 
 @functools.cache
@@ -170,6 +171,8 @@ def _checking_descriptor(original: Function) -> Function:
             if error := _refusal(file, "a descriptor"):
                 raise error
             file.allowed_writes += 1
+        if (dropped := live_files.refused_size(original.__name__, args)) is not None:
+            return dropped
         return original(*args, **kwargs)
 
     return call

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+from softprobe_instrumentors.files import live_files
 from softprobe_instrumentors.files.routing import (
     Operation,
     Route,
@@ -62,6 +63,10 @@ def _open(routed: Route, flags: int, open_at: Callable[[Any], int]) -> int:
             descriptor = open_at(real)
             if writes:
                 view.opened(resolved, flags, descriptor)
+            if writes and (check := view.write_check(resolved, appends=bool(flags & os.O_APPEND))):
+                from softprobe_instrumentors.files.early_handles import switch_descriptor_calls
+
+                live_files.watch(descriptor, check, switch_descriptor_calls)
     if descriptor is None:
         try:
             descriptor = open_at(real)
@@ -112,7 +117,13 @@ def _opening(opener_at: int) -> Wrapper:
             kwargs["opener"] = lambda name, flags: _real_open(name, flags, 0o666)
         return wrapped(*args[:opener_at], *args[opener_at + 1 :], **kwargs)
 
-    return open_file
+    def open_guarded(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        file = open_file(wrapped, instance, args, kwargs)
+        if live_files.checks:
+            live_files.guard(file)
+        return file
+
+    return open_guarded
 
 
 builtin_open, file_io = _opening(7), _opening(3)
