@@ -1,10 +1,12 @@
 """Each of the MCP SDK's auth classes says whom it speaks for, and says the same each time that it is made."""
 
+import contextlib
 import functools
 
 import pytest
 
 from softprobe_instrumentors.mcp.auth import identity_of
+from softprobe_instrumentors.mcp.stored_tokens import StoredTokens
 
 oauth = pytest.importorskip("mcp.client.oauth")
 URL = "https://desk.example/mcp"
@@ -67,3 +69,29 @@ def test_what_a_login_has_fetched_does_not_count():
     auth.context.current_tokens = OAuthToken(access_token="fetched")
     auth.context.client_info = OAuthClientInformationFull(client_id="registered", redirect_uris=None)
     assert identity_of(auth) == before
+
+
+current_user = "ann"
+
+
+async def token_of_current_user():
+    return current_user
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_sdks_classes_are_told_apart_by_a_stored_token_or_a_global(monkeypatch):
+    from mcp.shared.auth import OAuthToken
+
+    def stored(who):
+        auth = makers()["provider"]("one file")
+        auth.context.storage.tokens = OAuthToken(access_token=who)
+        return auth
+
+    def from_global(who):
+        monkeypatch.setitem(globals(), "current_user", who)
+        return oauth.BearerAuth(token_of_current_user)
+
+    for make in (stored, from_global):
+        for who in ("ann", "bob"):
+            with contextlib.closing(StoredTokens(auth := make(who))) as tokens:
+                assert list(tokens.identity(identity_of(auth)).values()) == [who]

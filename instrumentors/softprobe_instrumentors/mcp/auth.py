@@ -34,13 +34,13 @@ def direct_credentials(auth: object) -> dict[str, str]:
     """Return the credentials among an auth object's own arguments, which is all that tapes of key version 0 hold."""
     if isinstance(auth, tuple) or hasattr(auth, "_auth_header"):
         return identity_of(auth)
-    given = ((name, _revealed(value)) for name, value in _arguments(auth))
+    given = ((name, revealed(value)) for name, value in _arguments(auth))
     return {name: value for name, value in given if isinstance(value, str) and secrecy(name) is not Secrecy.NONE}
 
 
 def _texts(value: Any, name: str, depth: int, seen: set[int], *, is_own: bool) -> Iterator[tuple[str, str]]:
     """Yield the telling strings within `value`. In a callback or token store of the program's own, any may tell."""
-    value = _revealed(value)
+    value = revealed(value)
     if isinstance(value, str | os.PathLike) or (is_own and type(value) is int and ACCOUNT.fullmatch(name)):
         if value and (is_own or ACCOUNT.fullmatch(name) or secrecy(name) is not Secrecy.NONE):
             yield name, str(value)
@@ -90,5 +90,6 @@ def _content(cell: Any) -> Any:
         return None
 
 
-def _revealed(value: Any) -> Any:
+def revealed(value: Any) -> Any:
+    """Return the text of a pydantic secret, and any other value as it is."""
     return value.get_secret_value() if hasattr(type(value), "get_secret_value") else value

@@ -174,6 +174,7 @@ class Connection:
 
     def close(self) -> None:
         """Tape the unanswered requests, and close the streams."""
+        self._session.server.stored_tokens.close()
         self._recorder.close()
         self._link.close()
         self._inbox.close()

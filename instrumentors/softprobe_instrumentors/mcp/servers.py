@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from softprobe_instrumentors.mcp.auth import ACCOUNT, direct_credentials, identity_of
+from softprobe_instrumentors.mcp.stored_tokens import StoredTokens
 from softprobe_otel.http import HttpRequest, describe_request
 from softprobe_otel.instrumentor import Episode
 from softprobe_otel.redaction import (
@@ -47,6 +48,8 @@ class Server:
         # A client's headers may be changed while it is open; its cookies are the server's own doing.
         auth = opened_with.get("auth") or getattr(self._client, "auth", None)
         self._identity, self._credentials = identity_of(auth), direct_credentials(auth)
+        self.stored_tokens = StoredTokens(auth)
+        self._identity |= self.stored_tokens.identity(self._identity)
 
     def placeholders(self) -> Iterator[str]:
         """Yield the placeholders that the server would be given if it were really started or reached."""

@@ -91,6 +91,57 @@ def test_two_users_of_one_server_keep_their_own_answers(runs, url, carrier):
     assert OTHER_KEY.encode() not in tape_bytes(runs.tape)
 
 
+class Store:
+    def __init__(self):
+        self.tokens = {}
+
+
+class StoreAuth(httpx.Auth):
+    """Logs in if its store has no token, or a stale one."""
+
+    def __init__(self, storage):
+        self.storage = storage
+
+    def auth_flow(self, request):
+        if self.storage.tokens.get("access_token", "stale").startswith("stale"):
+            self.storage.tokens = {"access_token": os.urandom(16).hex()}
+        request.headers["Authorization"] = "Bearer " + self.storage.tokens["access_token"]
+        yield request
+
+
+async def search_with(store, url):
+    async with (
+        create_mcp_http_client(auth=StoreAuth(store)) as http,
+        session(streamable_http_client(f"{url}/mcp", http_client=http)) as client,
+    ):
+        return await call(client, "search", query="mine")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_users_who_differ_only_in_their_stored_tokens_keep_their_own_answers(runs, url, shared):
+    async def agent(keys=(KEY, OTHER_KEY)):
+        store, answers = Store(), {}
+        for key in keys:
+            store = store if shared else Store()
+            store.tokens = {"access_token": key}
+            answers[key] = await search_with(store, url)
+        return answers
+
+    recorded = runs.record(agent)
+    assert recorded[KEY] != recorded[OTHER_KEY]
+    assert runs.replay(lambda: agent((OTHER_KEY, KEY))) == recorded
+    assert KEY.encode() not in tape_bytes(runs.tape)
+
+
+@pytest.mark.parametrize("tokens", [{}, {"access_token": "stale" + KEY}])
+def test_a_token_that_an_earlier_session_fetched_is_not_needed(runs, url, tokens):
+    async def agent():
+        (store := Store()).tokens = tokens
+        return [await search_with(store, url) for _ in range(2)]
+
+    assert runs.record(agent) == runs.replay(agent)
+
+
 def test_a_url_that_is_the_credential_stays_out_of_a_taped_error(runs, world):
     world.routes[f"/s/{KEY}/sse"] = lambda exchange: exchange.reply("no", 403)
 
