@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import math
+import operator
 import queue
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from softprobe_otel._util import TIMER_PLUMBING, call_in_loop, callers, module_of
+from softprobe_otel._util import PATCH_LAYER, TIMER_PLUMBING, call_in_loop, callers, first_caller_outside, module_of
 from softprobe_otel.episodes import owning_episode
 from softprobe_otel.instrumentor import Function, Instrumentor
 from softprobe_otel.readings import CallerKind, Timer, Timers, name_of, reading_function
@@ -23,7 +25,7 @@ _LONGEST_S, _SLICE_S = 1e9, 0.003
 
 
 class TimersInstrumentor(Instrumentor):
-    """Follows sleeps, asyncio's timers, and the timeouts of futures, queues, events and joins."""
+    """Follows sleeps, asyncio's timers, and the timeouts of futures, queues, joins and `threading`'s waits."""
 
     def patchers(self) -> Mapping[str, Callable[[Any], None]]:
         """Return the patcher for each module that has timers."""
@@ -45,6 +47,9 @@ class TimersInstrumentor(Instrumentor):
     def _patch_threading(self, threading: Any) -> None:
         self._follow(threading.Event, "wait", 0, lambda _, result: result is False)  # also of futures.wait
         self._follow(threading.Thread, "join", 0, lambda thread, result: result is None and thread.is_alive())
+        self._follow(threading.Semaphore, "acquire", 1, lambda _, result: result is False)
+        self.wrap(threading.Condition, "wait", _wait_for_notice)
+        self.wrap(threading.Condition, "wait_for", _wait_for_predicate)
 
     def _patch_futures(self, futures: Any) -> None:
         for name in ("result", "exception"):
@@ -109,26 +114,37 @@ def _timed_wait(position: int, has_expired: HasExpired, wrapped: Any, owner: Any
     if timeout is None or (timer := _start(timeout, is_sleep=False, is_polling=True)) is None:
         return wrapped(*args, **kwargs)
 
-    def attempt(seconds: float, wait: Function | None = None) -> tuple[Any, bool]:
-        wait = wait or inspect.unwrap(wrapped)  # other wrappers must see one wait, however often it is drawn out
+    def wait(seconds: float) -> Any:
+        nonlocal wrapped
+        # Other wrappers must see one wait, however often it is drawn out.
+        function, wrapped = wrapped, inspect.unwrap(wrapped)
+        if len(args) > position:
+            return function(*args[:position], seconds, *args[position + 1 :], **kwargs)
+        return function(*args, **kwargs | {"timeout": seconds})
+
+    return _wait_in_turn(timer, wait, functools.partial(has_expired, owner))
+
+
+def _wait_in_turn(timer: Timer, wait: Callable[[float], Any], has_expired: Callable[[Any], bool]) -> Any:
+    """Call `wait` with a number of seconds until it succeeds, or until it is the timer's turn to expire."""
+
+    def attempt(seconds: float) -> tuple[Any, bool]:
         try:
-            if len(args) > position:
-                return wait(*args[:position], seconds, *args[position + 1 :], **kwargs), False
-            return wait(*args, **kwargs | {"timeout": seconds}), False
+            return wait(seconds), False
         except (TimeoutError, queue.Empty) as error:
             return error, True
 
     try:
-        outcome, raised = attempt(timer.seconds, wrapped)
-        expired = has_expired(owner, outcome)
+        outcome, raised = attempt(timer.seconds)
+        expired = has_expired(outcome)
         while expired and timer.is_early():
             outcome, raised = attempt(_SLICE_S)
-            expired = has_expired(owner, outcome)
+            expired = has_expired(outcome)
         if expired and timer.sequence is not None and not timer.may_be_early:
             timer.wait_for_turn()
             timer.note_expiry()
             outcome, raised = attempt(0)  # so that the tape has no timeout after the end of what was awaited
-            expired = has_expired(owner, outcome)
+            expired = has_expired(outcome)
         if expired:
             timer.wait_for_turn()
             timer.expire()
@@ -137,6 +153,48 @@ def _timed_wait(position: int, has_expired: HasExpired, wrapped: Any, owner: Any
     if raised:
         raise outcome
     return outcome
+
+
+def _condition_timer(condition: Any, timeout: Any) -> Timer | None:
+    """Events, queues, futures and semaphores wait on a condition too, and have their own timers."""
+    if timeout is None or module_of(first_caller_outside(PATCH_LAYER)) in TIMER_PLUMBING or not condition._is_owned():
+        return None
+    return _start(timeout, is_sleep=False, is_polling=True)
+
+
+def _wait_for_notice(wrapped: Any, condition: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """Do what `Condition.wait` does. Calling it repeatedly could lose a notice, and would hold the lock between."""
+    if (timer := _condition_timer(condition, args[0] if args else kwargs.get("timeout"))) is None:
+        return wrapped(*args, **kwargs)
+    (waiter := sys.modules["threading"]._allocate_lock()).acquire()
+    condition._waiters.append(waiter)
+    state = condition._release_save()
+    try:
+        return _wait_in_turn(timer, lambda seconds: waiter.acquire(True, seconds), operator.not_)
+    finally:
+        condition._acquire_restore(state)
+        with contextlib.suppress(ValueError):
+            condition._waiters.remove(waiter)
+
+
+def _wait_for_predicate(wrapped: Any, condition: Any, args: Args, kwargs: dict[str, Any]) -> Any:
+    """Wrap `Condition.wait_for`. The lock is free while the timer waits for its turn, since other threads need it."""
+    if (timer := _condition_timer(condition, args[1] if args[1:] else kwargs.get("timeout"))) is None:
+        return wrapped(*args, **kwargs)
+    released: list[Any] = []
+
+    def wait(seconds: float) -> Any:
+        if released:
+            condition._acquire_restore(released.pop())
+        if not (result := wrapped(*args[:1], **kwargs | {"timeout": seconds})):
+            released.append(condition._release_save())
+        return result
+
+    try:
+        return _wait_in_turn(timer, wait, operator.not_)
+    finally:
+        if released:
+            condition._acquire_restore(released.pop())
 
 
 def _wait_for_greenlets(wrapped: Any, _: Any, args: Args, kwargs: dict[str, Any]) -> Any:

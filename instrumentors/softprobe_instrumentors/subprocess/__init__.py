@@ -44,6 +44,7 @@ class SubprocessInstrumentor(Instrumentor):
 
     def _patch_os(self, os: Any) -> None:
         self.wrap(os, "system", hooks.system)
+        self.wrap(os, "read", hooks.read)
         for name in ("wait", "waitpid", "wait3", "wait4"):
             self.wrap(os, name, hooks.wait_for_process)
         for name in ("kill", "killpg"):
@@ -55,6 +56,8 @@ class SubprocessInstrumentor(Instrumentor):
         self.wrap(subprocess.Popen, "_communicate", when_followed("communicate_step"))
         for name in ("poll", "wait", "communicate"):
             self.wrap(subprocess.Popen, name, when_followed(name))
+        if hasattr(subprocess.select, "poll"):  # only now, or `selectors` would keep the wrapper in a class
+            self.wrap(subprocess.select, "poll", hooks.poll)
 
     def _patch_selectors(self, selectors: Any) -> None:
         for name in ("SelectSelector", "_PollLikeSelector", "EpollSelector", "KqueueSelector"):

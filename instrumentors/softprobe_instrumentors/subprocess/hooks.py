@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Collection
 from typing import Any
 
 from softprobe_instrumentors.subprocess.registry import Wait, by_pid, by_popen
-from softprobe_otel._util import PATCH_LAYER, first_caller_outside, is_unobserved, module_of
+from softprobe_otel._util import PATCH_LAYER, TIMER_PLUMBING, callers, first_caller_outside, is_unobserved, module_of
 from softprobe_otel.instrumentor import current_episode
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+
+_WRAPPERS = (__name__, "softprobe_otel.instrumentor")
 
 
 def execute_child(wrapped: Any, popen: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -63,6 +66,42 @@ def select(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
 
     files = args[0] if isinstance(args[0], Collection) else ()
     return polling.select(functools.partial(wrapped, *args[:3]), files, args[3] if args[3:] else None, any)
+
+
+def poll(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `select.poll`, whose objects are native and cannot be patched."""
+    if not _is_called_by_program():
+        return wrapped(*args, **kwargs)
+    from softprobe_instrumentors.subprocess import polling
+
+    return polling.Poll(wrapped(*args, **kwargs))
+
+
+def read(wrapped: Any, _: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Wrap `os.read`. A non-blocking read that finds nothing is a poll that has timed out."""
+    try:
+        return wrapped(*args, **kwargs)
+    except BlockingIOError:
+        if not by_pid or not _is_called_by_program():
+            raise
+        from softprobe_instrumentors.subprocess import polling
+
+        def attempt(_: float | None) -> Any:
+            with contextlib.suppress(BlockingIOError):
+                return wrapped(*args)
+            return None
+
+        if (data := polling.read_without_blocking(attempt, args[0])) is None:
+            raise
+        return data
+
+
+def _is_called_by_program() -> bool:
+    """Our own code polls too, and so do event loops, whose waits are followed elsewhere."""
+    module = next(
+        (name for name in map(module_of, callers()) if name.partition(".")[0] != "wrapt" and name not in _WRAPPERS), ""
+    )
+    return module not in PATCH_LAYER and module not in TIMER_PLUMBING and module != "selectors"
 
 
 def selector_select(wrapped: Any, selector: Any, args: Args, kwargs: Kwargs) -> Any:

@@ -56,6 +56,36 @@ def select(
     return result
 
 
+def read_without_blocking(attempt: Callable[[float | None], T], descriptor: int) -> T:
+    """Make a read that gives None if there is no output yet, which counts as a timeout."""
+    return select(attempt, [descriptor], 0, lambda result: result is not None)
+
+
+class Poll:
+    """Stands for the object that `select.poll` returns, and follows its timeouts."""
+
+    def __init__(self, poller: Any) -> None:
+        self._poller = poller
+        self._registered: set[int] = set()
+        self.modify = poller.modify
+
+    def register(self, file: Any, /, *events: int) -> None:
+        """Watch a file."""
+        self._poller.register(file, *events)
+        self._registered |= _descriptors([file])
+
+    def unregister(self, file: Any, /) -> None:
+        """Stop watching a file."""
+        self._poller.unregister(file)
+        self._registered -= _descriptors([file])
+
+    def poll(self, milliseconds: float | None = None, /) -> Any:
+        """Wait for events."""
+        if not by_pid or not isinstance(milliseconds, int | float) or milliseconds < 0:
+            return self._poller.poll(milliseconds)
+        return select(lambda left: self._poller.poll((left or 0) * 1000), self._registered, milliseconds / 1000, bool)
+
+
 def _pumping(attempt: Callable[[float | None], T], timeout: float | None, is_ready: Callable[[T], bool]) -> T:
     """Wait, and meanwhile do the work of the commands that have no thread, as during Python's shutdown."""
     known = cast("list[RunningCommand]", list(by_pid.values()))

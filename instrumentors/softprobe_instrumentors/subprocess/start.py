@@ -146,8 +146,7 @@ def _run(command: Command, spawn: Spawn, live: Live, *, joins: bool) -> None:
         raise
     spawn.clean_up()
     capture.started(spawn.popen)
-    if not capture.has_thread:
-        follow_reads(spawn.popen, capture)
+    follow_reads(spawn.popen, capture)
     if live.taped and (joins or command.is_untapeable):
         episode.gate.touch("CHILD_PROCESS", command.operation, "live" if joins else "unsupported", command.site)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import select
 import subprocess
 import weakref
@@ -11,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from softprobe_instrumentors.subprocess.descriptors import CHUNK, ready
+from softprobe_instrumentors.subprocess.polling import read_without_blocking
 from softprobe_instrumentors.subprocess.registry import Wait
 from softprobe_instrumentors.subprocess.running import RunningCommand
 
@@ -96,12 +98,21 @@ def follow_reads(popen: Any, running: RunningCommand) -> None:
     def read(raw: Any, name: str, *args: Any) -> Any:
         name = "readall" if name == "read" and args in ((), (-1,), (None,)) else name
         args = () if name == "readall" else args
-        with running.awaited(Wait(blocks=True, pipe=None if name == "readall" else raw().fileno())):
-            if not running.has_thread and name == "readall":
-                return b"".join(iter(functools.partial(read, raw, "read", CHUNK), b""))
-            while not running.has_thread and not ready({raw().fileno(): select.POLLIN}, 0.001):
-                running.pump()
-            result = getattr(type(raw()), name)(raw(), *args)
+        attempt = functools.partial(getattr(type(raw()), name), raw(), *args)
+        if not (blocks := os.get_blocking(raw().fileno())) and name == "readall":
+            pieces = []
+            while piece := read(raw, "read", CHUNK):
+                pieces.append(piece)
+            return b"".join(pieces) or piece
+        if not blocks:
+            result = read_without_blocking(lambda _: attempt(), raw().fileno())
+        else:
+            with running.awaited(Wait(blocks=True, pipe=None if name == "readall" else raw().fileno())):
+                if not running.has_thread and name == "readall":
+                    return b"".join(iter(functools.partial(read, raw, "read", CHUNK), b""))
+                while not running.has_thread and not ready({raw().fileno(): select.POLLIN}, 0.001):
+                    running.pump()
+                result = attempt()
         if running.error and (not result or name == "readall"):
             _reported.add(running)
             raise running.error

@@ -265,6 +265,34 @@ def with_queue(seconds, timeout):
         thread.join()
 
 
+def with_condition(seconds, timeout, wait=lambda condition, _, timeout: condition.wait(timeout)):
+    condition, answers = threading.Condition(), []
+
+    def ask():
+        answer = work("call", seconds)
+        with condition:
+            answers.append(answer)
+            condition.notify()
+
+    with condition:
+        thread = in_thread(ask)
+        answer = answers[0] if wait(condition, answers, timeout) else "late"
+    thread.join()
+    return answer
+
+
+def with_predicate(seconds, timeout):
+    return with_condition(seconds, timeout, lambda condition, got, timeout: condition.wait_for(lambda: got, timeout))
+
+
+def with_semaphore(seconds, timeout):
+    done, answers = threading.Semaphore(0), []
+    thread = in_thread(lambda: (answers.append(work("call", seconds)), done.release()))
+    answer = answers[0] if done.acquire(timeout=timeout) else "late"
+    thread.join()
+    return answer
+
+
 def with_join(seconds, timeout):
     answers = ["late"]
     (thread := in_thread(lambda: answers.append(work("call", seconds)))).join(timeout)
@@ -293,7 +321,20 @@ def with_sleep(seconds, timeout):
     return asyncio.run(main())
 
 
-@pytest.mark.parametrize("waiting", [with_result, with_wait, with_queue, with_join, with_wait_for, with_sleep])
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        with_result,
+        with_wait,
+        with_queue,
+        with_join,
+        with_wait_for,
+        with_sleep,
+        with_condition,
+        with_predicate,
+        with_semaphore,
+    ],
+)
 def test_a_timed_wait_ends_as_it_did(waiting, same_on_replay):
     assert names(same_on_replay(lambda: [waiting(0.15, 0.03), waiting(0.02, 5)])) == ["late", "call"]
 

@@ -27,6 +27,28 @@ def by_selector(child):
     return lambda: os.read(child.stdout.fileno(), 99) if selector.select(TICK) else None
 
 
+def by_poll(child):
+    (poller := select.poll()).register(child.stdout, select.POLLIN)
+    return lambda: os.read(child.stdout.fileno(), 99) if poller.poll(TICK * 1000) else None
+
+
+def by_read(child):
+    os.set_blocking(child.stdout.fileno(), False)
+    return lambda: time.sleep(TICK) or child.stdout.read()
+
+
+def by_os_read(child):
+    def read():
+        time.sleep(TICK)
+        try:
+            return os.read(child.stdout.fileno(), 99)
+        except BlockingIOError:
+            return None
+
+    os.set_blocking(child.stdout.fileno(), False)
+    return read
+
+
 def lines_of(child):
     lines = queue.Queue()
     threading.Thread(target=lambda: [*map(lines.put, child.stdout), lines.put(b"")], daemon=True).start()
@@ -45,7 +67,7 @@ def by_queue(child):
     return get
 
 
-@pytest.mark.parametrize("poller", [by_select, by_selector, by_queue])
+@pytest.mark.parametrize("poller", [by_select, by_selector, by_poll, by_read, by_os_read, by_queue])
 def test_each_timeout_comes_again(poller, stage):
     def action():
         with Popen(stage.sh(SLOW), stdout=PIPE) as child:
