@@ -19,7 +19,7 @@ import msgspec
 
 from softprobe_otel.batch.job_supervisor import JOB, RESULT
 from softprobe_otel.batch.jobs import Job
-from softprobe_otel.batch.results import Result, without_secrets
+from softprobe_otel.batch.results import Result, copy_without_secrets, without_secrets
 from softprobe_otel.bootstrap.environment import without_run
 
 POLL_S = 0.1
@@ -74,8 +74,9 @@ def perform(job: Job, environment: Mapping[str, str], parent_pipe: ParentPipe) -
 
 def _supervised(job: Job, scratch: Path, environment: Mapping[str, str], parent_pipe: ParentPipe) -> Result:
     (scratch / JOB).write_bytes(msgspec.json.encode(job))
-    logs = {stream: f"{job.log or scratch / 'run'}.{stream}" for stream in ("stdout", "stderr")}
-    os.makedirs(os.path.dirname(logs["stdout"]), exist_ok=True)
+    logs = {stream: str(scratch / stream) for stream in ("stdout", "stderr")}
+    if job.log:
+        os.makedirs(os.path.dirname(job.log), exist_ok=True)
     with open(logs["stdout"], "wb") as stdout, open(logs["stderr"], "wb") as stderr:
         supervisor = subprocess.Popen(
             [
@@ -101,7 +102,9 @@ def _supervised(job: Job, scratch: Path, environment: Mapping[str, str], parent_
             os.killpg(supervisor.pid, signal.SIGKILL)
     if result.episode_id:
         result.outputs = {option: path for option, path in job.outputs().items() if os.path.exists(path)}
-    result.outputs |= logs if job.log else {}
+    for stream, printed in logs.items() if job.log else ():
+        result.outputs[stream] = f"{job.log}.{stream}"
+        copy_without_secrets(printed, result.outputs[stream], job.options.get("redact", ()))
     result.stdout, result.stderr = map(_tail, logs.values())
     result.truncated = max(map(os.path.getsize, logs.values())) > _TAIL
     return result

@@ -14,6 +14,8 @@ from softprobe_otel.tape.tape import empty_tape
 
 Status = Literal["passed", "missed", "failed", "timeout", "error", "interrupted", "skipped"]
 
+_BLOCK, _LONGEST_KEY = 16 << 20, 64 << 10
+
 
 class Result(Struct, kw_only=True):
     """The outcome of one job."""
@@ -41,10 +43,25 @@ class Result(Struct, kw_only=True):
 
 def without_secrets(result: Result, redact: Iterable[str]) -> Result:
     """Return the result, with placeholders for the credentials in what its program printed."""
-    redactor = Redactor(Fields(redact), Fields([]), empty_tape())
-    redactor.secrets.refresh()
+    redactor = _redactor(redact)
     result.stdout, result.stderr = redactor.scrub_text(result.stdout), redactor.scrub_text(result.stderr)
     return result
+
+
+def copy_without_secrets(source: str, target: str, redact: Iterable[str]) -> None:
+    """Copy what a program printed to a log file, with placeholders for the credentials in it."""
+    scrubber = _redactor(redact).scrubber
+    with open(source, "rb") as printed, open(target, "wb") as log:
+        while block := b"".join(printed.readlines(_BLOCK)):
+            if block.rfind(b"-----BEGIN") > block.rfind(b"-----END"):  # a private key spans lines
+                block += b"".join(printed.readlines(_LONGEST_KEY))
+            log.write(scrubber.scrub(block))
+
+
+def _redactor(redact: Iterable[str]) -> Redactor:
+    redactor = Redactor(Fields(redact), Fields([]), empty_tape())
+    redactor.secrets.refresh()
+    return redactor
 
 
 def exit_code(results: Iterable[Result]) -> int:

@@ -191,3 +191,15 @@ def test_bad_usage_starts_nothing(desk, monkeypatch, arguments, message):
     assert (done.exit_code, message in done.output) == (2, True), done.output
     assert (desk.folder / "tapes/a.tape").read_bytes() == before
     assert not (desk.folder / "ran").exists()
+
+
+@pytest.mark.slow
+def test_logs_hold_no_credential(desk):
+    desk.record("one")
+    key = "k3J9x2Lm8Qw5Zt7Rv1Bn6Hs4"
+    done, _ = desk.batch("tapes", "--logs", "logs", env={"SHOP_API_KEY": key, "FLAVOUR": "mint"})
+    assert done.returncode == 0, done.stderr
+    log = (desk.folder / "logs/one.tape.stderr").read_text()
+    assert log.startswith("mint ")
+    assert not log.startswith("mint None")
+    assert key not in log
