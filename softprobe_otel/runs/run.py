@@ -65,7 +65,10 @@ class Run:
                 stack.callback(remove_run_folder, folder)
                 self.run_state = stack.enter_context(contextlib.closing(SharedRunState.create(folder)))
             except OSError as error:
-                raise RecordingError(f"the run's temporary folder cannot be made: {error}") from None
+                raise RecordingError(
+                    f"the run's temporary folder cannot be made: {error}. Set TMPDIR to a writable folder outside "
+                    "the project; in a container with a read-only root, mount a tmpfs or a volume there"
+                ) from None
             trace_id = os.urandom(16).hex()
             recorded_id = self.tape.setup.episode_id if mode == "replay" else ""
             self.plan = Plan(

@@ -50,7 +50,12 @@ def private_root() -> str:
     for parent in filter(os.path.isabs, (state, "/var/tmp" if os.name == "posix" else "")):
         with contextlib.suppress(OSError):
             return _private_folder(os.path.join(parent, name))
-    return _private_folder(os.path.join(os.path.abspath(tempfile.gettempdir()), name))
+    temporary = os.path.abspath(tempfile.gettempdir())
+    named = ("/tmp", *(os.environ.get(variable) for variable in ("TMPDIR", "TEMP", "TMP")))
+    # Python's last resort is the current folder, where the program would see, commit and delete our files.
+    if temporary == os.getcwd() and temporary not in map(os.path.abspath, filter(None, named)):
+        raise OSError("only the current folder can be written, and the program would see the working files there")
+    return _private_folder(os.path.join(temporary, name))
 
 
 def _private_folder(path: str) -> str:

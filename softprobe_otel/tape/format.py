@@ -197,6 +197,7 @@ class SetupLine(Shape, kw_only=True):
 
     journal: str = ""
     setup: Setup
+    lines: int = 0  # how many follow the first, once the journal has been copied out as a `.partial` file
     check: str = ""
 
 
@@ -211,6 +212,16 @@ def journal_line(record: Entry | SetupLine, after: int = 0) -> bytes:
     if after:
         return b'%b,"check":"%08x","sequence":%d}\n' % (line[:-1], zlib.crc32(line), after)
     return b'%b,"check":"%08x"}\n' % (line[:-1], zlib.crc32(line))
+
+
+def with_line_count(journal: bytes) -> bytes:
+    """Return a copy of a journal whose first line says how many follow, so that the loss of any is noticed."""
+    first, _, rest = journal.partition(b"\n")
+    try:
+        start = msgspec.json.decode(first, type=SetupLine)
+    except ValueError:  # the reader will say what is wrong with it
+        return journal
+    return journal_line(msgspec.structs.replace(start, lines=rest.count(b"\n"), check="")) + rest
 
 
 def check_of(entry: Entry) -> str:

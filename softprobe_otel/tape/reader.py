@@ -224,6 +224,8 @@ def _parse_journal(path: Path, data: bytes, trusted: bool) -> tuple[Setup, list[
                 entries.append(record)
             else:
                 setup.absorb(record.setup)
+        if not trusted and first.lines not in (0, len(lines) - 1):
+            raise _damaged(path, f"it should have {first.lines + 1} lines, and has {len(lines)}", None, _IF_MEANT)
     except _MALFORMED as error:
         if _CONFLICT.search(data):
             raise _damaged(path, "it holds a merge conflict", len(entries) + 1) from None

@@ -24,6 +24,7 @@ from softprobe_otel.tape.files import (
     replace_file,
     store_path,
 )
+from softprobe_otel.tape.format import with_line_count
 from softprobe_otel.tape.store import FolderStore
 
 _LOCK_SUFFIX = ".lock"
@@ -87,7 +88,7 @@ class WorkFolder:
                 with contextlib.suppress(TapeError):  # one that was still being written is on no line
                     store.write_file(payloads.file_blocks(name))
             with replacing_partial(self.tape) as partial:
-                replace_file(partial, lines, scratch_name=self.tape.name + SCRATCH_SUFFIX)
+                replace_file(partial, with_line_count(lines), scratch_name=self.tape.name + SCRATCH_SUFFIX)
         remove_file(self.journal)  # first, or a kill could leave it without its payloads
         if os.path.isdir(self._folder):
             remove_tree(self._folder)

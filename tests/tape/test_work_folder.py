@@ -1,14 +1,17 @@
 """The program and its commands neither see nor harm a recording's working files, and a killed run loses none."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
 
 import softprobe_otel as sp
+from softprobe_otel.tape import files
 from softprobe_otel.tape.work_folder import WorkFolder
 from support.programs import CLI, environment, run
 
@@ -154,3 +157,46 @@ def test_a_run_that_died_with_its_watchdog_is_recovered_by_the_next_command(tmp_
         with pytest.raises(ZeroDivisionError), sp.episode(tape, instrument=False):
             call(3 / 0)
     assert answers(tape.with_name("run.tape.partial" if then == "read" else "run.tape.earlier.partial")) == [b"1", b"2"]
+
+
+def test_the_loss_of_any_line_of_a_killed_runs_partial_is_noticed(tmp_path):
+    with waiting(tmp_path, "") as process:
+        process.kill()
+    partial = tmp_path / "new folder" / "run.tape.partial"
+    assert answers(partial) == [b"1", b"2"]
+    lines = partial.read_bytes().splitlines(keepends=True)
+    for lost in range(1, len(lines)):
+        partial.write_bytes(b"".join(lines[:lost] + lines[lost + 1 :]))
+        with pytest.raises(sp.TapeError, match="is damaged"):
+            sp.load_tape(partial)
+
+
+@pytest.fixture
+def read_only_root(tmp_path, monkeypatch):
+    """Only folders below `tmp_path` take working files. Permissions would not stop a test that runs as root."""
+
+    def private_folder(path, make=files._private_folder):
+        if not path.startswith(str(tmp_path)):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return make(path)
+
+    monkeypatch.setattr(files, "_private_folder", private_folder)
+    monkeypatch.setenv("XDG_STATE_HOME", "/state")
+    monkeypatch.delenv("TMPDIR", raising=False)
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    return project
+
+
+def test_the_temporary_folder_serves_under_a_read_only_root(read_only_root, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with sp.episode("run.tape", instrument=False):
+        call(1)
+    assert answers(read_only_root / "run.tape") == [b"1"]
+
+
+def test_working_files_do_not_fall_back_to_the_project(read_only_root, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(read_only_root))  # Python's choice if nothing else can be written
+    with pytest.raises(sp.RecordingError, match="Set TMPDIR"), sp.episode("run.tape", instrument=False):
+        pytest.fail("the program ran")
+    assert not os.listdir(read_only_root)
