@@ -125,6 +125,11 @@ def an_agent_that_runs_a_command(reader):
     reader.write("agent.py", source + "subprocess.run(['notify-send', 'done'], check=True)")
 
 
+@scene("live-rules.md")
+def a_tape_to_swap_the_model_on(reader):
+    reader.type("softprobe-otel record run.tape -- python agent.py")
+
+
 @scene("editing.md")
 def a_tape_and_an_editor(reader):
     reader.write("agent.py", AGENT + "    post('/fourth', {}), post('/fifth', {})")
