@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import resource
 import subprocess
 import sys
 import time
@@ -40,6 +41,14 @@ def cpu_seconds(action: Callable[[], object]) -> float:
     start = time.process_time()
     action()
     return time.process_time() - start
+
+
+def child_cpu_seconds(action: Callable[[], object]) -> float:
+    """The CPU time of the processes that the action starts and waits for, and of their own children."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    action()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def wall_seconds(action: Callable[[], object]) -> float:

@@ -1,4 +1,4 @@
-"""What each launcher adds to `python -c pass`, beside importing vcrpy."""
+"""The CPU time that each launcher adds to `python -c pass`, beside importing vcrpy."""
 
 import os
 import subprocess
@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.harness import Row, side_by_side, wall_seconds
+from benchmarks.harness import Row, child_cpu_seconds, side_by_side
 
 CLI = str(Path(sys.executable).with_name("softprobe-otel"))
 OTEL = str(Path(sys.executable).with_name("opentelemetry-instrument"))
@@ -38,7 +38,7 @@ def rows() -> Iterator[Row]:
             "otel": run(OTEL, *PASS),
             "otel with a tape": run(OTEL, *PASS, mode="replay"),
         }
-        times = side_by_side(contestants, wall_seconds)
+        times = side_by_side(contestants, child_cpu_seconds)
     added = {name: (taken - times["plain"]) * 1e3 for name, taken in times.items()}
     added["`opentelemetry-instrument`, above its own"] = added.pop("otel with a tape") - added.pop("otel")
     for name in list(added)[2:]:

@@ -65,7 +65,7 @@ class OwnEntries(Observer):
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
         """Empty the buffers before a call of the program is taped."""
-        if self._taped.pop(id(live.call), None) is None:
+        if not self._taped or self._taped.pop(id(live.call), None) is None:
             self._flush_before(live.call)
 
     def _flush_before(self, call: Call) -> None:

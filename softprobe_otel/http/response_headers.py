@@ -11,7 +11,10 @@ _COOKIE = re.compile(r'([^=;]*)=("?)([^;"]*)')
 
 def last_header(headers: Headers, lowercase_name: bytes) -> bytes:
     """Return the value of the last header with this name, or nothing."""
-    return next((value.strip() for name, value in reversed(headers) if name.lower() == lowercase_name), b"")
+    for name, value in reversed(headers):
+        if name.lower() == lowercase_name:
+            return value.strip()
+    return b""
 
 
 def is_chunked(headers: Headers) -> bool:

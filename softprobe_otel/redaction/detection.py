@@ -195,10 +195,12 @@ def detect(data: bytes, *, decodes: bool = True) -> list[Finding]:
 
     With `decodes`, text in base64, hex or UTF-16 is searched too.
     """
+    if not (hits := _scan(data)):
+        return []
     found: list[Finding] = []
     documents, decoded_to = Documents(data), 0
     labels = LabelReader(documents)
-    for index, end in _scan(data):
+    for index, end in hits:
         if index > _MEMBER:
             if not (found and found[-1].credible and found[-1].start < end <= found[-1].end):
                 found += labels.read(end - 1)

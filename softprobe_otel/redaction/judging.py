@@ -4,6 +4,7 @@ import enum
 import re
 import string
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction.placeholders import MARK, is_encoded_placeholder
 from softprobe_otel.redaction.secret_names import Label, is_password, is_secret_variable, snake_case
 from softprobe_otel.redaction.values import (
@@ -32,18 +33,18 @@ class Syntax(enum.Enum):
 
 
 _WHOLE = (Syntax.LITERAL, Syntax.ENVIRONMENT, Syntax.QUERY)
-_SAME_LENGTH_STAND_IN = re.compile(r"(secret|s)_[0-9a-f]+")
-_EXPRESSION = re.compile(
+_SAME_LENGTH_STAND_IN = lazy_pattern(r"(secret|s)_[0-9a-f]+")
+_EXPRESSION = lazy_pattern(
     r"[-*&!~($]*([A-Za-z_][\w.]*)(?:[(\[{]|\|\||&&)[^!@#$^~]*"
     r"|[(\[{].*|[*&!-]+[A-Za-z_][A-Za-z_.]*\d?|0x[0-9a-fA-F]{1,8}"
 )
-_IDENTIFIER = re.compile(r"[A-Za-z_]*(25519|448|256|384|512|64|32|(?<=[A-Z])\d(?=[A-Z])|\d$)?[A-Za-z_]*")
-_CLASS_OR_ATTRIBUTE = re.compile(r"[\w.]*(Private|Secret|Signing)Key\w*\(?|(self|cls|os|settings|config)\.[\w.]+")
-_ABOUT_CREDENTIALS = re.compile(r"(?i)pass|pw|key|token|secret|auth|cred|_")
-_GPG_KEY_ID = re.compile(r"[0-9A-F]{16}|[0-9A-F]{40}")
-_JOINED_WORDS = re.compile(r"[a-z]{3,}(-[a-z]{3,}){3,}")  # as password managers make them
-_CHOSEN_SECRET = re.compile(r"(secret|pass|pw)$")
-_NEVER_WORDS = re.compile(r"(license|access|private|master|signing|encryption|shared|account|admin)_keys?$|tion$")
+_IDENTIFIER = lazy_pattern(r"[A-Za-z_]*(25519|448|256|384|512|64|32|(?<=[A-Z])\d(?=[A-Z])|\d$)?[A-Za-z_]*")
+_CLASS_OR_ATTRIBUTE = lazy_pattern(r"[\w.]*(Private|Secret|Signing)Key\w*\(?|(self|cls|os|settings|config)\.[\w.]+")
+_ABOUT_CREDENTIALS = lazy_pattern(r"(?i)pass|pw|key|token|secret|auth|cred|_")
+_GPG_KEY_ID = lazy_pattern(r"[0-9A-F]{16}|[0-9A-F]{40}")
+_JOINED_WORDS = lazy_pattern(r"[a-z]{3,}(-[a-z]{3,}){3,}")  # as password managers make them
+_CHOSEN_SECRET = lazy_pattern(r"(secret|pass|pw)$")
+_NEVER_WORDS = lazy_pattern(r"(license|access|private|master|signing|encryption|shared|account|admin)_keys?$|tion$")
 
 
 def is_credential(label: Label, name: str, value: str, syntax: Syntax) -> bool:

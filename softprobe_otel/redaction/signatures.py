@@ -74,7 +74,7 @@ def signings_in(text: str) -> Iterator[Signing]:
 
 def note_received(text: str) -> None:
     """Note that the signatures in an answer are not the program's, unless it sent them first."""
-    for signing in signings_in(unquote(text)):
+    for signing in signings_in(unquote(text)) if _recent else ():
         signing.was_received = not signing.was_sent
 
 

@@ -149,6 +149,8 @@ def is_made_up(value: str) -> bool:
 
 def expand(known: KnownSecrets, data: bytes) -> bytes:
     """Return recorded data with a working stand-in for each placeholder that has a shape."""
+    if not (known.shapes or b"eyJ" in data) or MARK.encode() not in data:
+        return data
 
     def replace(found: re.Match[bytes]) -> bytes:
         placeholder = found[2].decode()
@@ -163,7 +165,7 @@ def expand(known: KnownSecrets, data: bytes) -> bytes:
         line = data[max(found.start() - _LOOK_BACK, 0) : found.start()].rpartition(b"\n")[2]
         return value.encode().replace(b"\n", _line_break(line))
 
-    return _IN_DATA.sub(replace, data) if MARK.encode() in data and (known.shapes or b"eyJ" in data) else data
+    return _IN_DATA.sub(replace, data)
 
 
 def _line_break(line: bytes) -> bytes:

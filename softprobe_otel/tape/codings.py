@@ -1,6 +1,7 @@
 """Compressed bodies, read and written in bounded blocks."""
 
 import contextlib
+import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
@@ -90,6 +91,7 @@ _CODINGS: dict[str, tuple[Transform, Transform]] = {
 }
 
 
+@functools.lru_cache(maxsize=64)
 def known_coding(content_encoding: str) -> str:
     """Return a Content-Encoding in normal form, or "" if it is none or one that we cannot undo."""
     names = [name.strip().removeprefix("x-") for name in content_encoding.lower().split(",")]

@@ -71,7 +71,7 @@ class CallReplayer:
 
     def _change_inputs(self, result: Any = None, name: str = MUTATIONS) -> Any:
         """Do to the arguments and `self` what the call did, and return its result."""
-        if payload := (self._served.response.attachments or {}).get(name):
+        if (attachments := self._served.response.attachments) and (payload := attachments.get(name)):
             for recorded in self._rebuilt(_parse_mutations, self._served.read(payload)):
                 result = self._mutate(recorded, result)
         return result
