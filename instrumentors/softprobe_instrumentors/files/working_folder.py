@@ -205,4 +205,12 @@ def _once_started(action: Callable[[], None]) -> None:
     listen_to_audit_events(dict.fromkeys(_STARTS, lambda *_: waiting and waiting.pop()()))
 
 
-WRAPPERS = {"getcwd": getcwd, "getcwdb": getcwd, "chdir": chdir, "fchdir": fchdir}
+def exit_at_once(wrapped: Any, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Wrap `os._exit`, so that what native code has opened since the last call is still taped or checked."""
+    for files in list(files_of_episode.values()):
+        with contextlib.suppress(Exception):  # nothing may keep the process from ending
+            files.native.wound_up()
+    return wrapped(*args, **kwargs)
+
+
+WRAPPERS = {"getcwd": getcwd, "getcwdb": getcwd, "chdir": chdir, "fchdir": fchdir, "_exit": exit_at_once}

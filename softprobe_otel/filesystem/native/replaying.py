@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, cast
 from softprobe_otel._util.forks import renew_in_forked_children
 from softprobe_otel._util.real_os import os, write_file
 from softprobe_otel.filesystem.native import python_calls, thread_marks
-from softprobe_otel.filesystem.native.entries import use_of
+from softprobe_otel.filesystem.native.entries import real_file_remedies, use_of
 from softprobe_otel.filesystem.native.follower import NativeFiles
+from softprobe_otel.filesystem.records import Signature, signature_of, status_or_none
 from softprobe_otel.tape.format import Category
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class NativeReplay(NativeFiles):
         self._stubs: Stubs | None = None
         self._marks: mmap.mmap | None = None
         self._commands: set[Live] = set()
+        self._real_files: dict[str, Signature | None] = {}  # those that native code is left to read, as they were
         self._depth = 0
 
     def start(self) -> None:
@@ -51,6 +53,7 @@ class NativeReplay(NativeFiles):
             records = NativeRecords(cast("ReplayingView", view))
             if self._marks is None and not self._in_shadow:
                 records.check_real_files()
+                self._real_files = records.real_signatures()
                 return
             self._records = cast("ReplayingView", view).native = records
             if records.place_once() and self._marks is None and self._stubs:
@@ -103,7 +106,12 @@ class NativeReplay(NativeFiles):
                 self._commands.discard(live)
 
     def wound_up(self) -> None:
-        """Report the last stubs that were opened, and note what native code has written."""
+        """Report the real files that changed and the last stubs that were opened, and note what native code has written."""
+        for path, before in self._real_files.items():
+            if before != ((found := status_or_none(path)) and signature_of(found)):
+                shown = self._files.shown(path)
+                remedies = ", or ".join(real_file_remedies(shown))
+                self._files.episode.fail(f"the real {shown}, which native code uses, changed in the replay; {remedies}")
         if self._stubs:
             with contextlib.suppress(FileNotFoundError), self._files.viewing():
                 self._stubs.report_unopened()

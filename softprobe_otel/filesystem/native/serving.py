@@ -16,7 +16,7 @@ from softprobe_otel.filesystem import edited_since
 from softprobe_otel.filesystem.entries import call_for, listing_of, record_of
 from softprobe_otel.filesystem.native.entries import Use, needs_shadow_tree, real_file_remedies, use_of
 from softprobe_otel.filesystem.observing import digest_of_file
-from softprobe_otel.filesystem.records import AccessKind, FileRecord, kind_of, signature_of, status_or_none
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, Signature, kind_of, signature_of, status_or_none
 from softprobe_otel.filesystem.view import PathRequest
 from softprobe_otel.redaction import stand_ins
 from softprobe_otel.tape.format import Entry
@@ -137,6 +137,12 @@ class NativeRecords:
             more = f" The same goes for {first_of(shown[1:], 3)}." if shown[1:] else ""
             remedies = [*([] if changed else [RECORD_AGAIN]), *real_file_remedies(*shown)]
             raise self._refuse(refused[0], f"native code would use the real {shown[0]}, and {how}.{more}", remedies)
+
+    def real_signatures(self) -> dict[str, Signature | None]:
+        """Return the signature of each real file that native code used, and of a database's log beside it."""
+        names = [name for name, (_, one) in self._at_start.items() if one.kind == "file" and self._is_needed(name)]
+        paths = [self._view.places.path_here(name) + log for name in names for log in ("", ".wal")]
+        return {path: (found := status_or_none(path)) and signature_of(found) for path in paths}
 
     def _is_scratch(self, name: str) -> bool:
         return self._view.files.is_in_test_folder(self._view.places.path_here(name))

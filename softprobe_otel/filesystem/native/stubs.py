@@ -7,7 +7,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from softprobe_otel.filesystem.native.entries import real_file_remedies
-from softprobe_otel.filesystem.native.watch import OPENED, Inotify
+from softprobe_otel.filesystem.native.watch import CLOSED_WRITER, OPENED, Inotify
 
 if TYPE_CHECKING:
     from softprobe_otel.filesystem.replaying import ReplayingView
@@ -23,10 +23,10 @@ class Stubs:
         view.shadow.new_stubs = self._new = list[str]()
 
     def watch_new(self) -> None:
-        """Watch the stubs that were just made, and forget the opens of our own that filled any."""
+        """Watch the stubs that were just made."""
         if self._new:
             with contextlib.suppress(OSError):
-                self._watch = self._watch or Inotify(OPENED)
+                self._watch = self._watch or Inotify(OPENED | CLOSED_WRITER)
                 for name in self._new:
                     self._watch.add(self._view.shadow.real(name))
             self._new.clear()
@@ -39,8 +39,14 @@ class Stubs:
     def check(self, *, excused: bool) -> None:
         """Fail the run for each stub that has been opened, unless that is `excused`."""
         view = self._view
-        for event in self._watch.read() if self._watch else ():
+        events = self._watch.read() if self._watch else []
+        for event in events:
             self._expected.discard(name := event.path.removeprefix(view.shadow.root))
+            node = view.state.nodes.get(name)
+            # A tape with no native entries has nothing of an earlier output, which native code just writes anew.
+            if event.mask & CLOSED_WRITER and view.native is None and node and not (node.open or node.known):
+                view.state.set(name, node.kind, known=True, written=True, status=None)
+        for name in dict.fromkeys(event.path.removeprefix(view.shadow.root) for event in events if event.mask & OPENED):
             node = view.state.nodes.get(name)
             if not excused and node is not None and node.kind == "file" and not node.known and not node.open:
                 shown = view.places.shown(name)

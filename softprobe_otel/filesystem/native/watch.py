@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from softprobe_otel._util.real_os import is_open_on, os, private_copy
 
 OPENED, MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x20, 0x40, 0x80, 0x100, 0x200
-OVERFLOWED, IS_FOLDER = 0x4000, 0x40000000
+CLOSED_WRITER, OVERFLOWED, IS_FOLDER = 0x8, 0x4000, 0x40000000
 RENAMING = MOVED_FROM | MOVED_TO | CREATED | DELETED  # all that changes a folder's names
 CHANGING = 0x2 | 0x4 | 0x8 | 0x400 | 0x800  # a write, a new status, a close after writing; the folder is gone or moved
 

@@ -83,3 +83,11 @@ def test_a_path_that_proc_gives_may_be_resolved(folder, tape, tmp_path):
     elsewhere = fill(tmp_path / "other" / "agent", {})
     with subprocess.Popen(["cat"], cwd=elsewhere, stdin=subprocess.PIPE) as other, sp.episode(tape):
         assert os.path.realpath(os.readlink(f"/proc/{other.pid}/cwd")) == str(elsewhere)
+
+
+def test_a_write_that_the_recording_did_not_make_fails_the_replay(folder, tape):
+    folder("project", {"a.db": "a"})
+    with sp.episode(tape, mode="record"):
+        read("a.db")
+    with pytest.raises(sp.SoftprobeError, match=r"the real a\.db, which native code uses, changed"), sp.episode(tape):
+        append("a.db", b"!")

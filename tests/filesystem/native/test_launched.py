@@ -103,6 +103,10 @@ if __name__ == "__main__":
     assert Project(tmp_path, source, {"fork.bin": "f", "spawn.bin": "s"}, kernel).round_trip() == "b'f'\nb's'\n"
 
 
+def test_a_read_just_before_os_exit_is_taped(tmp_path):
+    assert Project(tmp_path, "print(read('a.bin'), flush=True); os._exit(0)", {"a.bin": "a"}).round_trip() == "b'a'\n"
+
+
 def test_a_temporary_file_of_pythons_is_filled_by_its_name(tmp_path):
     source = """
 import tempfile
@@ -122,6 +126,14 @@ def test_a_file_that_the_tape_lacks_fails_the_replay(tmp_path, recorded):
     assert (done.returncode, "--live file:data.bin" in done.stderr) == (3, True), done.stderr
     done = project.launch("replay", "--live", "file:data.bin", MORE=1)
     assert (done.returncode, done.stdout) == (0, "b'data'\n"), done.stderr
+
+
+def test_an_output_may_replace_a_stub_on_a_tape_with_no_native_entries(tmp_path):
+    source = "os.path.exists('out.bin')\nif os.getenv('MORE'): print(write('out.bin', b'new'), open('out.bin').read())"
+    project = Project(tmp_path, source, {"out.bin": "old"})
+    project.record()
+    done = project.launch("replay", MORE=1)
+    assert (done.returncode, done.stdout) == (0, "True new\n"), done.stderr
 
 
 def test_an_edited_input_is_named_and_an_out_tape_stands_alone(tmp_path):
