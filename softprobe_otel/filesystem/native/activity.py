@@ -13,8 +13,16 @@ from softprobe_otel._util.real_os import os
 from softprobe_otel.filesystem.native import python_calls
 from softprobe_otel.filesystem.native.scope import may_be_data
 from softprobe_otel.filesystem.native.start_state import StartState
-from softprobe_otel.filesystem.native.watch import CREATED, IS_FOLDER, MOVED_TO, OVERFLOWED, Event, watch_for
-from softprobe_otel.filesystem.places import is_within, normal
+from softprobe_otel.filesystem.native.watch import (
+    CREATED,
+    IS_FOLDER,
+    MOVED_FROM,
+    MOVED_TO,
+    OVERFLOWED,
+    Event,
+    watch_for,
+)
+from softprobe_otel.filesystem.places import is_within
 
 if TYPE_CHECKING:
     from softprobe_otel.filesystem.episode_files import EpisodeFiles
@@ -94,10 +102,6 @@ class NativeActivity:
         """Whether the kernel still reports."""
         return self._watch.is_open
 
-    def concerns(self, given: str) -> bool:
-        """Return False, cheaply, for most paths that cannot be watched, such as those of imports."""
-        return "/site-packages/" not in given and not given.endswith((".pyc", ".py"))
-
     def python_will_use(self, event: str, paths: list[str]) -> None:
         """Note that the next events on these paths are the calling thread's Python. Call `read` first."""
         with contextlib.suppress(OSError, ValueError):
@@ -123,7 +127,7 @@ class NativeActivity:
                 if after_python:
                     events = [one for one in events if not (one.mask & IS_FOLDER or is_modelled(one.path))]
                 if events := [one for one in events if one.mask & OVERFLOWED or self._counts(one, is_modelled)]:
-                    pythons = {real for one in spelt if "\0" not in one for real in _meanings(one)}
+                    pythons = {real for one in spelt if "\0" not in one for real in python_calls.meanings(one)}
                     return [event for event in events if event.path not in pythons]
                 return events
             finally:
@@ -141,6 +145,9 @@ class NativeActivity:
         return self.is_in_project(path) or is_modelled(path) or (folder != self._tmp and is_within(folder, self._tmp))
 
     def _follow_new_folders(self, events: list[Event], is_modelled: Callable[[str], bool]) -> None:
+        for event in events:
+            if event.path and event.mask & IS_FOLDER and event.mask & MOVED_FROM:
+                self._watch.forget(event.path)
         folders = [event.path for event in events if event.mask & IS_FOLDER and event.mask & (CREATED | MOVED_TO)]
         folders = [one for one in folders if self.is_in_project(one) or is_modelled(one)]
         if any(event.mask & OVERFLOWED for event in events):
@@ -153,9 +160,3 @@ class NativeActivity:
     def close(self) -> None:
         """Stop watching."""
         self._watch.close()
-
-
-def _meanings(path: str) -> tuple[str, str]:
-    """Return where a path leads if its last link is followed, and if it is not."""
-    folder, name = os.path.split(normal(path))
-    return os.path.realpath(path), os.path.join(os.path.realpath(folder), name)

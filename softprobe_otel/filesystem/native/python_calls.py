@@ -38,3 +38,14 @@ def _tell(listening: list[Listener], event: str, places: tuple[int, ...], *argum
         if paths := [os.fsdecode(one) for one in given if isinstance(one, str | bytes | os.PathLike)]:
             for listener in tuple(listening):
                 listener(event, paths)
+
+
+def may_be_watched(given: str) -> bool:
+    """Return False, cheaply, for most paths whose events are of no interest, such as those of imports."""
+    return "/site-packages/" not in given and not given.endswith((".pyc", ".py")) and "\0" not in given
+
+
+def meanings(path: str) -> tuple[str, str]:
+    """Return where a path leads if its last link is followed, and if it is not."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return os.path.realpath(path), os.path.join(os.path.realpath(folder), name)

@@ -18,6 +18,7 @@ from softprobe_otel.filesystem.native.follower import NativeFiles
 from softprobe_otel.filesystem.native.scope import is_source
 from softprobe_otel.filesystem.native.start_state import open_files
 from softprobe_otel.filesystem.native.watch import IS_FOLDER, OVERFLOWED, Event
+from softprobe_otel.filesystem.native.workers import WorkerPaths
 from softprobe_otel.tape.format import READINGS, Category
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from softprobe_otel.filesystem.native.taping import NativeEntries
     from softprobe_otel.filesystem.recording import RecordingView
 
-_WATCHER, _WORKERS = "native-watcher", "native-workers"  # files in the run's folder
+_WATCHER = "native-watcher"  # in the run's folder
 
 
 class NativeRecording(NativeFiles):
@@ -34,7 +35,7 @@ class NativeRecording(NativeFiles):
 
     def __init__(self, files: EpisodeFiles) -> None:
         self._files = files
-        self._workers = os.path.join(files.episode.plan.folder, _WORKERS)
+        self._workers = WorkerPaths(files.episode.plan.folder)
         self._activity: NativeActivity | None = None
         self._entries: NativeEntries | None = None
         self._view: RecordingView | None = None
@@ -50,7 +51,7 @@ class NativeRecording(NativeFiles):
         watcher, own_id = os.path.join(self._files.episode.plan.folder, _WATCHER), str(os.getpid()).encode()
         with contextlib.suppress(FileNotFoundError):
             if read_file(watcher) != own_id and os.path.exists(f"/proc/{int(read_file(watcher) or 0)}"):
-                write_file(self._workers, b"")
+                self._workers.join()
                 return
         try:
             write_file(watcher, own_id)
@@ -66,11 +67,15 @@ class NativeRecording(NativeFiles):
     def renew_after_fork(self) -> None:
         """Leave the watching to the parent, and tell it that another process's events may be the program's."""
         self.close()
-        with contextlib.suppress(OSError):
-            write_file(self._workers, b"")
+        if self._files.episode.is_open:
+            self._workers.join()
 
     def _python_calls(self, event: str, paths: list[str]) -> None:
-        if (activity := self._activity) and any(map(activity.concerns, paths)):
+        if (
+            (activity := self._activity)
+            and paths[0] != self._workers.file
+            and any(map(python_calls.may_be_watched, paths))
+        ):
             if not self._depth:
                 self._collect(self._call_of_thread())
             activity.python_will_use(event, paths)
@@ -91,14 +96,14 @@ class NativeRecording(NativeFiles):
         owner, self._last_seen = call if call is self._last_seen else None, call
         if not (events := self._activity.read(self._is_modelled, after_python=after_python)):
             return
-        own_id, has_workers = os.getpid(), os.path.exists(self._workers)
+        own_id, workers = os.getpid(), self._workers.read()
         wrapped = any(one.call.category not in _IN_OTHER_PROCESSES for one in list(self._calls))
         crowded = bool(self._calls) or (any(event.process != own_id for event in events) and _has_children())
         for event in events:
             is_own = event.process == own_id
             if event.mask & OVERFLOWED:
                 self._pending += [] if crowded else [(event, True)]
-            elif not is_own and event.process is not None and not has_workers:
+            elif not is_own and (event.process is not None if workers is None else event.path in workers):
                 continue
             elif owner in self._calls and owner and not (is_own and owner.call.category in _IN_OTHER_PROCESSES):
                 self._calls[owner].add(event.path)
@@ -174,6 +179,7 @@ class NativeRecording(NativeFiles):
 
     def close(self) -> None:
         """Stop watching."""
+        self._workers.leave()
         activity, self._activity = self._activity, None
         if activity is not None:
             with contextlib.suppress(ValueError):

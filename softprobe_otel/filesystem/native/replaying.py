@@ -106,7 +106,7 @@ class NativeReplay(NativeFiles):
                 self._commands.discard(live)
 
     def wound_up(self) -> None:
-        """Report the real files that changed and the last stubs that were opened, and note what native code has written."""
+        """Report changed real files and opened stubs, and note what native code has written."""
         for path, before in self._real_files.items():
             if before != ((found := status_or_none(path)) and signature_of(found)):
                 shown = self._files.shown(path)

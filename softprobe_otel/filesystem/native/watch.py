@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from softprobe_otel._util.real_os import is_open_on, os, private_copy
+from softprobe_otel.filesystem.places import is_within
 
 OPENED, MOVED_FROM, MOVED_TO, CREATED, DELETED = 0x20, 0x40, 0x80, 0x100, 0x200
 CLOSED_WRITER, OVERFLOWED, IS_FOLDER = 0x8, 0x4000, 0x40000000
@@ -77,6 +78,10 @@ class Inotify:
         if number >= 0:
             self._paths[number] = path
         return bool(number >= 0)
+
+    def forget(self, folder: str) -> None:
+        """Give no path to events from a folder that has moved away, or from those below it, until they are added."""
+        self._paths = {key: path for key, path in self._paths.items() if not is_within(path, folder)}
 
     def read(self) -> list[Event]:
         """Return the events since the last call, without waiting. Only one thread may call it at a time."""
