@@ -16,9 +16,8 @@ from softprobe_otel.tape.format import digest_of
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
-    from softprobe_otel.shared_state.plan import Plan
 
-MADE = "made"  # in place of a digest: the recording made the file, so it is no input
+MADE, CHANGED = "made", "changed"  # in a tape's `files_left`: the recording wrote the file, so it is no input
 
 
 def read_small(path: str) -> bytes | None:
@@ -44,7 +43,7 @@ def what_was_left(state: FileStateIndex, places: Places, episode: Episode) -> di
         if kind == "missing":
             if places.is_own(name) and os.path.lexists(name):
                 left[places.portable(name)] = MADE
-        elif (node is None or node.written or node.open or _is_changed(name, node.signature)) and (
+        elif (node is None or node.written or _is_changed(name, node.signature)) and (
             data := read_small(name)
         ) is not None:
             left[places.portable(name)] = fingerprint(name, data, episode)
@@ -70,11 +69,6 @@ def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:
     if MARK.encode() not in taped:
         return False
     return secret_files.secrets_in(episode.redactor.scrubber.scrub_json_paths(real), taped) is not None
-
-
-def tests_todays_agent(plan: Plan) -> bool:
-    """Return whether the replay tests the current program, so that an edited file must fail it."""
-    return plan.under_pytest or any(plan.given.get(option) for option in ("live", "fallback", "strict"))
 
 
 def remedies_for(shown: str) -> list[str]:

@@ -47,6 +47,7 @@ class RunFiles:
         """Copy the seed, if one was given. Raises UsageError for options that do not fit the tape."""
         self._plan, self._tape = plan, tape
         self._workspace: Workspace | None = None
+        self._notes: list[str] = []
         keep = plan.given.get("keep_files")
         if keep and os.path.lexists(keep) and not os.path.isdir(keep):
             raise UsageError(f"keep_files is {keep}, which is not a folder")
@@ -74,8 +75,19 @@ class RunFiles:
         elif plan.mode == "replay" and tape.setup.started_in_workspace:
             raise UsageError("the tape was recorded in a workspace; give the same seed with --workspace")
 
+    def settle(self, recorded: Tape) -> None:
+        """Add to a finished recording what is known of its files only at the end."""
+        if recorded.setup.places:
+            from softprobe_otel.filesystem.end_state import settle
+
+            self._notes = settle(self._plan, recorded)
+
     def finish(self) -> tuple[list[str], list[str]]:
         """Keep the written files if that was asked for, and return the summary's notes and failures."""
+        notes, failures = self._keep_written()
+        return [*notes, *self._notes], failures
+
+    def _keep_written(self) -> tuple[list[str], list[str]]:
         if self._plan.under_pytest and "keep_files" not in self._plan.given:
             return [], []  # most tests write some
         written = sorted([*self._in_shadow(), *self._in_workspace()], key=lambda one: one[0])

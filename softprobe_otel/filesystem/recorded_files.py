@@ -57,6 +57,8 @@ class RecordedFiles:
         for name in view.places.recorded.values():
             self._add_folders(os.path.join(name, "-"))
         self.names = {*self.folders, *self._at, *(record.asked for record in self._records.values())}
+        self._written = {*map(view.places.named, episode.tape.setup.files_left)}
+        self._moved_links = any(one.kind == "link" and one.at in self._written for one in self._records.values())
         self.queue_records()
 
     def _add_folders(self, name: str) -> None:
@@ -111,11 +113,6 @@ class RecordedFiles:
     def _apply(self, index: int, request: PathRequest, asked: str) -> None:
         view, record = self._view, msgspec.structs.replace(self._records[index])
         node = view.state.nodes.get(record.at)
-        path = (
-            normal(request.path)
-            if asked in (record.at, record.asked) and record.kind == "file"
-            else view.places.path_here(record.at)
-        )
         overtaken = node is not None and node.written and not record.after_write and record.content != "listed"
         if overtaken and node is not None and record.content == "whole" and node.kind == "file" and not node.known:
             overtaken, record.content, record.afresh = False, "start" if node.appending else "whole", False
@@ -130,7 +127,7 @@ class RecordedFiles:
             return
         body = served.read(served.response.body) if record.content != "withheld" else b""
         if not record.after_write and record.content == "whole":
-            body = self.checked(record.at, path, body, request)
+            body = self.checked(record.at, self._path_to_compare(record, request, asked), body, request)
         elif not record.after_write and record.kind == "missing" and not request.writes and record.at == asked:
             self._check_still_missing(record.at, normal(request.path), request)
         if record.content == "whole":
@@ -175,16 +172,14 @@ class RecordedFiles:
 
     def _was_recorded(self, name: str, path: str, real: bytes) -> bool:
         tape, episode = self._episode.tape, self._episode
-        left = tape.setup.files_left.get(self._view.places.portable(name))
-        if left is not None and left in (edited_since.MADE, edited_since.fingerprint(path, real, episode)):
+        if name in self._written:
             return True
         bodies = (self._entries[i].response.body for i in self._at.get(name, ()) if self._records[i].content == "whole")
         return any(body and edited_since.is_as_taped(path, tape.store.read(body), real, episode) for body in bodies)
 
     def _check_still_missing(self, name: str, path: str, request: PathRequest) -> None:
-        places = self._view.places
         only_missing = all(self._records[index].kind == "missing" for index in self._at[name])
-        if only_missing and places.is_own(name) and places.portable(name) not in self._episode.tape.setup.files_left:
+        if only_missing and self._is_in_project(name) and name not in self._written:
             real = edited_since.read_small(path)
             if real is None or secret_files.is_key_file(path, real):
                 return
@@ -197,11 +192,27 @@ class RecordedFiles:
         if self._view.files.covered(self._pinned, path) or self._view.is_live(path):
             return
         shown = self._view.files.shown(path)
-        if edited_since.tests_todays_agent(self._episode.plan):
+        if self._is_in_project(name) or self._is_in_project(self._view.name_of(path)):
             raise self._refuse(
                 request, name, "differs", f"{shown} {how}", edited_since.remedies_for(shown), always_fails=True
             )
-        self._episode.note(f"{shown} {how}; the replay kept to the recording")
+        self._episode.note(f"{shown} is outside the project and differs from the tape, which the replay kept to")
+
+    def _is_in_project(self, name: str) -> bool:
+        """A program that runs in the home folder does not make libraries' dot-folders there its own."""
+        places = self._view.places
+        top, _, below = name.removeprefix(os.path.join(places.recorded["<home>"], "")).partition(os.sep)
+        in_dot_folder = top.startswith(".") and below and places.is_own(places.recorded["<home>"])
+        return places.is_own(name) and not in_dot_folder
+
+    def _path_to_compare(self, record: FileRecord, request: PathRequest, asked: str) -> str:
+        """Return the real file that stands for a record. A link counts, unless the recording itself moved it."""
+        view, path = self._view, normal(request.path)
+        if record.kind != "file" or asked not in (record.at, record.asked):
+            return view.places.path_here(record.at)
+        if asked != record.at and (self._moved_links or view.name_of(os.path.realpath(path)) in self._written):
+            return view.places.path_here(record.at)
+        return path
 
     def fetch_held(self, request: PathRequest, name: str, node: Node) -> str:
         """Return where to open a file whose content is not on the tape, because it is secret or too large."""

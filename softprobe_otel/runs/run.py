@@ -198,6 +198,7 @@ class Run:
             self._unsettled = evaluation_tapes.why_unsettled(recorded.entries)
             succeeded = succeeded and not self._unsettled
         journals.tidy(recorded, events, succeeded=succeeded)
+        self._files.settle(recorded)
         if self._path is None:
             self.tape.become(recorded.in_memory() if self.plan.mode == "record" else recorded)
             return None

@@ -1,7 +1,10 @@
 """Edited files, files that go to the real disk, and large ones."""
 
+import contextlib
 import json
 import os
+import sqlite3
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -24,8 +27,10 @@ def edited(folder, tape):
     Path("prompt.txt").write_text("new")
 
 
-@pytest.mark.parametrize("options", [{"strict": True}, {"live": ["model"]}, {"strict": True, "allow_misses": True}])
-def test_a_test_of_todays_agent_does_not_pass_on_the_old_prompt(edited, tape, options):
+@pytest.mark.parametrize(
+    "options", [{}, {"allow_misses": True}, {"live": ["model"]}, {"strict": True, "allow_misses": True}]
+)
+def test_a_replay_does_not_pass_on_the_old_prompt(edited, tape, options):
     remedies = r"(?s)prompt.txt was edited.*--live file:prompt.txt.*--pin file:prompt.txt"
     with pytest.raises(sp.ReplayMissError, match=remedies), sp.episode(tape, **options):
         read_prompt()
@@ -34,13 +39,13 @@ def test_a_test_of_todays_agent_does_not_pass_on_the_old_prompt(edited, tape, op
 @pytest.mark.parametrize(
     ("options", "text"),
     [
-        ({}, "old"),
+        ({"pin": ["file:prompt.txt"]}, "old"),
         ({"strict": True, "pin": ["file:*.txt"]}, "old"),
         ({"strict": True, "live": ["file:prompt.txt"]}, "new"),
         ({"live": ["file:./prompt.txt"]}, "new"),
     ],
 )
-def test_a_plain_replay_and_both_remedies(edited, tape, options, text):
+def test_both_remedies(edited, tape, options, text):
     with sp.episode(tape, **options) as episode:
         assert read_prompt() == text
     assert sp.build_closure_report(episode).run_level == ("live" if text == "new" else "recorded_external")
@@ -51,7 +56,7 @@ def test_a_file_that_was_missing_and_is_now_there_counts_as_edited(folder, tape)
     with sp.episode(tape):
         assert not os.path.exists("AGENTS.md")
     Path("AGENTS.md").write_text("new rules")
-    with pytest.raises(sp.ReplayMissError, match=r"AGENTS\.md was added"), sp.episode(tape, strict=True):
+    with pytest.raises(sp.ReplayMissError, match=r"AGENTS\.md was added"), sp.episode(tape):
         os.path.exists("AGENTS.md")
 
 
@@ -61,6 +66,77 @@ def test_what_the_recording_left_is_no_edit(on_files):
         return text
 
     assert on_files(count, {"count": "+"}) == "++"
+
+
+CHANGES = {
+    "rewritten": lambda: Path("state").write_text("two"),
+    "removed": lambda: os.remove("state"),
+    "renamed": lambda: os.rename("state", "done"),
+    "by a command": lambda: subprocess.run("echo two > state", shell=True, check=True),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_state_that_the_recording_wrote_comes_from_the_tape_whatever_it_is_now(folder, tape, change):
+    folder("project", {"state": "one"})
+    for _ in ("record", "replay"):
+        with sp.episode(tape, strict=True):
+            assert Path("state").read_text() == "one"
+            CHANGES[change]()
+        Path("state").write_text("after many more runs")
+
+
+def test_a_file_outside_the_project_comes_from_the_tape(folder, tape):
+    settings = folder("elsewhere", {"settings": "one"}) / "settings"
+    folder("project")
+    for _ in ("record", "replay"):
+        with sp.episode(tape, strict=True):
+            assert settings.read_text() == "one"
+        settings.write_text("two")
+
+
+def test_a_link_is_edited_if_the_user_moved_it_and_not_if_the_recording_did(folder, tape):
+    def point(link, target):
+        os.remove(link)
+        os.symlink(target, link)
+
+    folder("project", {"a": "one", "b": "two"})
+    os.symlink("a", "latest")
+    for _ in ("record", "replay"):
+        with sp.episode(tape, strict=True):
+            assert Path("latest").read_text() == "one"
+            point("latest", "b")
+    with sp.episode(tape, mode="record"):
+        Path("latest").read_text()
+    point("latest", "a")
+    with pytest.raises(sp.ReplayMissError, match="latest was edited"), sp.episode(tape):
+        Path("latest").read_text()
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_database_is_an_input_unless_the_recording_wrote_to_it(folder, tape, journal, writes):
+    def run(script):
+        with contextlib.closing(sqlite3.connect("facts.db")) as database:
+            database.executescript(script)
+
+    def work():
+        database = sqlite3.connect("facts.db", isolation_level=None)
+        if writes:
+            database.execute("insert into t values (1)")
+        return database, database.execute("select count(*) from t").fetchone()
+
+    folder("project")
+    run(f"pragma journal_mode={journal}; create table t(x)")
+    with sp.episode(tape):
+        left_open, count = work()
+    left_open.close()
+    run("insert into t values (2)")
+    expected = contextlib.nullcontext() if writes else pytest.raises(sp.ReplayMissError, match=r"facts\.db was edited")
+    with expected, sp.episode(tape):
+        left_open, replayed = work()
+        left_open.close()
+        assert replayed == count
 
 
 def test_a_file_with_another_secret_is_no_edit(folder, tape):
@@ -114,6 +190,17 @@ def test_a_large_file_is_pinned_by_its_digest(folder, tape):
         file.write(b"else")
     with pytest.raises(sp.ReplayMissError, match="too large for a tape"), sp.episode(tape):
         read()
+
+
+def test_a_recording_says_when_it_has_changed_a_pinned_file(folder, tape):
+    folder("project", {"store.bin": b"head", "weights.bin": b"head"})
+    for name in ("store.bin", "weights.bin"):
+        os.truncate(name, SIZE_LIMIT + 1)
+    with sp.episode(tape) as episode, open("weights.bin", "rb") as weights, open("store.bin", "r+b") as store:
+        store.seek(0, os.SEEK_END)
+        store.write(weights.read(4))
+    (note,) = episode.notes
+    assert "cannot replay: the run changed what is too large for a tape, store.bin." in note
 
 
 def test_the_cache_passes_through_but_not_a_project_in_it(folder, tape, monkeypatch):

@@ -50,7 +50,21 @@ def test_a_script_with_dotenv_a_log_a_prompt_and_a_report(tmp_path, tape, world)
         assert state_of(place) == before
     assert (tmp_path / "kept/agent.log").read_text() == "INFO:root:asked model-a\n" * 2
     (clone / "app/prompts/system.txt").write_text("Be thorough.")
-    assert "app/prompts/system.txt was edited" in launch("replay", clone).stderr
+    edited = run(CLI, "replay", tape, "--", sys.executable, "app/agent.py", cwd=clone)
+    assert (edited.returncode, "app/prompts/system.txt was edited" in edited.stderr) == (3, True)
+
+
+@pytest.mark.slow
+def test_state_is_no_input_though_the_program_ended_abruptly(program):
+    app = program("""
+        import os, pathlib
+        count = pathlib.Path("count")
+        count.write_text(count.read_text() + "+")
+        os._exit(0)
+    """)
+    project = fill(app.script.parent, {"count": "+"})
+    assert app.launch("record", cwd=project).returncode == 0
+    assert app.launch("replay", cwd=project).returncode == 0
 
 
 @pytest.mark.slow
