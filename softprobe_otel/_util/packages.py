@@ -58,7 +58,7 @@ EXPIRE_BY_THE_CLOCK = Packages("http.cookiejar aiohttp.cookiejar oauthlib.oauth2
 
 # Files. The first read the program's code, or look for its parts, on behalf of whoever calls them.
 CODE_FINDERS = Packages("""
-    linecache inspect traceback pkgutil zipimport py_compile compileall site sysconfig runpy doctest pdb bdb
+    linecache inspect traceback pkgutil zipimport site sysconfig runpy doctest pdb bdb
     platform mimetypes zoneinfo._tzpath ctypes.util importlib.metadata importlib._bootstrap_external
     _frozen_importlib_external unittest.loader multiprocessing.util multiprocessing.connection multiprocessing.spawn
     multiprocessing.forkserver multiprocessing.heap

@@ -10,15 +10,19 @@ from softprobe_otel._util.real_os import os
 from softprobe_otel._util.text import first_of
 from softprobe_otel.filesystem.edited_since import CHANGED, MADE
 from softprobe_otel.filesystem.entries import holds_record, record_of
-from softprobe_otel.filesystem.places import Places
+from softprobe_otel.filesystem.episode_files import FILE_PREFIX
+from softprobe_otel.filesystem.native.entries import use_of
+from softprobe_otel.filesystem.places import CACHE, Places
 from softprobe_otel.filesystem.records import FileRecord, kind_of
 from softprobe_otel.filesystem.state_index import FileStateIndex
+from softprobe_otel.tape.format import FILE_FACT
 
 if TYPE_CHECKING:
     from softprobe_otel.shared_state.plan import Plan
     from softprobe_otel.tape.tape import Tape
 
 _NAMED = 8
+_SHARED = {"<home>": "~", CACHE: "$XDG_CACHE_HOME"}
 
 
 def settle(plan: Plan, recorded: Tape) -> list[str]:
@@ -26,11 +30,16 @@ def settle(plan: Plan, recorded: Tape) -> list[str]:
     places = Places(recorded.setup.places, {})
     records = [record_of(places, entry) for entry in recorded.entries if holds_record(entry)]
     with contextlib.closing(FileStateIndex(plan.folder)) as state, state:
-        for record in records:
-            if _is_first_state(record) and _was_changed(record, state, plan.started_wall_ns):
-                how = MADE if record.kind == "missing" else CHANGED
-                recorded.setup.files_left.setdefault(places.portable(record.at), how)
-    return [*_notes_on_large_files(records, places)]
+        written = [
+            record
+            for record in filter(_is_first_state, records)
+            if (node := state.nodes.get(record.at)) is None or node.written or _was_changed(record, plan)
+        ]
+    native = (record_of(places, entry) for entry in recorded.entries if use_of(entry))
+    written += [record for record in filter(_is_first_state, native) if _was_changed(record, plan)]
+    for record in written:
+        recorded.setup.files_left.setdefault(places.portable(record.at), MADE if record.kind == "missing" else CHANGED)
+    return [*_notes_on_large_files(records, places), *_notes_on_home(recorded)]
 
 
 def _is_first_state(record: FileRecord) -> bool:
@@ -38,14 +47,16 @@ def _is_first_state(record: FileRecord) -> bool:
     return not record.after_write and (is_read or record.kind in ("missing", "link"))
 
 
-def _was_changed(record: FileRecord, state: FileStateIndex, started_ns: int) -> bool:
-    """Return whether the run, or a command or native library of its, changed what the record describes."""
-    node, found, read = state.nodes.get(record.at), _status(record.at), record.status
-    if node is None or node.written or kind_of(found) != record.kind:
+def _was_changed(record: FileRecord, plan: Plan) -> bool:
+    """Return whether the disk shows that what the record describes was changed during the run."""
+    found, read = _status(record.at), record.status
+    if kind_of(found) != record.kind:
         return True
     if record.kind == "link":
         return os.readlink(record.at) != record.target
-    if read is not None and min(read.mtime_ns, read.ctime_ns) >= started_ns:  # before the program looked at it
+    if (
+        read is not None and min(read.mtime_ns, read.ctime_ns) >= plan.started_wall_ns
+    ):  # before it was read
         return True
     return _differs(record)
 
@@ -72,3 +83,26 @@ def _notes_on_large_files(records: list[FileRecord], places: Places) -> Iterator
             f"this tape cannot replay: the run changed what is too large for a tape, {first_of(lost, _NAMED)}. "
             "Put back a copy from before the recording, or record with --workspace"
         )
+    outside = (record.at for record in pinned if not places.is_own(record.at) and not _differs(record))
+    if needed := [*dict.fromkeys(map(places.shown, outside))]:
+        yield f"a replay needs these files on its disk, since they are too large for a tape: {first_of(needed, _NAMED)}"
+
+
+def _notes_on_home(recorded: Tape) -> Iterator[str]:
+    """Name what the tape holds of the home folder, where libraries keep one store for all projects."""
+    paths: list[str] = []
+    for entry in recorded.entries:
+        response = entry.response
+        if response.runtime_type == FILE_FACT + "content" and not (facts := response.facts()).get("after_write"):
+            paths.append(str(facts.get("at")))
+        paths += [name.removeprefix(FILE_PREFIX) for name in response.attachments or () if name.startswith(FILE_PREFIX)]
+    stores: dict[str, str] = {}  # a folder is named once, however many files it gave
+    for path in paths:
+        token, *parts = path.split(os.sep)
+        if token in _SHARED and recorded.setup.files_left.get(path) != MADE:
+            depth = 2 if parts[:1] in ([".cache"], [".config"], [".local"], ["Library"]) else 1
+            store, shown = (os.path.join(_SHARED[token], *some) for some in (parts[:depth], parts))
+            stores[store] = shown if stores.get(store, shown) == shown else store + os.sep
+    if stores:
+        names = ", ".join(stores.values())
+        yield f"the tape holds whole files from your home folder, which may have other runs' data in them: {names}"

@@ -30,8 +30,8 @@ from softprobe_otel.filesystem.layout import (
     shadow_root,
 )
 from softprobe_otel.filesystem.native.follower import NativeFiles
-from softprobe_otel.filesystem.passthrough import below, is_installed, passing_folders
-from softprobe_otel.filesystem.places import Places, ancestors, encode_name, is_within, mirrored, normal
+from softprobe_otel.filesystem.passthrough import around_installation, below, is_installed, passing_folders
+from softprobe_otel.filesystem.places import CACHE, Places, ancestors, encode_name, is_within, mirrored, normal
 from softprobe_otel.filesystem.records import unpatched
 from softprobe_otel.shared_state.temp_dirs import is_in_temporary_folder
 from softprobe_otel.tape.files import PARTIAL_SUFFIX
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from softprobe_otel.filesystem.workspaces.seeded import Workspace
 
 CHANGES = "files"  # the attachment that lists what a call did to files
+FILE_PREFIX = "file:"  # starts the name of an attachment that holds a changed file
 MOVED_TO = "cwd"  # the attachment with the folder that a call left the process in
 WORKSPACE = "<workspace>"
 
@@ -105,8 +106,18 @@ class EpisodeFiles(Observer):
     @functools.cached_property
     def ancestry(self) -> set[str]:
         """The folders that this run's own lie in. They exist, and the recording may have had others."""
-        starts = [self.here[token] for token in ("<cwd>", "<project>", "<tmp>")]
+        starts = [self.here[token] for token in ("<cwd>", "<project>", "<tmp>", "<home>", CACHE) if token in self.here]
         return {self.here["<tmp>"], *(folder for start in starts for folder in ancestors(start))}
+
+    @functools.cached_property
+    def surroundings(self) -> set[str]:
+        """The `ancestry`, with the environment and the folders above it. Whether they exist is not taped."""
+        return self.ancestry | around_installation()
+
+    @property
+    def replays_older_tape(self) -> bool:
+        """Whether the tape is from a release that let the user's cache and `py_compile` pass through."""
+        return self.episode.mode == "replay" and not self.episode.tape.setup.files_version
 
     @property
     def view(self) -> View:
@@ -272,7 +283,9 @@ class EpisodeFiles(Observer):
     def workspace_for(self, call: Call, seed_digest: str) -> Workspace | None:
         """Return the workspace from this seed that a served call names, or else the last one used or made."""
         request = repr(call.request)
-        alike = [one for one in [*self.workspaces(), *self._used.values()] if one.seed_digest == seed_digest]
+        every = [*self.workspaces(), *self._used.values()]
+        alike = [one for one in every if one.seed_digest == seed_digest]
+        alike = alike or [one for one in every if one.was_named(seed_digest)]
         workspace = next((one for one in alike if _is_named(str(one.root), request)), alike[-1] if alike else None)
         if workspace is not None:
             self.use(workspace)

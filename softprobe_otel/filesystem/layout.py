@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from softprobe_otel.filesystem.passthrough import below
-from softprobe_otel.filesystem.places import normal
+from softprobe_otel.filesystem.places import CACHE, normal
 from softprobe_otel.shared_state.run_folder import first_proposal
 from softprobe_otel.tape.files import COMPANION_SUFFIXES, PARTIAL_SUFFIX
 
@@ -37,7 +37,7 @@ _real_temporary_folder = functools.lru_cache(maxsize=1)(os.path.realpath)
 
 
 def places_of_run(episode: Episode) -> dict[str, str]:
-    """Return the run's cwd, project, tmp and home folders. The first process to ask fixes them for all."""
+    """Return the run's cwd, project, tmp, home and cache folders. The first process to ask fixes them for all."""
 
     def here() -> bytes:
         folders = episode.folders
@@ -45,6 +45,8 @@ def places_of_run(episode: Episode) -> dict[str, str]:
         places = {"<cwd>": folders["<cwd>"], "<project>": folders["<project>"], "<tmp>": temporary}
         places |= episode.plan.more_folders
         places["<home>"] = os.path.abspath(os.path.expanduser("~"))
+        if os.path.isabs(cache := os.environ.get("XDG_CACHE_HOME", "")):
+            places[CACHE] = cache
         return msgspec.json.encode({token: normal(path) for token, path in places.items()})
 
     return msgspec.json.decode(first_proposal(episode.plan.folder, PLACES_NAME, here), type=dict[str, str])

@@ -62,11 +62,10 @@ class RunFiles:
                 workspace = copy_seed(seed, parent, ours.__contains__)
             self._workspace = workspace
             recorded = tape.setup.workspaces.values()
-            if plan.mode == "replay" and recorded and workspace.seed_digest not in recorded:
-                raise UsageError(
-                    f"the seed {seed} is not as it was in the recording; put it back, or record the tape again"
-                )
-            plan.workspace = workspace.described() | {"edits": workspace.digest_of_edits()}
+            if plan.mode == "replay" and (mismatch := workspace.mismatch(tape.setup)):
+                raise UsageError(f"{mismatch}; put it back, or record the tape again")
+            digest = workspace.digest_on(tape.setup) if plan.mode == "replay" else None
+            plan.workspace = workspace.described(digest) | {"edits": workspace.digest_of_edits()}
             if plan.mode == "replay" and recorded and plan.workspace["edits"] != tape.setup.workspace_edits:
                 raise UsageError(
                     f"the files in {workspace.root} are not as they were when the recording began; "

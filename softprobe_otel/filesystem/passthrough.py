@@ -12,12 +12,13 @@ from types import FrameType
 
 from softprobe_otel._util.packages import CODE_FINDERS, DEVELOPER_TOOLS, DISPATCHERS, OUR_FILE_USERS, OURS
 from softprobe_otel._util.stack import frames_from, is_library, module_of
+from softprobe_otel.filesystem.places import ancestors
 
 _SYSTEM = ("/etc", "/usr", "/proc", "/sys", "/dev", "/bin", "/sbin", "/lib", "/lib64", "/private/etc", "/System")
 _IN_PREFIX = ("lib", "lib64", "Lib", "DLLs", "bin", "Scripts", "include", "share", "ssl", "etc", "pyvenv.cfg")
 _SITES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
-_PROBING = frozenset({("tempfile", "_get_default_tempdir"), ("shutil", "which")})
+_COMPILERS = ("py_compile", "compileall")
 # These ask for a file's status only to learn its kind, so its size and times need not be taped.
 _KIND_TESTS = frozenset(
     "exists lexists isfile isdir islink is_file is_dir is_symlink inode realpath resolve copyfile rmtree".split()  # noqa: SIM905
@@ -29,8 +30,13 @@ class CallerKind(enum.Enum):
 
     TOOLING = enum.auto()
     MACHINERY = enum.auto()  # as TOOLING, but it looks for code, which the program may have written
+    COMPILER = enum.auto()  # it reads source as data, and writes byte code beside it
+    TEMP_PROBE = enum.auto()  # tempfile, trying whether it can write to a folder
     LIBRARY = enum.auto()
     APPLICATION = enum.auto()
+
+
+_PROBING = {("tempfile", "_get_default_tempdir"): CallerKind.TEMP_PROBE, ("shutil", "which"): CallerKind.MACHINERY}
 
 
 def below(folders: Iterable[str]) -> tuple[str, ...]:
@@ -39,7 +45,8 @@ def below(folders: Iterable[str]) -> tuple[str, ...]:
 
 
 @functools.cache
-def _installation() -> tuple[str, ...]:
+def passing_folders() -> tuple[str, ...]:
+    """Return prefixes for the folders that pass through: Python's installation and the system."""
     # Not the prefix as a whole: `python -m venv .` makes that the project's own folder.
     prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix}
     folders = [os.path.join(prefix, part) for prefix in prefixes for part in _IN_PREFIX]
@@ -47,20 +54,18 @@ def _installation() -> tuple[str, ...]:
     return below([os.path.dirname(os.__file__), *folders, *map(os.path.realpath, folders), *_SYSTEM])
 
 
-def cache_folder() -> str:
-    """Return the user's cache folder."""
-    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+@functools.cache
+def around_installation() -> frozenset[str]:
+    """Return the environment's folder, Python's, and those above them. They differ between machines."""
+    starts = [sys.prefix, sys.base_prefix, *(entry for entry in sys.path if (entry + os.sep).endswith(_SITES))]
+    starts += [*map(os.path.realpath, starts)]
+    return frozenset(folder for start in starts for folder in (start, *ancestors(start)))
 
 
-def passing_folders() -> tuple[str, ...]:
-    """Return prefixes for the folders that pass through: Python's installation, the system and caches."""
-    return _passing_folders(os.path.expanduser("~"), os.environ.get("XDG_CACHE_HOME", ""))
-
-
-@functools.lru_cache(maxsize=1)
-def _passing_folders(home: str, named_cache: str) -> tuple[str, ...]:
-    caches = [named_cache, os.path.join(home, ".cache"), os.path.join(home, "Library/Caches")]
-    return _installation() + below(filter(os.path.isabs, caches))
+def user_caches() -> tuple[str, ...]:
+    """Return prefixes for the user's cache folders."""
+    caches = [os.environ.get("XDG_CACHE_HOME", ""), *map(os.path.expanduser, ("~/.cache", "~/Library/Caches"))]
+    return below(filter(os.path.isabs, caches))
 
 
 def is_installed(path: str) -> bool:
@@ -83,6 +88,8 @@ def _role(module: str, filename: str) -> CallerKind | None:
     package = module.partition(".")[0]
     if module in DISPATCHERS:
         return CallerKind.APPLICATION
+    if module in _COMPILERS:
+        return CallerKind.COMPILER
     if module in CODE_FINDERS:
         return CallerKind.MACHINERY
     if module in DEVELOPER_TOOLS or module in OUR_FILE_USERS:
@@ -100,8 +107,8 @@ def classify_caller(first: FrameType | None) -> tuple[CallerKind, bool]:
         role = _role(module, code.co_filename)
         if role is not None:
             return CallerKind.TOOLING if role is CallerKind.LIBRARY and _works_for_us(frame) else role, kind_only
-        if (module, code.co_name) in _PROBING:
-            return CallerKind.MACHINERY, kind_only
+        if probing := _PROBING.get((module, code.co_name)):
+            return probing, kind_only
         kind_only = kind_only or code.co_name in _KIND_TESTS
     return CallerKind.APPLICATION, kind_only
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from urllib.parse import quote, unquote
 
+CACHE = "<cache>"
 _NEEDS_ENCODING = re.compile("[%\udc80-\udcff]")
 _PYTEST_BASE = re.compile(r".*[/\\]pytest-of-[^/\\]+[/\\]pytest-\d+(?:[/\\]popen-gw\d+)?")
 
@@ -48,6 +49,12 @@ def _moved(path: str, old: str, new: str) -> str:
     return os.path.join(new, rest) if (rest := path[len(old) :].lstrip(os.sep)) else new
 
 
+def _with_cache(places: Mapping[str, str]) -> Mapping[str, str]:
+    if CACHE in places or "<home>" not in places:
+        return places
+    return {**places, CACHE: os.path.join(places["<home>"], ".cache")}
+
+
 class Places:
     """Maps paths between this run and the recording. A file's *name* is its path in the recording.
 
@@ -55,6 +62,8 @@ class Places:
     """
 
     def __init__(self, here: Mapping[str, str], recorded: Mapping[str, str]) -> None:
+        if CACHE in here or CACHE in recorded:  # only a run that has moved the cache folder names it
+            here, recorded = _with_cache(here), _with_cache(recorded)
         self.here = dict(here)
         self.recorded = {token: normal(os.path.join(os.sep, recorded.get(token, path))) for token, path in here.items()}
         pairs = [(path, self.recorded[token]) for token, path in here.items()]

@@ -51,6 +51,9 @@ class RecordingView(View):
             self.changes.about_to_write(resolved.request.beneath, resolved.real, resolved.request.need)
         elif resolved.request.writes:
             self.state.visit(resolved.name, resolved.name, steady_ns())
+        is_read = resolved.request.beneath is None and resolved.request.need is AccessKind.CONTENT
+        if is_read and (workspace := self.files.workspace_at(resolved.name)):
+            workspace.note_read(self.episode, resolved.name)
         return resolved
 
     def outside_workspaces(self, request: PathRequest) -> ResolvedPath:

@@ -15,6 +15,7 @@ from softprobe_otel.filesystem.live_commands import LiveCommands
 from softprobe_otel.filesystem.live_writes import LiveWrites
 from softprobe_otel.filesystem.observing import arranged, observe
 from softprobe_otel.filesystem.out_tape import OutTapeFiles
+from softprobe_otel.filesystem.passthrough import around_installation, user_caches
 from softprobe_otel.filesystem.places import is_within, normal
 from softprobe_otel.filesystem.recorded_changes import apply_changes
 from softprobe_otel.filesystem.recorded_files import RecordedFiles
@@ -159,19 +160,27 @@ class ReplayingView(View):
             or self.is_credential(request)
         ):
             return True
-        if self.files.covered(self._fallback, request.path):
+        if self.files.covered(self._fallback, request.path) or self._was_not_taped(normal(request.path)):
             self.recorded.name_as_live(self.name_of(normal(request.path)))
             return True
-        # A library looks for its optional settings once in a process, so perhaps only before the recording began.
-        optional = request.need is AccessKind.KIND or (
-            is_within(request.path, os.path.join(self.places.here["<home>"], "")) and f"{os.sep}." in request.path
-        )
-        return (
-            request.by_library
-            and optional
-            and not self.files.is_own(request.path)
-            and not os.path.lexists(request.path)
-        )
+        return request.by_library and self._is_search(request) and not os.path.lexists(request.path)
+
+    def _is_search(self, request: PathRequest) -> bool:
+        """Return whether a library may be looking for optional settings.
+
+        It does that once in a process, so perhaps before the recording began, and often upwards from where it lies.
+        """
+        path = normal(request.path)
+        if request.need in (AccessKind.KIND, AccessKind.STATUS) and os.path.dirname(path) in around_installation():
+            return True
+        in_dot_folder = is_within(path, self.places.here["<home>"]) and f"{os.sep}." in path
+        is_optional = request.need is AccessKind.KIND or in_dot_folder or (path + os.sep).startswith(user_caches())
+        return is_optional and not self.files.is_own(path)
+
+    def _was_not_taped(self, path: str) -> bool:
+        """Return whether the tape's release left the path out, as a part of the user's cache."""
+        in_cache = self.files.replays_older_tape and (path + os.sep).startswith(user_caches())
+        return in_cache and not self.files.is_own(path)
 
     def copy_from_disk(self, name: str, path: str, need: AccessKind) -> None:
         """Copy as much of the real `path` into the shadow tree as `need` requires."""

@@ -13,11 +13,11 @@ import msgspec
 from softprobe_otel.conversation.exchanges import Exchange
 from softprobe_otel.conversation.messages import Message, without_ids
 from softprobe_otel.conversation.trajectory import Trajectory
-from softprobe_otel.filesystem.episode_files import CHANGES, WORKSPACE
+from softprobe_otel.filesystem.episode_files import CHANGES, FILE_PREFIX, WORKSPACE
 from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.prefix_cache import parse_json
 from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
-from softprobe_otel.report.file_changes import FILE_PREFIX, changes_by
+from softprobe_otel.report.file_changes import changes_by
 from softprobe_otel.serialization.exceptions import TRACE
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields

@@ -9,13 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel.filesystem.edited_since import MADE
-from softprobe_otel.filesystem.episode_files import CHANGES
+from softprobe_otel.filesystem.episode_files import CHANGES, FILE_PREFIX
 from softprobe_otel.filesystem.records import AccessKind
 from softprobe_otel.tape.format import FILE_FACT, Entry, Payload
 from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape
 
-FILE_PREFIX = "file:"  # starts the name of an attachment that holds a changed file
 _BOOKKEEPING = re.compile(r"(^|[/\\])(\.git|\.hg|\.svn|__pycache__|\.(pytest|mypy|ruff)_cache)([/\\]|$)")
 _ACTIONS = {"missing": "removed", "dir": "folder made", "link": "linked"}
 

@@ -150,8 +150,10 @@ class Setup(Shape):
     environment: dict[str, str] = {}  # secret variable: its placeholder
     credentials: dict[str, list[str]] = {}  # place in a request: the placeholders sent there
     places: dict[str, str] = {}  # the same for the stand-ins in files' names
-    files_left: dict[str, str] = {}  # a file that was read and then changed: its digest at the end
+    files_left: dict[str, str] = {}  # a file that the run wrote: "made", "changed", or up to 0.2.0 its last digest
     workspaces: dict[str, str] = {}  # root: the digest of its seed
+    seed_files: dict[str, dict[str, str]] = {}  # a seed's digest: its files, each with a short digest
+    seed_extras: dict[str, dict[str, str]] = {}  # the same for those that git ignores and the program read
     started_in_workspace: bool = False
     workspace_edits: str = ""  # a digest of how that workspace differed from its seed at the start
     variables: list[str] = []  # a short hash of the name of each variable that commands could inherit
@@ -160,6 +162,7 @@ class Setup(Shape):
         False  # the program ran episodes or test tools of its own, so the kernel must not confine it
     )
     stored_functions: bool = False  # file calls were taped even through functions stored before the episode
+    files_version: int = 0  # from 1, the user's cache, `py_compile` and the program's own writes are taped
     has_order: bool = False  # timers were taped, and trio's tasks and greenlets had strands
     tracebacks: dict[str, list[list[Any]]] = {}  # the frames of those that the program formatted
     final_totals: dict[str, list[int]] = {}  # of the objects that tools changed while other threads ran
@@ -181,6 +184,10 @@ class Setup(Shape):
         self.started_in_workspace |= more.started_in_workspace
         self.workspace_edits = self.workspace_edits or more.workspace_edits
         self.variables = self.variables or more.variables
+        self.files_version = max(self.files_version, more.files_version)
+        self.seed_files.update(more.seed_files)
+        for digest, extras in more.seed_extras.items():
+            self.seed_extras.setdefault(digest, {}).update(extras)
         self.stored_functions |= more.stored_functions
         self.http_only |= more.http_only
         self.writes_anywhere |= more.writes_anywhere

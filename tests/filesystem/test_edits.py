@@ -203,17 +203,6 @@ def test_a_recording_says_when_it_has_changed_a_pinned_file(folder, tape):
     assert "cannot replay: the run changed what is too large for a tape, store.bin." in note
 
 
-def test_the_cache_passes_through_but_not_a_project_in_it(folder, tape, monkeypatch):
-    cache = folder("cache", {"model": "cached"})
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
-    folder("cache/project", {"prompt.txt": "old"})
-    for mode in ("record", "replay"):
-        with sp.episode(tape, mode=mode):
-            (cache / mode).write_text((cache / "model").read_text() + read_prompt())
-        assert (cache / mode).read_text() == "cachedold"
-    assert [entry.operation for entry in sp.load_tape(tape).entries] == ["prompt.txt"]
-
-
 def test_our_own_output_reaches_the_real_disk_and_not_the_tape(folder, tape):
     here = folder("project")
     for mode in ("record", "replay"):

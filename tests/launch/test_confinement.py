@@ -46,6 +46,7 @@ def replay(program, data, tmp_path):
     """Replays `source` on the tape of a program that did nothing, unless `recorded`. Returns what it printed."""
 
     def launch(source, *options, recorded=False, command=None):
+        (tmp_path / "cache").mkdir(exist_ok=True)
         app, env = program(NATIVE + source), {"DATA": data, "XDG_CACHE_HOME": tmp_path / "cache"}
         if recorded:
             assert app.record(env=env).returncode == 0
@@ -71,7 +72,7 @@ print(write(data + "/report.txt"), write(data + "/new.txt"), attach(data + "/sho
 print(libc.unlink(f"{data}/old.txt".encode()) == 0, libc.truncate(f"{data}/old.txt".encode(), ctypes.c_long(0)) == 0)
 print(write("relative.txt"), write("/dev/null"), write(os.environ["XDG_CACHE_HOME"] + "/index"))
 """
-    assert replay(source, command=command) == ["False"] * 5 + ["True"] * 3
+    assert replay(source, command=command) == ["False"] * 5 + ["True", "True", "False"]
     assert state_of(data) == before
 
 

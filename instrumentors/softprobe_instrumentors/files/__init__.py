@@ -75,8 +75,9 @@ class FilesInstrumentor(Instrumentor):
     def _patch_imports(self, machinery: Any) -> None:
         self.wrap(machinery.PathFinder, "find_spec", imports.find_spec)
         self.wrap(machinery.SourceLoader, "get_code", imports.get_code)
-        self.wrap(machinery.FileLoader, "get_data", imports.by_path)
-        self.wrap(machinery.SourceFileLoader, "path_stats", imports.by_path)
+        self.wrap(machinery.FileLoader, "get_data", imports.get_data)
+        self.wrap(machinery.SourceFileLoader, "path_stats", imports.path_stats)
+        self.wrap(machinery, "_write_atomic", imports.write_byte_code)
 
     def _patch_sqlite(self, sqlite3: Any) -> None:
         from softprobe_otel._util import set_special_method
@@ -110,7 +111,7 @@ class FilesInstrumentor(Instrumentor):
             routing.refresh()
             episode.gate.observers.insert(0, files)  # before any that reads a finished answer
             if episode.mode != "replay" and episode.recorder:
-                episode.recorder.remember(Setup(stored_functions=True))
+                episode.recorder.remember(Setup(stored_functions=True, files_version=1))
             stack.enter_context(working_folder.entered(files))
             if not episode.holds_process:
                 from softprobe_instrumentors.files import early_handles, stored

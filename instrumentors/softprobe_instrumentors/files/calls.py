@@ -37,7 +37,7 @@ def on_path(need: AccessKind, handle: Handler | None = None, *, follows: bool = 
                 else wrapped(*args, **kwargs)
             )
         wanted = AccessKind.KIND if need is AccessKind.STATUS and routed.kind_only else need
-        if wanted is AccessKind.KIND and not writes and normal(routed.path) in routed.files.ancestry:
+        if wanted is AccessKind.KIND and not writes and normal(routed.path) in routed.files.surroundings:
             return wrapped(routed.path, *args[1:], **kwargs)
 
         def make(real: Any) -> Any:

@@ -9,6 +9,7 @@ from importlib.util import spec_from_file_location
 from typing import Any
 
 from softprobe_instrumentors.files.routing import authored
+from softprobe_otel._util import PATCH_LAYER, first_caller_outside, module_of
 from softprobe_otel.filesystem import files_of_episode
 
 Arguments = tuple[Any, ...]
@@ -40,6 +41,32 @@ def get_code(wrapped: Any, loader: Any, args: Arguments, kwargs: dict[str, Any])
     return wrapped(*args, **kwargs)
 
 
-def by_path(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
-    """Wrap a loader's `get_data` and `path_stats`, to use the written file."""
+def _for_py_compile() -> bool:
+    """Return whether the loader only works for `py_compile`, to which source is data and byte code is output."""
+    return bool(files_of_episode) and module_of(first_caller_outside(PATCH_LAYER)) == "py_compile"
+
+
+def get_data(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Wrap a loader's `get_data`, to use the written file."""
+    if args and _for_py_compile():
+        with open(args[0], "rb") as file:
+            return file.read()
     return wrapped(*(authored(path) or path for path in args), **kwargs)
+
+
+def path_stats(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Wrap a loader's `path_stats`, to use the written file."""
+    if args and _for_py_compile():
+        found = os.stat(args[0])
+        return {"mtime": found.st_mtime, "size": found.st_size}
+    return wrapped(*(authored(path) or path for path in args), **kwargs)
+
+
+def write_byte_code(wrapped: Any, _: Any, args: Arguments, kwargs: dict[str, Any]) -> Any:
+    """Wrap importlib's `_write_atomic`, so that what `py_compile` writes is in the tree of the folder that it made."""
+    if len(args) != 3 or not _for_py_compile():
+        return wrapped(*args, **kwargs)
+    path, data, mode = args
+    with open(os.open(draft := f"{path}.draft", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode & 0o666), "wb") as file:
+        file.write(data)
+    return os.replace(draft, path)

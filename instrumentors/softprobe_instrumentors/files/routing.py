@@ -110,6 +110,10 @@ def route(given: Any, dir_fd: int | None = None, *, reads: bool = False) -> Rout
     if files is None and len(candidates) > 1 and reads and _is_credential(plain):
         return None  # no episode would tape it, so it need not be told whose it is
     caller, kind_only = classify_caller(calling_frame())
+    if caller is CallerKind.COMPILER and any(one.replays_older_tape for one in candidates):
+        caller = CallerKind.MACHINERY
+    if caller is CallerKind.TEMP_PROBE and any(os.path.dirname(plain) == one.here["<tmp>"] for one in candidates):
+        return None  # it is known to be writable, and only the first use in a process asks
     if caller is CallerKind.TOOLING or (caller is CallerKind.MACHINERY and not (reads and authored(plain))):
         return None
     if beneath is None:

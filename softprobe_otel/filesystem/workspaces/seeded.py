@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import os
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from softprobe_otel._util.fs import remove
 from softprobe_otel._util.unobserved import unobserved
 from softprobe_otel.diagnostics import MissDiagnostic
@@ -22,8 +25,9 @@ from softprobe_otel.episodes.misses import RECORD_AGAIN
 from softprobe_otel.errors import UsageError
 from softprobe_otel.filesystem.episode_files import all_workspaces, files_of_episode
 from softprobe_otel.filesystem.observing import digest_of_file
-from softprobe_otel.filesystem.places import is_within
+from softprobe_otel.filesystem.places import encode_name, is_within
 from softprobe_otel.filesystem.records import kind_of, status_or_none
+from softprobe_otel.filesystem.workspaces.seed_manifest import SeedManifest, changed_extras, digest_of_extra
 from softprobe_otel.filesystem.workspaces.snapshots import Item, Snapshots, State, scan, stamp_of
 from softprobe_otel.shared_state.temp_dirs import temporary_folder
 from softprobe_otel.tape.format import Category, Setup
@@ -47,10 +51,11 @@ class Checkpoint:
 class Workspace:
     """Made by `create_workspace`. `root` is the copy, and `seed_digest` names the seed's content."""
 
-    def __init__(self, root: Path, seed_root: Path, seed_digest: str, seed: State | None) -> None:
+    def __init__(self, root: Path, seed_root: Path, manifest: SeedManifest, seed: State | None) -> None:
         self.root = root
         self.seed_root = seed_root
-        self.seed_digest = seed_digest
+        self.seed_digest = manifest.digest
+        self._manifest = manifest
         self._seed = seed
         self._inode = os.lstat(root).st_ino
         self._snapshots: Snapshots | None = None
@@ -59,11 +64,48 @@ class Workspace:
     @classmethod
     def joined(cls, described: Mapping[str, str]) -> Workspace:
         """Return the workspace that another process made for this run."""
-        return cls(Path(described["root"]), Path(described["seed_root"]), described["seed_digest"], None)
+        manifest = msgspec.json.decode(described["manifest"], type=SeedManifest)
+        return cls(Path(described["root"]), Path(described["seed_root"]), manifest, None)
 
-    def described(self) -> dict[str, str]:
-        """Return what another process needs for `joined`."""
-        return {"root": str(self.root), "seed_root": str(self.seed_root), "seed_digest": self.seed_digest}
+    def described(self, seed_digest: str | None = None) -> dict[str, str]:
+        """Return what another process needs for `joined`. `seed_digest` is an earlier release's name for the seed."""
+        manifest = msgspec.json.encode(SeedManifest(seed_digest or self.seed_digest, self._manifest.files)).decode()
+        return {"root": str(self.root), "seed_root": str(self.seed_root), "manifest": manifest}
+
+    def was_named(self, seed_digest: str) -> bool:
+        """Return whether 0.2.0 gave the seed this digest, which covered folders and ignored files too."""
+        return seed_digest == self._digest_of_all
+
+    @functools.cached_property
+    def _digest_of_all(self) -> str:
+        with contextlib.suppress(OSError):
+            return _digest_of(self._seed or _read_seed(str(self.seed_root), None))
+        return ""
+
+    def digest_on(self, setup: Setup) -> str | None:
+        """Return the digest by which a tape knows this seed, or None."""
+        recorded = setup.workspaces.values()
+        if self.seed_digest in recorded:
+            return self.seed_digest
+        return next((one for one in recorded if one not in setup.seed_files and self.was_named(one)), None)
+
+    def mismatch(self, setup: Setup) -> str:
+        """Return how the seed differs from those that a tape was recorded with, or "" if it is one of them."""
+        if not setup.workspaces:
+            return ""
+        if (digest := self.digest_on(setup)) is None:
+            names = self._manifest.differences(setup)
+        elif not (names := changed_extras(str(self.seed_root), setup.seed_extras.get(digest, {}))):
+            return ""
+        return f"the seed {self.seed_root} is not as it was in the recording" + (names and f": {names}")
+
+    def note_read(self, episode: Episode, path: str) -> None:
+        """Make a file of the seed count though git ignores it, since the program has read it."""
+        name = path[len(str(self.root)) + 1 :]
+        is_extra = encode_name(name) not in self._manifest.files
+        if episode.recorder and is_extra and (digest := digest_of_extra(str(self.seed_root), name)):
+            shown = episode.redactor.secrets.scrub_text(encode_name(name))
+            episode.recorder.remember(Setup(seed_extras={self.seed_digest: {shown: digest}}))
 
     def checkpoint(self) -> Checkpoint:
         """Return the present state. It can be restored any number of times, and in any order with others."""
@@ -117,17 +159,18 @@ class Workspace:
 
     def register_with(self, episode: Episode) -> None:
         """Record the seed's digest, or on replay check it. The workspace's own files are not taped."""
-        gate, recorded = episode.gate, episode.tape.setup.workspaces
+        gate, scrub = episode.gate, episode.redactor.secrets.scrub_text
         gate.touch(Category.FILESYSTEM.value, "workspace", "seeded", call_site(), self.seed_digest)
         if episode.recorder:
             episode.recorder.remember(
                 Setup(
                     workspaces={str(self.root): self.seed_digest},
+                    seed_files={self.seed_digest: {scrub(name): one for name, one in self._manifest.files.items()}},
                     started_in_workspace=bool(episode.plan.workspace),
                     workspace_edits=episode.plan.workspace.get("edits", ""),
                 )
             )
-        if gate.replaying and recorded and self.seed_digest not in recorded.values():
+        if gate.replaying and (mismatch := self.mismatch(episode.tape.setup)):
             diagnostic = MissDiagnostic(
                 category=Category.FILESYSTEM.value,
                 operation="workspace",
@@ -135,7 +178,7 @@ class Workspace:
                 canonical_request_digest=self.seed_digest,
                 canonical_request={"seed_digest": self.seed_digest},
                 reason="differs",
-                detail=f"the seed {self.seed_root} is not as it was in the recording",
+                detail=mismatch,
                 remedies=["put the recorded seed back", RECORD_AGAIN],
             )
             raise episode.report.record_miss(diagnostic)
@@ -181,7 +224,7 @@ def copy_seed(
                 undo.callback(remove, episode_root := tempfile.mkdtemp(prefix="softprobe-"))
             undo.callback(remove, root := _new_root(os.path.realpath(episode_root)))
             state = _read_seed(seed, skips)
-            workspace = Workspace(Path(root), Path(seed), _digest_of(state), state)
+            workspace = Workspace(Path(root), Path(seed), SeedManifest.of(seed, state), state)
             workspace.reset()
         except OSError as error:
             raise UsageError(f"the seed {seed} could not be copied: {error}") from None
@@ -225,7 +268,7 @@ def _target_in_copy(link: str, seed: str) -> str:
 
 
 def _digest_of(state: Mapping[str, Item | None]) -> str:
-    """Return a digest of names, contents, link targets and executable bits, which two clones share."""
+    """Return a digest of names, contents, link targets and executable bits."""
     digest = hashlib.sha256()
     for name, item in state.items():
         if not any(part in f"{os.sep}{name}{os.sep}" for part in _NOT_IN_DIGEST):

@@ -13,7 +13,7 @@ from softprobe_otel._util import real_os
 from softprobe_otel.bootstrap.roles import invocation, program_name
 from softprobe_otel.config.policy import Policy
 from softprobe_otel.filesystem.layout import places_of_run
-from softprobe_otel.filesystem.passthrough import cache_folder, passing_folders
+from softprobe_otel.filesystem.passthrough import passing_folders
 from softprobe_otel.filesystem.places import Places, is_within
 from softprobe_otel.guard.absence import DISK_UNGUARDED
 from softprobe_otel.guard.linux import landlock, write_broker
@@ -97,8 +97,6 @@ def confine(episode: Episode) -> None:
     """Apply Landlock to a Python that has joined the run. Its workers inherit the restriction."""
     folder = episode.plan.folder
     if write_broker.run_folder == folder:
-        with contextlib.suppress(OSError):
-            os.mkdir(cache_folder(), 0o700)  # only a folder that exists can be allowed
         os.makedirs(os.path.join(folder, _SCRATCH), exist_ok=True)
         if not landlock.write_only_to(_writable(episode)):
             episode.note(f"{DISK_UNGUARDED}: the kernel refused Landlock's rules")
