@@ -14,7 +14,7 @@ from softprobe_otel._util.text import counted, inert, inert_json
 from softprobe_otel.errors import UsageError
 from softprobe_otel.report.entries import in_full, outcome_of, response_size
 from softprobe_otel.shared_state.closure import closure_of
-from softprobe_otel.tape.format import Entry, holds_readings
+from softprobe_otel.tape.format import Entry, holds_readings, is_call
 from softprobe_otel.tape.reader import load_tape
 from softprobe_otel.tape.tape import Tape
 
@@ -66,7 +66,7 @@ def listing(tape: Tape) -> Iterator[str]:
     state = ", unfinished" if not tape.sealed else ", from a run that failed" if setup.failed else ""
     readings = sum(map(holds_readings, entries))
     more = f" and {counted(readings, 'entry', 'entries')} of readings" if readings else ""
-    yield f"{tape.path}: {counted(len(entries) - readings, 'call')}{more}, episode {setup.episode_id}{state}"
+    yield f"{tape.path}: {counted(sum(map(is_call, entries)), 'call')}{more}, episode {setup.episode_id}{state}"
     if setup.input is not None:
         yield f"input: {msgspec.json.encode(setup.input).decode()[:500]}"
     for label, names in (

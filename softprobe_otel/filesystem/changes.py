@@ -76,6 +76,8 @@ class CallChanges:
             if path in self._view.writers:
                 self._view.note_closed_files()
             touched[path] = _Touched(_status(path), appended=True)
+        if need is not AccessKind.SIZE and touched[path].appended and touched[path].before:
+            self._view.versions.keep(path, path)
         one = touched[path]
         one.appended &= need is AccessKind.SIZE
         # Within one tick of the file clock, an equal status proves nothing.
@@ -100,6 +102,8 @@ class CallChanges:
         """Start a survey of the folders in which the call's process is likely to write."""
         view, watch = self._view, self._watch(live)
         roots = self._files.roots_for(live, folder)
+        with contextlib.suppress(OSError):
+            view.versions.keep_for_command(os.path.realpath(folder or os.getcwd()), repr(live.call.request))
         nodes = view.state.nodes
         roots |= {
             name: False
@@ -132,6 +136,8 @@ class CallChanges:
                     record.at, record.target = self._files.portable(path), encode_name(record.target)
                     record.digest = workspace.seed_digest if workspace else ""
                     records.append(record)
+                    if record.content != "end":
+                        attachments |= self._view.versions.before(path, record.at, from_seed=True)
                     if data is not None:
                         attachments[f"file:{record.at}"] = data
                     count, size = count + (workspace is None), size + (len(data) if isinstance(data, bytes) else 0)

@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING
 
 from softprobe_otel._util.real_os import open_file, os
 from softprobe_otel.filesystem import dotenv_files, secret_files
-from softprobe_otel.filesystem.places import Places
-from softprobe_otel.filesystem.records import SIZE_LIMIT, Signature, signature_of
-from softprobe_otel.filesystem.state_index import FileStateIndex
-from softprobe_otel.redaction.placeholders import MARK, PLACEHOLDER_BYTES
-from softprobe_otel.tape.format import digest_of
+from softprobe_otel.filesystem.records import SIZE_LIMIT
+from softprobe_otel.redaction.placeholders import MARK
 
 if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
@@ -27,35 +24,6 @@ def read_small(path: str) -> bytes | None:
             with open_file(path) as file:
                 return file.read(SIZE_LIMIT + 1)
     return None
-
-
-def fingerprint(path: str, data: bytes, episode: Episode) -> str:
-    """Return a digest of a file without its secrets, which could otherwise be guessed from it."""
-    data = dotenv_files.hide_dotenv(data, episode.redactor.secrets) if secret_files.is_dotenv(path) else data
-    return digest_of(PLACEHOLDER_BYTES.sub(b"", episode.redactor.scrubber.scrub(data)))
-
-
-def what_was_left(state: FileStateIndex, places: Places, episode: Episode) -> dict[str, str]:
-    """Return a fingerprint for each file that the recording read or found missing, and then changed or made."""
-    left = {}
-    for name, kind in state.originals.items():
-        node = state.nodes.get(name)
-        if kind == "missing":
-            if places.is_own(name) and os.path.lexists(name):
-                left[places.portable(name)] = MADE
-        elif (node is None or node.written or _is_changed(name, node.signature)) and (
-            data := read_small(name)
-        ) is not None:
-            left[places.portable(name)] = fingerprint(name, data, episode)
-    return {episode.redactor.scrubber.scrub_text(name): digest for name, digest in left.items()}
-
-
-def _is_changed(path: str, signature: Signature | None) -> bool:
-    try:
-        found = os.lstat(path)
-    except OSError:
-        return False
-    return signature != signature_of(found)
 
 
 def is_as_taped(path: str, taped: bytes, real: bytes, episode: Episode) -> bool:

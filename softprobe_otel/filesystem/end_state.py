@@ -15,7 +15,7 @@ from softprobe_otel.filesystem.native.entries import use_of
 from softprobe_otel.filesystem.places import CACHE, Places
 from softprobe_otel.filesystem.records import FileRecord, kind_of
 from softprobe_otel.filesystem.state_index import FileStateIndex
-from softprobe_otel.tape.format import FILE_FACT
+from softprobe_otel.tape.format import FILE_FACT, OWN_WRITES
 
 if TYPE_CHECKING:
     from softprobe_otel.shared_state.plan import Plan
@@ -54,9 +54,7 @@ def _was_changed(record: FileRecord, plan: Plan) -> bool:
         return True
     if record.kind == "link":
         return os.readlink(record.at) != record.target
-    if (
-        read is not None and min(read.mtime_ns, read.ctime_ns) >= plan.started_wall_ns
-    ):  # before it was read
+    if read is not None and min(read.mtime_ns, read.ctime_ns) >= plan.started_wall_ns:  # before it was read
         return True
     return _differs(record)
 
@@ -95,7 +93,8 @@ def _notes_on_home(recorded: Tape) -> Iterator[str]:
         response = entry.response
         if response.runtime_type == FILE_FACT + "content" and not (facts := response.facts()).get("after_write"):
             paths.append(str(facts.get("at")))
-        paths += [name.removeprefix(FILE_PREFIX) for name in response.attachments or () if name.startswith(FILE_PREFIX)]
+        elif response.attachments and response.runtime_type != OWN_WRITES:
+            paths += [name.removeprefix(FILE_PREFIX) for name in response.attachments if name.startswith(FILE_PREFIX)]
     stores: dict[str, str] = {}  # a folder is named once, however many files it gave
     for path in paths:
         token, *parts = path.split(os.sep)

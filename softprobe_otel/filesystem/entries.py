@@ -13,7 +13,7 @@ from softprobe_otel.filesystem.native.entries import use_of
 from softprobe_otel.filesystem.observing import Observation
 from softprobe_otel.filesystem.places import Places, decode_name, encode_name
 from softprobe_otel.filesystem.records import AccessKind, FileRecord, Listing
-from softprobe_otel.tape.format import FILE_FACT, Category, Entry
+from softprobe_otel.tape.format import FILE_FACT, OWN_WRITES, Category, Entry
 
 
 def call_for(places: Places, name: str, need: AccessKind) -> Call:
@@ -42,6 +42,7 @@ def answer_for(places: Places, observation: Observation) -> Answer:
 def holds_record(entry: Entry) -> bool:
     """Return whether the entry holds a `FileRecord` that one of Python's calls led to."""
     is_finding = entry.category is Category.FILESYSTEM and entry.response.runtime_type.startswith(FILE_FACT)
+    is_finding &= entry.response.runtime_type != OWN_WRITES
     return is_finding and use_of(entry) is None
 
 

@@ -23,7 +23,6 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.context import outlived_error
 from softprobe_otel.episodes.observer import Observer, observers_postponed
 from softprobe_otel.filesystem.layout import (
-    LOG_NAME,
     WORKSPACES_NAME,
     output_of,
     places_of_run,
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
 
 CHANGES = "files"  # the attachment that lists what a call did to files
 FILE_PREFIX = "file:"  # starts the name of an attachment that holds a changed file
+BEFORE_PREFIX = "before:"  # and of one that holds what the file held before its first change
 MOVED_TO = "cwd"  # the attachment with the folder that a call left the process in
 WORKSPACE = "<workspace>"
 
@@ -67,6 +67,7 @@ class EpisodeFiles(Observer):
         self.native = NativeFiles()
         self.has_writers = False
         self.has_authored = False
+        self.has_own_writes = False
         self.told_by_proc: set[str] = set()  # /proc is not taped, so no tape can know the paths that it gives
         self.too_large: set[str] = set()
         self.here = places_of_run(episode)
@@ -360,6 +361,7 @@ class EpisodeFiles(Observer):
         """Start a survey, because the live call is about to start a process in `folder`."""
         if not live.call.read_only and not live.muted and self.episode.has_tape:
             with self._failing_the_run(live), self.viewing() as view:
+                view.tape_own_writes()
                 view.starts_process(live, folder)
 
     def finishing(self, live: Live, answer: Answer | None) -> None:
@@ -381,7 +383,11 @@ class EpisodeFiles(Observer):
 
     def served(self, call: Call, served: Served) -> None:
         """Apply the file changes and the change of working folder that a served entry holds."""
-        if (attachments := served.response.attachments) and CHANGES in attachments:
+        attachments = served.response.attachments
+        if self.has_own_writes and (call.category is Category.CHILD_PROCESS or CHANGES in (attachments or ())):
+            with self.viewing() as view:
+                view.tape_own_writes()
+        if attachments and CHANGES in attachments:
             with self.viewing() as view:
                 view.served(call, served)
         if attachments and MOVED_TO in attachments:
@@ -391,11 +397,11 @@ class EpisodeFiles(Observer):
                 apply_chdir(cast("ReplayingView", view), served)
 
     def wound_up(self) -> None:
-        """Record the final state of the files that the recording read and then changed."""
-        if _records(self.episode) and os.path.exists(os.path.join(self.episode.plan.folder, LOG_NAME)):
+        """Tape the last of the program's own writes."""
+        if self.has_own_writes:
             # A fork server ends after the program, while the owner is removing the run's folder.
             with contextlib.suppress(FileNotFoundError), self.viewing() as view:
-                view.wind_up()
+                view.tape_own_writes(is_last=True)
 
     def close(self) -> None:
         """Close the view's descriptors."""

@@ -11,11 +11,10 @@ from softprobe_otel.episodes.calls import Answer
 from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.episodes.turns import Live
 from softprobe_otel.filesystem.changes import CallChanges
-from softprobe_otel.filesystem.edited_since import what_was_left
 from softprobe_otel.filesystem.entries import answer_for, call_for
 from softprobe_otel.filesystem.observing import Observation, observe, with_content
 from softprobe_otel.filesystem.places import is_within, normal
-from softprobe_otel.filesystem.records import AccessKind, FileRecord, signature_of, status_or_none
+from softprobe_otel.filesystem.records import AccessKind, FileRecord, is_open, signature_of, status_or_none
 from softprobe_otel.filesystem.state_index import Node
 from softprobe_otel.filesystem.view import PathRequest, ResolvedPath, View
 from softprobe_otel.tape.format import Setup
@@ -39,11 +38,11 @@ class RecordingView(View):
             for token in ("<cwd>", "<tmp>"):
                 self.state.set(self.places.recorded[token], "dir")
 
-    def remember(self, files_left: dict[str, str] | None = None) -> None:
-        """Put the run's folders, and any `files_left`, in the tape's setup."""
-        if (recorder := self.episode.recorder) and (files_left or not self._places_taped):
+    def remember(self) -> None:
+        """Put the run's folders in the tape's setup."""
+        if (recorder := self.episode.recorder) and not self._places_taped:
             self._places_taped = True
-            recorder.remember(Setup(places=self.places.recorded, files_left=files_left or {}))
+            recorder.remember(Setup(places=self.places.recorded))
 
     def in_workspace(self, resolved: ResolvedPath) -> ResolvedPath:
         """Note a write in a workspace. Nothing is taped there for the program's own calls."""
@@ -91,8 +90,6 @@ class RecordingView(View):
                 observation = with_content(observation, name, self.episode.redactor.secrets, size, link_path=asked)
             self._tape(observation, wanted)
             self.state.learn(name, record, observation.listing, signature=observation.signature)
-            if not record.after_write and (record.content == "whole" or record.kind == "missing"):
-                self.state.note_original(name, record.kind)
         return self.state.find(name)
 
     def _tape(self, observation: Observation, need: AccessKind) -> None:
@@ -154,21 +151,9 @@ class RecordingView(View):
 
     def _note_if_closed(self, name: str) -> None:
         """Note a file's signature if it is closed. Any later change is someone else's, and is taped."""
-        self.writers[name] = [writer for writer in self.writers[name] if _is_open(*writer)]
+        self.writers[name] = [writer for writer in self.writers[name] if is_open(*writer)]
         if not self.writers[name]:
             del self.writers[name]
             node, found = self.state.nodes.get(name), status_or_none(name)
             if node is not None and node.open and found is not None and name not in self.databases:
                 self.state.set(name, node.kind, open=False, signature=signature_of(found))
-
-    def wind_up(self) -> None:
-        """Record the final state of the files that were read and then changed."""
-        if left := what_was_left(self.state, self.places, self.episode):
-            self.remember(files_left=left)
-
-
-def _is_open(descriptor: int, inode: int) -> bool:
-    try:
-        return os.fstat(descriptor).st_ino == inode
-    except OSError:
-        return False

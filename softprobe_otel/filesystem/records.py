@@ -119,6 +119,14 @@ def status_or_none(path: str) -> os.stat_result | None:
         return None
 
 
+def is_open(descriptor: int, inode: int) -> bool:
+    """Return whether a descriptor is still open on this inode."""
+    try:
+        return unpatched.fstat(descriptor).st_ino == inode
+    except OSError:
+        return False
+
+
 def list_kinds(path: str) -> dict[str, Kind]:
     """Return a folder's names with their kinds, without following links."""
     with os.scandir(path) as entries:

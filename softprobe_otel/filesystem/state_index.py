@@ -65,7 +65,6 @@ class FileStateIndex:
         self.visits: dict[str, int] = {}
         self.seen_at: dict[str, int] = {}  # a folder's listing is under its name and a separator
         self.spent: set[int] = set()  # the entries whose records are applied or out of date
-        self.originals: dict[str, Kind] = {}  # the paths that were read or found missing before any change
 
     def renew_after_fork(self) -> None:
         """Start afresh in a forked child, which reads the shared log from its beginning."""
@@ -194,13 +193,6 @@ class FileStateIndex:
 
     def _spend(self, index: int) -> None:
         self.spent.add(index)
-
-    def note_original(self, name: str, kind: Kind) -> None:
-        """Note that the path was read or found missing before the run changed it."""
-        self._do("_note_original", name, kind)
-
-    def _note_original(self, name: str, kind: Kind) -> None:
-        self.originals[name] = kind
 
     def mark(self) -> bytes:
         """Return the present state, for `rewind`."""

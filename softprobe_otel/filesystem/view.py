@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.calls import Answer, Call
     from softprobe_otel.episodes.turns import Live, Served
     from softprobe_otel.filesystem.episode_files import EpisodeFiles
+    from softprobe_otel.filesystem.file_versions import FileVersions
+    from softprobe_otel.filesystem.own_writes import OwnWrites
 
 _MOST_LINKS = 40
 
@@ -58,7 +61,11 @@ class View:
 
     def prepare(self, request: PathRequest) -> ResolvedPath:
         """Resolve the path of a call. On replay this may raise a miss, or the error that the recording met."""
+        if request.writes and request.beneath is not None:
+            self.tape_own_writes()
         resolved, edited_files = self._locate(request), self.episode.gate.edited_files
+        if request.writes and request.beneath is None and resolved.name and self.episode.recorder:
+            self._own_writes.about_to_write(resolved)
         if request.writes and request.beneath is None and resolved.name and edited_files:
             edited_files.about_to_write(self.files.portable(resolved.name), resolved.real)
         return resolved
@@ -68,6 +75,25 @@ class View:
         if resolved.zone != "real" or self.episode.mode != "replay":
             return None
         return self.episode.state(LiveWrites).write_check(resolved.real, appends=appends)
+
+    @functools.cached_property
+    def versions(self) -> FileVersions:
+        """The contents that files had before they changed."""
+        from softprobe_otel.filesystem.file_versions import FileVersions
+
+        return FileVersions(self)
+
+    @functools.cached_property
+    def _own_writes(self) -> OwnWrites:
+        from softprobe_otel.filesystem.own_writes import OwnWrites
+
+        self.files.has_own_writes = True
+        return OwnWrites(self)
+
+    def tape_own_writes(self, *, is_last: bool = False) -> None:
+        """Tape what the program itself has written, before something else changes it or the run ends."""
+        if self.files.has_own_writes and self._own_writes.pending:
+            self._own_writes.tape(is_last=is_last)
 
     def _locate(self, request: PathRequest) -> ResolvedPath:
         self.files.join_workspaces()
@@ -172,6 +198,8 @@ class View:
         """Note that a file was opened for writing; by SQLite, if there is no descriptor."""
         if descriptor is None and resolved.zone != "real" and resolved.request.beneath is None:
             self.databases.add(resolved.name)
+        if descriptor is not None and resolved.request.beneath is None and self.files.has_own_writes:
+            self._own_writes.opened(resolved.name, descriptor)
         if resolved.zone == "modelled":
             fields: dict[str, object] = {"open": True, "status": None}
             if descriptor is not None or resolved.was == "missing":
@@ -237,9 +265,6 @@ class View:
     def path_of(self, name: str) -> str:
         """Reverse `name_of`."""
         return name
-
-    def wind_up(self) -> None:
-        """Note that this process's part in the run is ending."""
 
     def close(self) -> None:
         """Close the state index."""

@@ -13,11 +13,11 @@ import msgspec
 from softprobe_otel.conversation.exchanges import Exchange
 from softprobe_otel.conversation.messages import Message, without_ids
 from softprobe_otel.conversation.trajectory import Trajectory
-from softprobe_otel.filesystem.episode_files import CHANGES, FILE_PREFIX, WORKSPACE
+from softprobe_otel.filesystem.episode_files import BEFORE_PREFIX, CHANGES, FILE_PREFIX, WORKSPACE
 from softprobe_otel.matching.folders import Folders
 from softprobe_otel.matching.prefix_cache import parse_json
 from softprobe_otel.redaction.replacements import apply_edits, without_overlaps
-from softprobe_otel.report.file_changes import changes_by
+from softprobe_otel.report.file_changes import FileChange, changes_by, own_changes
 from softprobe_otel.serialization.exceptions import TRACE
 from softprobe_otel.tape import codings
 from softprobe_otel.tape.fields import IGNORE_KINDS, Fields
@@ -31,7 +31,7 @@ _REQUEST_ID = re.compile(r"(x-?)?(request|trace|correlation)[-_]?id", re.IGNOREC
 _MODEL_TIMES = ("created", "created_at", "total_duration", "load_duration", "usage", "system_fingerprint")
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
 _HOST = re.compile(r"\w+://[^/]*")
-_UNCOMPARED_ATTACHMENTS = ("steps", CHANGES, FILE_PREFIX)  # a command's timing; files are compared below
+_UNCOMPARED_ATTACHMENTS = ("steps", CHANGES, FILE_PREFIX, BEFORE_PREFIX)  # timing; files are compared below
 
 
 class ComparedTape:
@@ -137,6 +137,28 @@ class ComparedTape:
         if response.attachments:
             facts |= self._attachments(entry, response.attachments)
         return _without(self._ignore_in_model_answers if entry.model_call else self._ignore, facts)
+
+    def own_files(self) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
+        """Return what the program itself left in files, what it wrote to scratch files, and what the former held.
+
+        A scratch file is temporary, or was made and removed again. Its name is chance.
+        """
+        left, scratch, before = {}, [], {}
+        for path, changes in own_changes(self.tape).items():
+            is_gone = changes[-1].action == "removed" and changes[0].action != "removed" and not changes[0].before
+            if is_gone or path.startswith("<tmp>"):
+                scratch += [self._written([change]) for change in changes if change.content]
+            else:
+                left[path] = self._written(changes)
+                before |= {path: self._plain(changes[0].before)} if changes[0].before else {}
+        return left, scratch, before
+
+    def _written(self, changes: list[FileChange]) -> Any:
+        text = ""
+        for change in changes:
+            part = self._plain(change.content) if change.content else change.digest or change.action
+            text = text + part if change.action == "appended" else part
+        return self.kept({"text": text}).get("text") if self._ignore.patterns else text
 
     def _attachments(self, entry: Entry, attachments: dict[str, Payload]) -> dict[str, Any]:
         facts: dict[str, Any] = {}

@@ -13,6 +13,7 @@ from msgspec import UNSET
 
 from softprobe_otel._util.text import around_difference
 from softprobe_otel.conversation.trajectory import TapeSource, Trajectory, read_trajectory
+from softprobe_otel.filesystem.edited_since import CHANGED
 from softprobe_otel.report.alignment import Alignment, raced
 from softprobe_otel.report.comparable import ComparedTape, spares_answer
 from softprobe_otel.report.file_changes import shown_path
@@ -35,8 +36,8 @@ class Comparison:
         sides = ComparedTape(a, fields, in_model_answers), ComparedTape(b, fields, in_model_answers)
         self.steps = _steps(*sides)
         # Of the runs as wholes: their input, their success, and the files that they left.
-        left_by_both = a.tape.setup.files_left.keys() & b.tape.setup.files_left.keys()
-        self.differences = field_differences("run", *(_about_run(side, left_by_both) for side in sides))
+        one, other = (_about_run(side) | files for side, files in zip(sides, _own_files(*sides), strict=True))
+        self.differences = field_differences("run", one, other)
 
     @property
     def equal(self) -> bool:
@@ -137,10 +138,25 @@ def _steps(a: ComparedTape, b: ComparedTape) -> list[Step]:
     return steps
 
 
-def _about_run(side: ComparedTape, paths: Iterable[str]) -> Any:
+def _about_run(side: ComparedTape) -> dict[str, Any]:
     setup = side.tape.setup
-    files = {shown_path(path): setup.files_left[path] for path in paths}
-    return {"input": side.kept({"json": setup.input}).get("json"), "failed": setup.failed, "files_left": files}
+    return {"input": side.kept({"json": setup.input}).get("json"), "failed": setup.failed}
+
+
+def _own_files(a: ComparedTape, b: ComparedTape) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return what each run's program wrote. A file that only one of them changed is, for the other, as it was."""
+    (left_a, scratch_a, before_a), (left_b, scratch_b, before_b) = a.own_files(), b.own_files()
+    if (a.tape.setup.files_version or left_a) and (b.tape.setup.files_version or left_b):
+        return (
+            {"files": before_b | left_a, "scratch_files": scratch_a},
+            {"files": before_a | left_b, "scratch_files": scratch_b},
+        )
+    one, other = (
+        {shown_path(path): digest for path, digest in side.tape.setup.files_left.items() if digest != CHANGED}
+        for side in (a, b)
+    )
+    both = one.keys() & other.keys()  # older tapes have only digests, and only of files that were read first
+    return {"files_left": {path: one[path] for path in both}}, {"files_left": {path: other[path] for path in both}}
 
 
 def _about(trajectory: Trajectory) -> dict[str, Any]:

@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel.filesystem.edited_since import MADE
-from softprobe_otel.filesystem.episode_files import CHANGES, FILE_PREFIX
+from softprobe_otel.filesystem.episode_files import BEFORE_PREFIX, CHANGES, FILE_PREFIX
+from softprobe_otel.filesystem.file_versions import BOOKKEEPING
 from softprobe_otel.filesystem.records import AccessKind
-from softprobe_otel.tape.format import FILE_FACT, Entry, Payload
+from softprobe_otel.tape.format import FILE_FACT, OWN_WRITES, Entry, Payload
 from softprobe_otel.tape.inspection import plain_bytes
 from softprobe_otel.tape.tape import Tape
 
-_BOOKKEEPING = re.compile(r"(^|[/\\])(\.git|\.hg|\.svn|__pycache__|\.(pytest|mypy|ruff)_cache)([/\\]|$)")
 _ACTIONS = {"missing": "removed", "dir": "folder made", "link": "linked"}
 
 
@@ -27,17 +27,19 @@ class FileChange(Struct):
     action: str
     content: Payload | None = None  # all of it, or what was appended
     before: Payload | None = None  # if the tape knows
+    digest: str = ""  # of a file that is too large for a tape
 
     @property
     def is_bookkeeping(self) -> bool:
         """Whether the path is in a version control or cache folder."""
-        return bool(_BOOKKEEPING.search(self.path))
+        return bool(BOOKKEEPING.search(self.path))
 
 
 class _Fact(Struct):
     at: str
     kind: str
     content: str = ""
+    digest: str = ""
 
 
 def shown_path(portable: str) -> str:
@@ -46,7 +48,7 @@ def shown_path(portable: str) -> str:
 
 
 def changes_by(tape: Tape, entry: Entry) -> Iterator[FileChange]:
-    """Yield the changes that a command or a wrapped call made to files."""
+    """Yield the changes to files that an entry holds: a command's, a wrapped call's or the program's own."""
     attachments = entry.response.attachments or {}
     try:
         facts = msgspec.json.decode(plain_bytes(tape, attachments[CHANGES]), type=list[_Fact])
@@ -54,11 +56,13 @@ def changes_by(tape: Tape, entry: Entry) -> Iterator[FileChange]:
         return
     for fact in facts:
         action = _ACTIONS.get(fact.kind, "appended" if fact.content == "end" else "written")
-        yield FileChange(entry.sequence, shown_path(fact.at), action, attachments.get(FILE_PREFIX + fact.at))
+        content, before = attachments.get(FILE_PREFIX + fact.at), attachments.get(BEFORE_PREFIX + fact.at)
+        digest = fact.digest if fact.content == "pinned" else ""
+        yield FileChange(entry.sequence, shown_path(fact.at), action, content, before, digest)
 
 
 def own_writes(tape: Tape) -> dict[str, str]:
-    """Return the paths that the program itself wrote, each with how. Their content is not on the tape."""
+    """Return the paths that the program itself wrote, each with how. Older tapes tell no more of them."""
     found = {shown_path(path): "made" if state == MADE else "changed" for path, state in tape.setup.files_left.items()}
     for entry in tape.entries:
         for path, digest in (entry.edits or {}).items():
@@ -76,7 +80,7 @@ def file_changes(tape: Tape) -> Iterator[FileChange]:
     """Yield all of a tape's file changes in order, each with what the file held before."""
     known: dict[str, Payload | None] = {}
     for entry in tape.entries:
-        if entry.response.runtime_type.startswith(FILE_FACT):
+        if entry.response.runtime_type.startswith(FILE_FACT) and entry.response.runtime_type != OWN_WRITES:
             head, body = entry.response.facts(), entry.response.body
             path = shown_path(str(head.get("at")))
             if head.get("content") == "whole":
@@ -85,6 +89,15 @@ def file_changes(tape: Tape) -> Iterator[FileChange]:
                 known[path] = body
         elif entry.response.attachments:
             for change in changes_by(tape, entry):
-                change.before = None if change.action == "appended" else known.get(change.path)
+                change.before = None if change.action == "appended" else known.get(change.path) or change.before
                 known[change.path] = change.content if change.action == "written" else None
                 yield change
+
+
+def own_changes(tape: Tape) -> dict[str, list[FileChange]]:
+    """Return the program's own changes to each file, in order."""
+    by_path: dict[str, list[FileChange]] = {}
+    for change in file_changes(tape):
+        if tape.entries[change.sequence - 1].response.runtime_type == OWN_WRITES:
+            by_path.setdefault(change.path, []).append(change)
+    return by_path

@@ -25,7 +25,7 @@ from softprobe_otel.shared_state.run_folder import remove_run_folder
 from softprobe_otel.shared_state.run_state import Event, Failed, Missed, Noted, SharedRunState
 from softprobe_otel.shared_state.temp_dirs import remove_stale, temporary_folder
 from softprobe_otel.tape.files import partial_path, private_root, remove_file
-from softprobe_otel.tape.format import Setup, holds_readings
+from softprobe_otel.tape.format import Setup, is_call
 from softprobe_otel.tape.reader import load_tape, read_tape_file
 from softprobe_otel.tape.tape import Tape, empty_tape
 from softprobe_otel.tape.work_folder import WorkFolder
@@ -172,7 +172,7 @@ class Run:
                 episode_id=self.plan.episode_id,
                 input=self.tape.setup.input,
                 replaced=self.tape.setup.replaced if self._records else [],
-                entries=len(entries := self.tape.entries) - sum(map(holds_readings, entries)),
+                entries=sum(map(is_call, self.tape.entries)),
                 kept_at=kept_at,
                 out=out,
                 unsettled=self._unsettled,

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel._util.real_os import os, write_file
-from softprobe_otel.tape.format import FILE_FACT, Category, Entry
+from softprobe_otel.tape.format import FILE_FACT, OWN_WRITES, Category, Entry
 
 Provider = Literal["recorded", "simulated", "seeded", "live", "unsupported"]
 RunLevel = Literal["hermetic", "pinned_external", "recorded_external", "live"]
@@ -66,6 +66,7 @@ def closure_of(episode_id: str, entries: Iterable[Entry], others: Iterable[Depen
             (DIGEST_PIN,) if entry.response.runtime_type == _PINNED else _REPLAYED,
         )
         for entry in entries
+        if entry.response.runtime_type != OWN_WRITES
     ]
     dependencies += others
     one_of_each = dict(zip(map(_SETS_LEVEL, dependencies), dependencies, strict=True)).values()

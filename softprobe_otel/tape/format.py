@@ -33,6 +33,7 @@ encode_sorted = msgspec.json.Encoder(order="deterministic").encode
 encode_head = msgspec.json.Encoder(order="sorted").encode  # a struct's fields too, as a reformatted tape is re-encoded
 
 FILE_FACT = "fs."  # starts the runtime_type of what the files instrumentor found on the disk
+OWN_WRITES = FILE_FACT + "written"  # an entry with files that the program itself wrote; no replay uses it
 READINGS_TYPE = "readings"  # the runtime_type of an entry that holds clock readings or random draws
 MISSED = "ReplayMissError"  # the runtime_type of a call that a replay had no answer for, on its `out` tape
 
@@ -250,6 +251,11 @@ def sealed_content(setup: Setup, entries: Sequence[Entry]) -> bytes:
 def sealed_trailer(count: int, digest: str) -> bytes:
     """Encode the last line of a sealed tape."""
     return b'],"count":%d,"digest":%b}\n' % (count, encode_sorted(digest))
+
+
+def is_call(entry: Entry) -> bool:
+    """Return whether the entry counts as a call, which readings and copies of the program's own writes do not."""
+    return not holds_readings(entry) and entry.response.runtime_type != OWN_WRITES
 
 
 def holds_readings(entry: Entry) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from softprobe_otel.tape import codings
-from softprobe_otel.tape.format import FILE_FACT, Entry, Payload, holds_readings
+from softprobe_otel.tape.format import FILE_FACT, Entry, Payload, is_call
 from softprobe_otel.tape.reader import read_tape
 from softprobe_otel.tape.store import FolderStore
 from softprobe_otel.tape.tape import Tape
@@ -47,14 +47,14 @@ def open_tape(path: str | os.PathLike[str]) -> Tape:
 
 
 def is_background(entry: Entry) -> bool:
-    """Return whether the entry is a reading, or a check on whether a file exists.
+    """Return whether the entry is a reading, a copy of the program's own writes, or a check on whether a file exists.
 
     The number of those varies with timing and with libraries' caches.
     """
     kind, body = entry.response.runtime_type, entry.response.body
     if kind == _LISTING and body and body.text:  # it may tell nothing but the order that the disk happened to give
         return '"appeared":' not in body.text and '"gone":' not in body.text
-    return holds_readings(entry) or kind in _FILE_CHECKS
+    return not is_call(entry) or kind in _FILE_CHECKS
 
 
 def plain_bytes(tape: Tape, payload: Payload | None, coding: str = "", limit: int = SHOWN_LIMIT) -> bytes:

@@ -124,7 +124,7 @@ def test_bad_input(workspace, seed, tmp_path):
 
 
 def agent(root):
-    (root / "notes").write_text((root / "README").read_text())
+    (root / "notes").write_text((root / "README").read_text().upper())
     subprocess.run("rm src/gone.py; mv src lib; echo $$ > lib/pid", shell=True, cwd=root, check=True)
     sp.wrap_fs(operation="write", path=root / "tool", fn=lambda: (root / "tool").write_text(os.urandom(4).hex()))
     return state_of(root)

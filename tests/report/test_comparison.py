@@ -220,7 +220,7 @@ def test_files_count_by_content_and_not_by_times_or_folder(tmp_path, a, b, diffe
             Path("code.py").write_text(texts["own"])
     comparison = sp.compare_tapes(a, b)
     found = [field for _, field, *_ in fields(comparison)] + [each.field for each in comparison.differences]
-    expected = {"read": ["content"], "tool": ["files.out"], "own": ['files_left["code.py"]'], None: []}
+    expected = {"read": ["content"], "tool": ["files.out"], "own": ['files["code.py"]'], None: []}
     assert (found, comparison.equal) == (expected[differing], differing is None)
 
 

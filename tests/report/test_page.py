@@ -210,12 +210,14 @@ def test_file_changes(view, tmp_path, a):
         )
         subprocess.run("echo built > out.txt", shell=True, check=True)
         Path("notes.md").write_text("mine")
+        Path("run.log").write_text("started")
     page = view(a)
     page.locator(".row", has_text="fix").click()
     assert shown(page, "#detail .patch") == "def add(a, b): - return a - b + return a + b"
     press(page, "3")
     changed, written, read = (" ".join(text.split()) for text in page.locator("#sheet section").all_inner_texts())
     assert "out.txt written" in changed
-    assert changed.endswith("built")
-    assert written.endswith("notes.md made")
+    assert "built" in changed
+    assert changed.endswith("mine")
+    assert written.endswith("run.log made")
     assert "calc.py content" in read

@@ -1,7 +1,7 @@
 // The views that are read from top to bottom.
 
 const BATCH = 30;
-const OWN_WRITES = "The tape does not hold what was written. A replay with --keep-files DIR gives these files.";
+const OWN_WRITES = "The tape does not hold what was written to these. A replay with --keep-files DIR gives these files.";
 const LEVELS = {
   hermetic: "The tape holds nothing from outside.",
   pinned_external: "Something outside is fixed by its digest.",
@@ -60,8 +60,8 @@ function files() {
     const cause = (change) => el("span.cause", entryLink(tape.entries[change.n - 1]), caption(tape.entries[change.n - 1]));
     const line = (...parts) => el(".line", parts.map((part) => el("span", part)));
     const parts = [
-      section("Changed by commands and tools", growing(changes, (change) => fileChange(change, cause(change)))),
-      section("Written by the program itself", left.length > 0 && el("p.quiet", OWN_WRITES), growing(left, (write) => line(...write))),
+      section("Changed", growing(changes, (change) => fileChange(change, cause(change)))),
+      section("Also written by the program", left.length > 0 && el("p.quiet", OWN_WRITES), growing(left, (write) => line(...write))),
       section("Read or used", growing(read, (entry) => line(entry.operation, entry.outcome, size(entry.size), entryLink(entry)))),
     ];
     return [tapeHeading(tape, side), parts.some(Boolean) ? parts : nothingHere("files")];
