@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from softprobe_otel.episodes.episode import Episode
     from softprobe_otel.episodes.turns import Live, Served
     from softprobe_otel.errors import ReplayMissError
+    from softprobe_otel.filesystem.recording import RecordingView
     from softprobe_otel.filesystem.records import Kind
     from softprobe_otel.filesystem.replaying import ReplayingView
     from softprobe_otel.filesystem.view import View
@@ -364,6 +365,26 @@ class EpisodeFiles(Observer):
                 view.tape_own_writes()
                 view.starts_process(live, folder)
 
+    def about_to_send(self, live: Live, count: int) -> None:
+        """Note that a recorded command is about to get its input number `count`, or the end of its input."""
+        if live in self.watched and _records(self.episode):
+            with self._failing_the_run(live), self.viewing() as view:
+                cast("RecordingView", view).changes.about_to_send(live, count)
+
+    def has_answered(self, live: Live) -> None:
+        """Note that a recorded command has begun to answer its latest input."""
+        if live in self.watched and _records(self.episode):
+            cast("RecordingView", self.view).changes.answered.add(live)
+
+    def was_sent(self, call: Call, served: Served, inputs: range) -> None:
+        """Make the changes that a replayed command made after these pieces of its input."""
+        if CHANGES in (served.response.attachments or ()):
+            from softprobe_otel.filesystem.recorded_changes import apply_changes
+
+            with self.viewing() as view:
+                view.tape_own_writes()
+                apply_changes(cast("ReplayingView", view), call, served, inputs)
+
     def finishing(self, live: Live, answer: Answer | None) -> None:
         """Attach the call's file changes, and any change of working folder, to its answer."""
         if live in self.watched:
@@ -407,6 +428,11 @@ class EpisodeFiles(Observer):
         """Close the view's descriptors."""
         if self._view is not None:
             self._view.close()
+
+
+def content_name(at: str, version: int = 0) -> str:
+    """Return the name of the attachment with a changed file's content. No portable path has a bare `%`."""
+    return f"{FILE_PREFIX}{at}%v{version}" if version else FILE_PREFIX + at
 
 
 def _is_named(root: str, request: str) -> bool:

@@ -55,7 +55,7 @@ class FileVersions:
     def keep(self, name: str, real: str) -> None:
         """Keep a file of the project or of a workspace that may be about to change, unless the tape has it."""
         if self._is_wanted(name):
-            self._keep(name, real, SIZE_LIMIT, locked_inodes())
+            self._keep(name, real, SIZE_LIMIT, HeldLocks())
 
     def keep_for_command(self, folder: str, line: str) -> None:
         """Keep the files that a command names, and once the first of the small files in its folder."""
@@ -70,7 +70,7 @@ class FileVersions:
                 self._keep_tree(folder)
 
     def _keep_tree(self, root: str) -> None:
-        folders, count, most, locked = [root], 0, self._size + _TREE_BYTES, locked_inodes()
+        folders, count, most, locked = [root], 0, self._size + _TREE_BYTES, HeldLocks()
         for folder in folders:
             with contextlib.suppress(OSError), unpatched.scandir(folder) as entries:
                 for entry in entries:
@@ -91,7 +91,7 @@ class FileVersions:
         node = view.state.nodes.get(name)
         return node is None or not node.known if view.episode.mode != "replay" and view.files.is_own(name) else False
 
-    def _keep(self, name: str, real: str, most: int, locked: set[int]) -> None:
+    def _keep(self, name: str, real: str, most: int, locked: HeldLocks) -> None:
         with contextlib.suppress(OSError):
             found = status_or_none(real)
             fits = found and found.st_size <= most and self._size + found.st_size <= _MOST_KEPT
@@ -107,7 +107,7 @@ class FileVersions:
         self._changed.add(name)
         workspace = self._view.files.workspace_at(name)
         if from_seed and workspace and name not in self._kept and not self._view.episode.plan.workspace.get("edits"):
-            self._keep(name, str(workspace.seed_root) + name[len(str(workspace.root)) :], SIZE_LIMIT, set())
+            self._keep(name, str(workspace.seed_root) + name[len(str(workspace.root)) :], SIZE_LIMIT, HeldLocks())
         if (data := self._kept.pop(name, None)) is not None:
             self._size -= len(data)
             data = self.scrubbed(name, data)
@@ -117,7 +117,7 @@ class FileVersions:
 
     def _on_replayed_tape(self, attachment: str) -> bytes | None:
         payload = self._replayed_attachments.get(attachment)
-        return payload and self._view.episode.tape.store.read(payload)
+        return self._view.episode.tape.store.read(payload) if payload else None
 
     @functools.cached_property
     def _replayed_attachments(self) -> dict[str, Payload]:
@@ -125,9 +125,18 @@ class FileVersions:
         return {name: one for entry in entries for name, one in (entry.response.attachments or {}).items()}
 
 
-def locked_inodes() -> set[int]:
-    """Return the files on which this process has a POSIX lock. Closing any descriptor of one would release it."""
-    with contextlib.suppress(OSError):
-        lock = rb"POSIX +\w+ +\w+ +%d +\w+:\w+:(\d+)" % os.getpid()
-        return {*map(int, re.findall(lock, read_file("/proc/locks")))}
-    return set()
+class HeldLocks:
+    """Tells on which files this process has a POSIX lock. Closing any descriptor of one would release it."""
+
+    def __init__(self) -> None:
+        self._descriptors: dict[int, list[str]] = {}  # by inode
+        with contextlib.suppress(OSError):
+            for number in unpatched.listdir("/dev/fd"):
+                with contextlib.suppress(OSError):
+                    self._descriptors.setdefault(unpatched.fstat(int(number)).st_ino, []).append(number)
+
+    def __contains__(self, inode: int) -> bool:
+        try:
+            return any(b" POSIX " in read_file(f"/proc/self/fdinfo/{one}") for one in self._descriptors.get(inode, ()))
+        except OSError:  # only Linux says, so any open file may be locked
+            return True

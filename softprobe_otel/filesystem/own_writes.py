@@ -24,7 +24,7 @@ from softprobe_otel.episodes.calls import Answer, Call
 from softprobe_otel.episodes.own_entries import OwnEntries
 from softprobe_otel.filesystem import databases
 from softprobe_otel.filesystem.episode_files import CHANGES, FILE_PREFIX
-from softprobe_otel.filesystem.file_versions import BOOKKEEPING, locked_inodes
+from softprobe_otel.filesystem.file_versions import BOOKKEEPING, HeldLocks
 from softprobe_otel.filesystem.observing import digest_of_file
 from softprobe_otel.filesystem.places import encode_name
 from softprobe_otel.filesystem.records import (
@@ -101,7 +101,7 @@ class OwnWrites:
             _flush({number for one in self.pending.values() for number, _ in one.descriptors if is_open(number, _)})
         records: list[FileRecord] = []
         attachments: dict[str, bytes | Spool] = {}
-        start, locked = self._size, locked_inodes()
+        start, locked = self._size, HeldLocks()
         for name, pending in self._changed(is_last=is_last):
             with contextlib.suppress(OSError):  # it cannot be read, or is gone again
                 record, data = self._describe(name, pending, locked)
@@ -143,7 +143,7 @@ class OwnWrites:
             if (node := state.nodes[inner]).kind == "file" and node.written and inner not in self.pending:
                 yield inner, _Pending(real + inner[len(name) :], None, None)
 
-    def _describe(self, name: str, pending: _Pending, locked: set[int]) -> tuple[FileRecord, bytes | None]:
+    def _describe(self, name: str, pending: _Pending, locked: HeldLocks) -> tuple[FileRecord, bytes | None]:
         view, found = self._view, status_or_none(pending.real)
         record = FileRecord(view.files.portable(name), kind_of(found))
         node = view.state.nodes.get(name)

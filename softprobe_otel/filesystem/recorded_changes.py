@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from softprobe_otel.episodes.calls import Call
 from softprobe_otel.episodes.turns import Served
 from softprobe_otel.errors import TapeError
 from softprobe_otel.filesystem import databases
-from softprobe_otel.filesystem.episode_files import CHANGES, MOVED_TO, WORKSPACE
+from softprobe_otel.filesystem.episode_files import CHANGES, MOVED_TO, WORKSPACE, content_name
 from softprobe_otel.filesystem.places import decode_name, is_within, normal
 from softprobe_otel.filesystem.records import FileRecord
 from softprobe_otel.filesystem.tree import Tree
@@ -22,12 +23,18 @@ if TYPE_CHECKING:
     from softprobe_otel.filesystem.replaying import ReplayingView
 
 
-def apply_changes(view: ReplayingView, call: Call, served: Served) -> None:
-    """Make the file changes that a served entry holds. Raises TapeError if they cannot be made."""
+def apply_changes(view: ReplayingView, call: Call, served: Served, inputs: range = range(1)) -> None:
+    """Make the file changes that follow these pieces of input, or by default those that follow none.
+
+    Raises TapeError if they cannot be made.
+    """
     attachments = served.response.attachments or {}
     try:
-        for record in msgspec.json.decode(served.read(attachments[CHANGES]), type=list[FileRecord]):
-            blocks = served.blocks(attachments.get(f"file:{record.at}"))
+        for record in _records_in(served.read(attachments[CHANGES])):
+            if record.after_input not in inputs or _is_overtaken(view, record):
+                continue
+            record = msgspec.structs.replace(record)  # noqa: PLW2901
+            blocks = served.blocks(attachments.get(content_name(record.at, record.version)))
             record.target = decode_name(record.target)
             if record.at.startswith(WORKSPACE):
                 _in_workspace(view, call, served, record, blocks)
@@ -37,6 +44,23 @@ def apply_changes(view: ReplayingView, call: Call, served: Served) -> None:
         problem = f"the changes that entry {served.entry.sequence} made to files cannot be made again: {error}"
         view.episode.fail(problem)
         raise TapeError(problem) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _records_in(attachment: bytes) -> list[FileRecord]:
+    return msgspec.json.decode(attachment, type=list[FileRecord])
+
+
+def _is_overtaken(view: ReplayingView, record: FileRecord) -> bool:
+    """Return whether a call that overlapped this one made a later change to the path, and has been served already."""
+    if record.between_us is None:
+        return False
+    start, end = view.state.last_changes.get(record.at, (0, 0))
+    if start < record.between_us[1] < end:
+        return True
+    if record.content != "end":  # an append replaces nothing
+        view.state.note_change(record.at, *record.between_us)
+    return False
 
 
 def apply_chdir(view: ReplayingView, served: Served) -> None:

@@ -44,6 +44,12 @@ class RecordingView(View):
             self._places_taped = True
             recorder.remember(Setup(places=self.places.recorded))
 
+    def prepare(self, request: PathRequest) -> ResolvedPath:
+        """Resolve the path of a call, once the changes that commands have answered for are collected."""
+        if self.changes.answered:
+            self.changes.survey_answered()
+        return super().prepare(request)
+
     def in_workspace(self, resolved: ResolvedPath) -> ResolvedPath:
         """Note a write in a workspace. Nothing is taped there for the program's own calls."""
         if resolved.request.beneath is not None and resolved.request.writes:

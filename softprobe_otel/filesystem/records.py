@@ -87,6 +87,10 @@ class FileRecord(Struct, omit_defaults=True, forbid_unknown_fields=True):
     errno: int = 0  # the call was refused; nothing else is said
     asked: str = ""  # the path that the program gave, if that is not `at`
     visit: int = 0  # which call on that path this was, counted from 1
+    # Of a change that a call made:
+    between_us: tuple[int, int] | None = None  # when, on the run's clock, which orders those of calls that overlapped
+    after_input: int = 0  # it follows this many pieces of a command's input, counting their end as one
+    version: int = 0  # how many records of this path precede it in the entry
 
     def __post_init__(self) -> None:
         """Reject a hand-made record. A file that passed for listed would be served as zeros, of any size."""

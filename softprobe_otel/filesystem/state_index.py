@@ -64,6 +64,8 @@ class FileStateIndex:
         self.nodes: dict[str, Node] = {}
         self.visits: dict[str, int] = {}
         self.seen_at: dict[str, int] = {}  # a folder's listing is under its name and a separator
+        # Of calls' changes. Recording: when the last was collected, and the file's ctime. Replay: its `between_us`.
+        self.last_changes: dict[str, tuple[int, int]] = {}
         self.spent: set[int] = set()  # the entries whose records are applied or out of date
 
     def renew_after_fork(self) -> None:
@@ -194,17 +196,24 @@ class FileStateIndex:
     def _spend(self, index: int) -> None:
         self.spent.add(index)
 
+    def note_change(self, name: str, first: int, second: int) -> None:
+        """Set a path's entry in `last_changes`."""
+        self._do("_note_change", name, first, second)
+
+    def _note_change(self, name: str, first: int, second: int) -> None:
+        self.last_changes[name] = first, second
+
     def mark(self) -> bytes:
         """Return the present state, for `rewind`."""
         nodes = {name: structs.astuple(node) for name, node in self.nodes.items()}
-        return marshal.dumps((nodes, self.visits, self.spent))
+        return marshal.dumps((nodes, self.visits, self.spent, self.last_changes))
 
     def rewind(self, mark: bytes) -> None:
         """Go back to what was known at a mark."""
         self._do("_rewind", mark)
 
     def _rewind(self, mark: bytes) -> None:
-        nodes, self.visits, self.spent = marshal.loads(mark)
+        nodes, self.visits, self.spent, self.last_changes = marshal.loads(mark)
         self.nodes = {name: Node(*fields) for name, fields in nodes.items()}
 
     def learn(self, name: str, record: FileRecord, listing: Listing | None = None, **fields: Any) -> None:

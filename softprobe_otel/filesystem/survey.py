@@ -14,9 +14,7 @@ from softprobe_otel.filesystem.places import is_within
 from softprobe_otel.filesystem.records import unpatched
 
 # Tools fill these with thousands of files. One that the program does read is taped then, as any other.
-_BULKY = frozenset(
-    {".git", ".hg", "node_modules", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-)
+_BULKY = frozenset({"node_modules", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
 _MOST_FILES = 200_000
 _WORTH_WATCHING = 400  # names; fewer are looked at sooner than the kernel can drop a watch
 _TICK_POLLS = 60

@@ -143,7 +143,9 @@ class ComparedTape:
 
         A scratch file is temporary, or was made and removed again. Its name is chance.
         """
-        left, scratch, before = {}, [], {}
+        left: dict[str, Any] = {}
+        before: dict[str, Any] = {}
+        scratch = []
         for path, changes in own_changes(self.tape).items():
             is_gone = changes[-1].action == "removed" and changes[0].action != "removed" and not changes[0].before
             if is_gone or path.startswith("<tmp>"):

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from softprobe_otel.filesystem.edited_since import MADE
-from softprobe_otel.filesystem.episode_files import BEFORE_PREFIX, CHANGES, FILE_PREFIX
+from softprobe_otel.filesystem.episode_files import BEFORE_PREFIX, CHANGES, content_name
 from softprobe_otel.filesystem.file_versions import BOOKKEEPING
 from softprobe_otel.filesystem.records import AccessKind
 from softprobe_otel.tape.format import FILE_FACT, OWN_WRITES, Entry, Payload
@@ -39,6 +39,7 @@ class _Fact(Struct):
     at: str
     kind: str
     content: str = ""
+    version: int = 0
     digest: str = ""
 
 
@@ -56,9 +57,9 @@ def changes_by(tape: Tape, entry: Entry) -> Iterator[FileChange]:
         return
     for fact in facts:
         action = _ACTIONS.get(fact.kind, "appended" if fact.content == "end" else "written")
-        content, before = attachments.get(FILE_PREFIX + fact.at), attachments.get(BEFORE_PREFIX + fact.at)
+        content, before = attachments.get(content_name(fact.at, fact.version)), attachments.get(BEFORE_PREFIX + fact.at)
         digest = fact.digest if fact.content == "pinned" else ""
-        yield FileChange(entry.sequence, shown_path(fact.at), action, content, before, digest)
+        yield FileChange(entry.sequence, shown_path(fact.at), action, content, None if fact.version else before, digest)
 
 
 def own_writes(tape: Tape) -> dict[str, str]:

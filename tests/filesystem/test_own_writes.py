@@ -1,9 +1,11 @@
 """The tape holds what the program wrote, and what changed files held before."""
 
+import fcntl
 import json
 import logging
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -116,3 +118,16 @@ def test_secrets_in_written_and_overwritten_files_stay_off_the_tape_and_change_n
     on_files(work, {"settings.json": json.dumps({"api_key": old}), ".env": f"SHOP={old}\n", "shop.key": "old key"})
     assert [one for one in (old, new, "short key", "old key") if one.encode() in tape_bytes(tape)] == []
     assert b"SHOP=" in tape_bytes(tape)
+
+
+def test_copying_a_file_releases_no_lock_of_the_programs(folder, tape):
+    probe = "import fcntl; fcntl.lockf(open('run.jsonl', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+    folder("project")
+    with sp.episode(tape), open("run.jsonl", "w") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        file.write("1")
+        file.flush()
+        assert (
+            b"BlockingIOError"
+            in subprocess.run([sys.executable, "-Sc", probe], capture_output=True, check=False).stderr
+        )

@@ -131,6 +131,7 @@ class CandidateCursor:
         self.recording = recording
         self._sent = sent
         self._at = self._signals = self._give_ups = self._poll_timeouts = self._same_lines = 0
+        self.inputs = 0  # how many steps of input it has passed, with the end of input
         self._peeked: bytes | None = None
 
     @property
@@ -155,6 +156,7 @@ class CandidateCursor:
         """Advance past the awaited events that have happened, and return whether there were any."""
         start = self._at
         while (awaited_event := self.awaited_event) and self._has_happened(awaited_event):
+            self.inputs += awaited_event.kind in ("input", "end_input")
             self._signals += awaited_event.kind == "signal"
             self._give_ups += awaited_event.kind == "give_up"
             self._poll_timeouts += (

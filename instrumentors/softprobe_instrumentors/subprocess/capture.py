@@ -33,7 +33,7 @@ class CommandRecorder(RunningCommand):
     def __init__(self, command: Command, spawn: Spawn, live: Live, *, taped: bool) -> None:
         super().__init__(command.episode, live.call.operation)
         self._live = live
-        self._transcript = Transcript(command)
+        self._transcript = Transcript(command, live)
         self._script = self._transcript.script
         self._is_taped = taped
         taped = taped and not command.is_untapeable

@@ -20,6 +20,7 @@ from softprobe_instrumentors.subprocess.running import RunningCommand, now
 from softprobe_instrumentors.subprocess.script import CommandStep
 from softprobe_instrumentors.subprocess.spawn import Spawn
 from softprobe_otel.errors import SoftprobeError
+from softprobe_otel.filesystem import files_of_episode
 
 _SLICE_S = 0.002
 _ORDER_S = 0.05  # how long a reader is given to take one stream's piece before the other's is written
@@ -42,6 +43,7 @@ class CommandPlayer(RunningCommand):
         self._depends_on_others |= any(not (to.urgent or to.descriptor.private) for to in self.outlets.values())
         self._keeps_order = not spawn.is_awaited
         self._written = ""
+        self._command, self._inputs_done = command, 0
         self._awaited_event: CommandStep | None = None  # what the command is waiting for
         self._since = now()
         self._due: float | None = None
@@ -96,6 +98,8 @@ class CommandPlayer(RunningCommand):
             return True
         distinct = selector.distinct(fitting)
         first = distinct[0]
+        if len(distinct) == 1 and (selector.served or first.awaited_event):
+            self._change_files(first)
         if all(candidate.awaited_event for candidate in distinct):
             if (
                 selector.served
@@ -106,6 +110,7 @@ class CommandPlayer(RunningCommand):
         elif selector.served:
             return self._perform_step(first)
         elif len(distinct) > 1 and (output := selector.common_output(fitting, distinct)):
+            self._change_files(first)
             self._write(output[0], output[1:])
             return True
         elif len(distinct) > 1 and not self._has_passed(
@@ -116,6 +121,12 @@ class CommandPlayer(RunningCommand):
         if not selector.candidates:
             self._fail(selector.miss_of_input())
         return True
+
+    def _change_files(self, candidate: CandidateCursor) -> None:
+        """Make the changes to files that the recorded command made for the input so far."""
+        if candidate.inputs > self._inputs_done and (files := files_of_episode.get(self.episode)):
+            inputs, self._inputs_done = range(self._inputs_done + 1, candidate.inputs + 1), candidate.inputs
+            files.was_sent(self._command.call(), candidate.recording.served, inputs)
 
     def _has_passed(self, seconds: float) -> bool:
         """Return whether `seconds` have passed since the last event. If not, schedule a pump for then."""

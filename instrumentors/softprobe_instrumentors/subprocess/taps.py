@@ -123,7 +123,9 @@ class InputTap:
             self._forward()
 
     def _forward(self) -> bytes | None:
-        if data := self.source.read():
+        if (data := self.source.read()) is not None:
+            self.transcript.about_to_send(data)
+        if data:
             self.transcript.add("input", data)
             self.outlet.write((data,))
         elif data is not None:

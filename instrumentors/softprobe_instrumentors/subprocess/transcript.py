@@ -16,6 +16,7 @@ from softprobe_instrumentors.subprocess.script import (
     Output,
     positions_after,
 )
+from softprobe_otel.filesystem import files_of_episode
 from softprobe_otel.instrumentor import Answer, Live, Spool
 from softprobe_otel.tape import cut
 
@@ -35,17 +36,24 @@ def _ms_since(then: float) -> int:
 class Transcript:
     """Collects a real command's input, output and events, in order."""
 
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, live: Live) -> None:
         self.script = CommandScript(inherited=command.variables.inherited, has_few_variables=command.variables.are_few)
         self.times_output = False
-        self._command = command
+        self._command, self._live = command, live
+        self._files = files_of_episode.get(live.episode)
+        self._inputs = 0  # the steps of input so far, with its end
+        self._awaits_answer = False
         self._data = {"input": Spool(), "stdout": Spool(), "stderr": Spool()}
         self._events: list[_Event] = []
         self._start = self._last = self._last_input = now()
 
     def note(self, step: CommandStep, end: int = 0) -> None:
         """Append a step, with its delay where a replay needs that. `end` is its stream's size after it."""
+        if self._awaits_answer and self._files and step.kind in ("stdout", "stderr"):
+            self._awaits_answer = False
+            self._files.has_answered(self._live)
         if step.kind in ("input", "end_input"):
+            self._inputs += 1
             step.after_ms, self._last_input = _ms_since(self._last_input), now()
         elif step.kind == "poll_timeout":
             step.after_ms = _ms_since(self._last)
@@ -61,6 +69,12 @@ class Transcript:
             while self._events and self._events[-1].step.kind == "poll_timeout":
                 self._events.pop()
         self._events.append(_Event(step, end))
+
+    def about_to_send(self, data: bytes) -> None:
+        """Have the command's file changes so far collected, if this input, or the end of it, starts a step."""
+        if self._files and not (data and self._events and self._events[-1].step.kind == "input"):
+            self._files.about_to_send(self._live, self._inputs + 1)
+            self._awaits_answer = True
 
     def add(self, stream: Any, data: bytes) -> None:
         """Append bytes to a stream, extending the last step if it is of that stream."""
