@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 
 import hypothesis
 import pytest
@@ -66,3 +67,13 @@ def round_trip(world, tape):
             return recorded, action()
 
     return both
+
+
+@pytest.fixture
+def busy_thread():
+    """A thread in the application's own code, which might be the one that changes a tool's arguments."""
+    ended = threading.Event()
+    (thread := threading.Thread(target=lambda: ended.wait())).start()  # noqa: PLW0108
+    yield
+    ended.set()
+    thread.join()

@@ -37,7 +37,7 @@ _IS_JSON = lazy_pattern(rb'\s*(?:"|[{\[][\s{\[]*["\d-]|(?:data|event|id):)')
 
 _LISTINGS = (f"{FILE_FACT}listing", f"{FILE_FACT}native list")
 _ATTACHMENTS = {"steps": Document.OWN, "mutations": Document.MUTATIONS, "last_mutations": Document.MUTATIONS}
-_OWN_IN_MUTATIONS = {b"at", b"kind", b"length", b"start", b"stop", b"after", b"number"}
+_OWN_IN_MUTATIONS = {b"at", b"kind", b"length", b"start", b"stop", b"after", b"number", b"in_doubt"}
 
 Span = tuple[int, int, Literal["key", "text", "number"]]
 

@@ -134,7 +134,7 @@ class PaymentWasDeclinedByTheBankError(Exception):
     "field",
     [r"text:[A-Za-z0-9]{18,}", r"text:\w{5,}", r"text:[0-9a-f]{8,}", r"text:\d+", r"text:\S*4242\S*", "json:..values"],
 )
-def test_redact_cannot_reach_the_tapes_own_fields(field, world, tape, tmp_path, monkeypatch):
+def test_redact_cannot_reach_the_tapes_own_fields(busy_thread, field, world, tape, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     card = "42424242424242424242"
     (tmp_path / "card.txt").write_text(f"first\n{card}")

@@ -344,6 +344,7 @@ def test_a_credential_that_a_tool_keeps_stays_off_the_tape(tape):
     assert not [secret for secret in (b"w2Lx9Rt4Vb8N", b"m3Kd8Fj2Hs6Yq1Tc") if secret in tape_bytes(tape)]
 
 
+@pytest.mark.usefixtures("busy_thread")
 def test_an_argument_that_is_ignored_is_still_changed():
     def program():
         context = collections.UserDict(database=sqlite3.connect(":memory:"), seen=[])

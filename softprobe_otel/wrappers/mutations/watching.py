@@ -12,7 +12,7 @@ import itertools
 import threading
 import types
 from collections import deque
-from collections.abc import Awaitable, Container, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Collection, Container, Generator, Iterable, Iterator
 from typing import Any
 
 from softprobe_otel._util.locks import ForkSafeLock, LockRank
@@ -124,6 +124,7 @@ class Watch:
             return True
         # A library's code, whose names are not known, may work on what the tool has found for it.
         is_input = any(node.value is value for value in self._inputs.values.values())
+        is_input = is_input and not isinstance(node.value, Collection)  # which is changed through its methods
         return not (is_input or isinstance(node.value, type) or is_applications(type(node.value), node.package))
 
     @types.coroutine
