@@ -130,6 +130,23 @@ def a_tape_to_swap_the_model_on(reader):
     reader.type("softprobe-otel record run.tape -- python agent.py")
 
 
+@scene("native-code.md")
+def a_store_that_a_fresh_clone_lacks(reader):
+    reads_natively = """
+    import ctypes
+
+    libc, rows = ctypes.CDLL(None), ctypes.create_string_buffer(99)
+    libc.read(libc.open(b"chroma_db/rows", 0), rows, 98)
+    print(rows.value)
+    """
+    for folder in (".", "../fresh-clone"):
+        reader.write(f"{folder}/agent.py", AGENT + reads_natively)
+    reader.write("chroma_db/rows", "stored rows")
+    record, _, replay = (reader.type(reader.take()) for _ in range(3))
+    assert "stored rows" in record.stdout
+    assert "stored rows" in replay.stdout
+
+
 @scene("editing.md")
 def a_tape_and_an_editor(reader):
     reader.write("agent.py", AGENT + "    post('/fourth', {}), post('/fifth', {})")
