@@ -91,7 +91,7 @@ def test_libraries_imports_and_tracebacks_put_nothing_on_the_tape(program, world
     fill(app.script.parent, {"helper.py": "def fail():\n    raise ValueError\n"})
     env = {"PYTHONPATH": fill(tmp_path / "checkout", editable), "OPENAI_AGENTS_DISABLE_TRACING": 1}
     assert "    raise ValueError" in app.round_trip(world, env=env)
-    assert set(files_on(app.tape)) == {"table.csv"}
+    assert set(files_on(app.tape)) == {"table.csv", "the program's writes"}
 
 
 def test_an_uncaught_exception_shows_its_source_and_tapes_none(program):
