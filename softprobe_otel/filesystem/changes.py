@@ -27,6 +27,7 @@ from softprobe_otel.filesystem.records import (
     SIZE_LIMIT,
     AccessKind,
     FileRecord,
+    Signature,
     Status,
     kind_of,
     signature_of,
@@ -61,6 +62,7 @@ class _Watch(Struct):
     survey: Survey | None = None
     roots: dict[str, bool] = {}
     after_input: int = 0  # see `FileRecord`
+    read: dict[str, Signature | None] = {}  # what the program first found in workspaces, since `since_ns`
     spent_ns: int = 0  # on surveys in the middle of the call
     records: list[FileRecord] = []
     attachments: dict[str, bytes | Spool] = {}
@@ -146,7 +148,13 @@ class CallChanges:
         if (watch := self._files.watched.get(live)) is not None:
             watch.after_input = watch.after_input or 1  # no replay knows which command it is before any input
             if self._survey_now(live, watch):
-                watch.after_input, watch.since_ns = count, steady_ns()
+                watch.after_input, watch.since_ns, watch.read = count, steady_ns(), {}
+
+    def about_to_read(self, path: str) -> None:
+        """Note that the program reads a workspace's file while commands run. Such a read is not taped."""
+        for watch in list(self._files.watched.values()):
+            if watch.survey is not None and path not in watch.read:
+                watch.read[path] = (found := _status(path)) and signature_of(found)
 
     def survey_answered(self) -> None:
         """Collect what dialogues have changed for their latest answers, before the program uses a file."""
@@ -188,6 +196,11 @@ class CallChanges:
                 found = status_or_none(path)
                 if self._is_changed_by_other(live, watch, path, found):
                     continue
+                if path in watch.read and watch.read[path] != (found and signature_of(found)):
+                    live.episode.note(
+                        f"the program read {self._files.portable(path)} before {live.call.operation}, which was "
+                        "running, changed it; a replay has the change sooner. Wait for the command, or use no workspace"
+                    )
                 overlaps = self._view.state.last_changes.get(path, (0, 0))[0] > watch.since_ns
                 if overlaps and workspace and path in watch.touched:
                     watch.touched[path].appended = False  # a replay may serve two appends in the other order

@@ -59,6 +59,7 @@ class RecordingView(View):
         is_read = resolved.request.beneath is None and resolved.request.need is AccessKind.CONTENT
         if is_read and (workspace := self.files.workspace_at(resolved.name)):
             workspace.note_read(self.episode, resolved.name)
+            self.changes.about_to_read(resolved.name)
         return resolved
 
     def outside_workspaces(self, request: PathRequest) -> ResolvedPath:

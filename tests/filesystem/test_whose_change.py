@@ -111,6 +111,18 @@ def test_a_long_lived_shells_changes_come_with_their_answers(folder, tape, in_wo
     assert [text for operation, _, text in changes_on(tape) if operation == "sh"] == ["1", "2", "own3", None]
 
 
+@pytest.mark.parametrize("too_soon", [False, True])
+def test_a_recording_says_when_a_read_in_a_workspace_raced_with_a_command(folder, tape, tmp_path, too_soon):
+    script = f"while [ ! -e {tmp_path}/go ]; do sleep 0.01; done; printf changed > a; echo"
+    with sp.episode(tape, workspace=folder("project", {"a": "old"})) as episode:
+        command = Popen(script, shell=True, stdout=PIPE)
+        assert not too_soon or Path("a").read_text() == "old"
+        (tmp_path / "go").touch()
+        command.communicate()
+        assert Path("a").read_text() == "changed"
+    assert any("a replay has the change sooner" in note for note in episode.notes) == too_soon
+
+
 def test_two_sessions_that_begin_alike(on_files):
     def work():
         seen = []
