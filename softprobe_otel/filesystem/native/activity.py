@@ -35,7 +35,7 @@ class NativeActivity:
 
     def __init__(self, files: EpisodeFiles) -> None:
         self._files = files
-        self._lock = _thread.RLock()  # taken in an audit hook, so under any other lock. Nothing is taken under it.
+        self._lock = _thread.RLock()  # taken in an audit hook, so under any other lock. Only the watch's comes after.
         self._is_reading = False
         self._by_python: dict[int, list[str]] = {}  # for each thread, since its last `read`
         self._databases: set[str] = set()

@@ -7,6 +7,7 @@ import shlex
 from typing import TYPE_CHECKING
 
 from softprobe_otel.filesystem.native.entries import real_file_remedies
+from softprobe_otel.filesystem.native.scope import may_be_data
 from softprobe_otel.filesystem.native.watch import CLOSED_WRITER, OPENED, Inotify
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class Stubs:
         if self._new:
             with contextlib.suppress(OSError):
                 self._watch = self._watch or Inotify(OPENED | CLOSED_WRITER)
-                for name in self._new:
+                for name in filter(may_be_data, self._new):  # a recording follows no others
                     self._watch.add(self._view.shadow.real(name))
             self._new.clear()
 

@@ -6,6 +6,7 @@ are those of <linux/fanotify.h> and <linux/inotify.h>, which give these events t
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import functools
 import struct
@@ -26,6 +27,7 @@ _FAN_ADD, _FAN_ON_CHILD, _AT_CWD, _HANDLE_BYTES = 1, 0x08000000, -100, 128
 _FAN_EVENT, _INOTIFY_EVENT = struct.Struct("=I4xQ4xi"), struct.Struct("=iI4xI")
 _FAN_HANDLE_AT = _FAN_EVENT.size + 12  # after the header of the information, and the file system's id
 _HIGH_DESCRIPTOR = 200  # so that the program's own files get the numbers that they would get anyway
+_RawEvent = tuple[int | bytes, bytes, int, int | None]  # the watched folder's key, the name, the mask, the process
 
 
 class Event(NamedTuple):
@@ -43,34 +45,78 @@ def _libc() -> Any:
     return ctypes.CDLL(None)
 
 
+class _Queue:
+    """One of the kernel's event queues. A process's watches share it, so many episodes take one descriptor."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor, self.process = descriptor, os.getpid()
+        self.lock = _thread.RLock()
+        self.watches: list[Inotify] = []
+        with contextlib.suppress(OSError):
+            fcntl = private_copy("fcntl")
+            self.descriptor = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+            os.close(descriptor)
+        self._identity: os.stat_result | None = os.fstat(self.descriptor)
+        self.ready = (select := private_copy("select")).poll()
+        self.ready.register(self.descriptor, select.POLLIN)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether events still come. A program may close every descriptor."""
+        return is_open_on(self.descriptor, self._identity)
+
+    def join(self, watch: Inotify) -> bool:
+        """Add a watch, and return whether the queue is still of use to this process."""
+        if self.process != os.getpid():
+            return False
+        with self.lock:
+            if usable := self.is_open:
+                watch.hand_out(self)  # earlier events are not the new watch's
+                self.watches.append(watch)
+            return usable
+
+    def leave(self, watch: Inotify) -> None:
+        """Remove a watch, and close the queue after the last."""
+        # In a forked child, the lock may belong to a thread that is gone.
+        with self.lock if self.process == os.getpid() else contextlib.nullcontext():
+            self.watches = [one for one in self.watches if one is not watch]
+            if not self.watches:
+                if self.is_open:
+                    os.close(self.descriptor)
+                self._identity = None
+
+
+_queues: dict[tuple[type, int], _Queue] = {}
+
+
 class Inotify:
     """Watches files and folders with inotify. Raises OSError if the system has none to give."""
 
     def __init__(self, mask: int = OPENED | RENAMING) -> None:
         self._mask = mask
         self._paths: dict[int | bytes, str] = {}
-        try:
-            descriptor = self._open() if sys.platform == "linux" else -1
-        except (ImportError, AttributeError) as error:
-            raise OSError(str(error)) from None
-        if descriptor < 0:
-            raise OSError("the system cannot watch folders")
-        self._descriptor = descriptor
-        with contextlib.suppress(OSError):
-            fcntl = private_copy("fcntl")
-            self._descriptor = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
-            os.close(descriptor)
-        self._identity: os.stat_result | None = os.fstat(self._descriptor)
-        self._ready = (select := private_copy("select")).poll()
-        self._ready.register(self._descriptor, select.POLLIN)
+        self._events: list[Event] = []
+        self._closed = False
+        queue = _queues.get((type(self), mask))
+        if queue is None or not queue.join(self):
+            try:
+                descriptor = self._open() if sys.platform == "linux" else -1
+            except (ImportError, AttributeError) as error:
+                raise OSError(str(error)) from None
+            if descriptor < 0:
+                raise OSError("the system cannot watch folders")
+            queue = _Queue(descriptor)
+            queue.watches.append(self)
+            _queues[type(self), mask] = queue
+        self._queue, self._descriptor = queue, queue.descriptor
 
     def _open(self) -> int:
         return int(_libc().inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
 
     @property
     def is_open(self) -> bool:
-        """Whether events still come. A program may close every descriptor."""
-        return is_open_on(self._descriptor, self._identity)
+        """Whether events still come."""
+        return not self._closed and self._queue.is_open
 
     def add(self, path: str) -> bool:
         """Watch a file, or a folder and the names in it, and return whether that worked."""
@@ -80,33 +126,41 @@ class Inotify:
         return bool(number >= 0)
 
     def forget(self, folder: str) -> None:
-        """Give no path to events from a folder that has moved away, or from those below it, until they are added."""
+        """Drop the events from a folder that has moved away, or from those below it, until they are added."""
         self._paths = {key: path for key, path in self._paths.items() if not is_within(path, folder)}
 
     def read(self) -> list[Event]:
-        """Return the events since the last call, without waiting. Only one thread may call it at a time."""
-        events: list[Event] = []
-        while self._ready.poll(0) and self.is_open:
-            events += self._decode(os.read(self._descriptor, 1 << 14))
+        """Return the events since the last call, without waiting."""
+        if self._closed:
+            return []
+        with self._queue.lock:
+            self.hand_out(self._queue)
+            events, self._events = self._events, []
         return events
 
-    def _decode(self, data: bytes) -> Iterator[Event]:
+    def hand_out(self, queue: _Queue) -> None:
+        """Give each waiting event to the watches that it concerns. Call it with the queue locked."""
+        while queue.ready.poll(0) and queue.is_open:
+            for key, raw_name, mask, process in self._decode(os.read(queue.descriptor, 1 << 14)):
+                name = os.fsdecode(raw_name.partition(b"\0")[0])
+                for watch in queue.watches:
+                    if (path := watch._paths.get(key, "")) or mask & OVERFLOWED:
+                        full = os.path.join(path, name) if path and name not in ("", ".") else path
+                        watch._events.append(Event(full, mask, process))
+
+    def _decode(self, data: bytes) -> Iterator[_RawEvent]:
         at = 0
         while at < len(data):
             number, mask, size = _INOTIFY_EVENT.unpack_from(data, at)
             at += _INOTIFY_EVENT.size + size
             if mask & (self._mask | OVERFLOWED):
-                yield self._event(number, data[at - size : at], mask, None)
-
-    def _event(self, key: int | bytes, name: bytes, mask: int, process: int | None) -> Event:
-        path, name = self._paths.get(key, ""), name.partition(b"\0")[0]
-        return Event(os.path.join(path, os.fsdecode(name)) if path and name not in (b"", b".") else path, mask, process)
+                yield number, data[at - size : at], mask, None
 
     def close(self) -> None:
         """Stop watching."""
-        if self.is_open:
-            os.close(self._descriptor)
-        self._identity = None
+        if not self._closed:
+            self._closed = True
+            self._queue.leave(self)
 
 
 class Fanotify(Inotify):
@@ -126,12 +180,12 @@ class Fanotify(Inotify):
         self._paths[_handle_at(handle.raw, 0)] = path
         return bool(_libc().fanotify_mark(self._descriptor, _FAN_ADD, mask, _AT_CWD, name) == 0)
 
-    def _decode(self, data: bytes) -> Iterator[Event]:
+    def _decode(self, data: bytes) -> Iterator[_RawEvent]:
         at = 0
         while at < len(data):
             size, mask, process = _FAN_EVENT.unpack_from(data, at)
             handle = b"" if mask & OVERFLOWED else _handle_at(data, at + _FAN_HANDLE_AT)
-            yield self._event(handle, data[at + _FAN_HANDLE_AT + len(handle) : at + size], mask, process)
+            yield handle, data[at + _FAN_HANDLE_AT + len(handle) : at + size], mask, process
             at += size
 
 
