@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote
 
+from softprobe_otel._util.lazy_patterns import lazy_pattern
 from softprobe_otel.redaction import disguised_text
 from softprobe_otel.redaction.documents import Documents, unescaped
 from softprobe_otel.redaction.findings import Clue, Finding
@@ -26,6 +27,10 @@ _STARTS_WORD = re.compile(
     rb"(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u00[0-9a-f]{2})|(?<=\[\d\dm)|(?<=\[0m)"
 )
 _IN_BASE64 = re.compile(rb"(?<=[A-Za-z0-9+/]{24}[+/])")
+_BASE64_LINES = lazy_pattern(rb"(?:[A-Za-z0-9+/]{76}(?:\r?\n|(?:\\r)?\\n)){2}")  # as in mail
+_BASE64_URL = re.compile(rb"[\w-]{48}")
+_TEXT, _LONG_TEXT = re.compile(rb"[ -~]{8,}"), re.compile(rb"[ -~]{14}")
+_CONTROL_BYTES = frozenset(range(1, 32)) - frozenset(b"\t\n\r\x1b")
 _SCHEME_ENDS = (b"://", rb":\/\/", rb":\\/\\/")
 _USER_INFO = re.compile(
     rb"""(?P<user>[^\s/:@"'\\]*+)(?::(?P<password>(?:[^\s/"'\\?]|\\u00[0-9a-f]{2})*))?@(?=[\w\[])"""
@@ -92,12 +97,23 @@ def _in_format(row: Format, length: int, documents: Documents, start: int) -> It
     # A JWT may be of any length. One word is read to its end only once, from its start.
     is_whole_word = row.name == "JWT" and data[start - 1 : start] not in (b"-", b"_")
     match = compiled(row.rest).match(data, start + length, len(data) if is_whole_word else start + LONGEST_MATCH)
-    if not match or (data[start : start + length].isalnum() and not match.lastindex and _IN_BASE64.match(data, start)):
+    if not match or (not match.lastindex and _is_inside_base64(data, start, length)):
         return
     start, end = match.span(1) if match.lastindex else (start, match.end())
     value = data[start:end].decode()
     if row.name == "private key" or (MARK not in value and _is_real_key(match[match.lastindex or 0].decode())):
         yield Finding(start, end, row.name, value, Clue.FORM)
+
+
+def _is_inside_base64(data: bytes, start: int, length: int) -> bool:
+    """Return whether a key's prefix is an accident of a longer encoded text, such as an attachment."""
+    if before := _BASE64_URL.fullmatch(data, max(start - 48, 0), start):
+        return min(len(re.findall(case, before[0])) for case in (rb"[A-Z]", rb"[a-z]")) >= 8
+    if not re.fullmatch(rb"[A-Za-z0-9+/]+", data[start : start + length]):
+        return False
+    line = max(data.rfind(b"\n", max(start - 80, 0), start), data.rfind(b"\\n", max(start - 80, 0), start))
+    is_in_lines = line >= 0 and _BASE64_LINES.search(data, max(line - 78, 0), line + 82)
+    return bool(is_in_lines or _IN_BASE64.match(data, start))
 
 
 def _is_real_key(secret: str) -> bool:
@@ -218,4 +234,13 @@ def detect(data: bytes, *, decodes: bool = True) -> list[Finding]:
         else:
             mark, read = _READERS[index]
             found += read(documents, end - len(mark))
-    return found
+    return [one for one in found if not _is_chance(one, data)]
+
+
+def _is_chance(found: Finding, data: bytes) -> bool:
+    """Return whether a finding is an accident of compressed bytes, in which `pw=` turns up every few megabytes."""
+    start = found.start
+    if not found.end or _TEXT.fullmatch(data, start, found.end):
+        return False
+    is_noise = len(_CONTROL_BYTES.intersection(data[max(start - 256, 0) : start + 256])) >= 12
+    return is_noise and not _LONG_TEXT.search(data, max(start - 13, 0), start + 13)

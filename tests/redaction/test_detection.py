@@ -325,3 +325,22 @@ def test_cost_grows_linearly_with_repeated_marks(unit):
 @pytest.mark.parametrize("template", ["> Authorization: Basic §", "api_key: §\nregion: eu"])
 def test_the_padding_of_base64_is_not_taken_for_an_assignment_after_a_type(template):
     assert_only_it_goes(template, KEY[:-1] + "=")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_compressed_bytes_stay_although_they_spell_a_short_name(seed):
+    noise = random.Random(seed).randbytes(10_000_000)
+    assert re.search(rb"(?i)pw[=:|]", noise)
+    assert Scrubber(Secrets(Fields([]))).find(noise, is_json=False) == []
+
+
+@pytest.mark.parametrize("setting", [b"pw=Tr0ub4dor&3x\n", b"password=Tr0ub4dor\xe4\n", b"password=Tr0ub4dor\x81\x02 "])
+def test_a_password_among_compressed_bytes_goes(setting):
+    noise = random.Random(0).randbytes(1000)
+    assert b"Tr0ub4dor" not in Scrubber(Secrets(Fields([]))).scrub(noise + b"\n" + setting + noise)
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
+def test_an_encoded_attachment_stays_although_it_spells_a_prefix(encode):
+    text = encode(random.Random(0).randbytes(10_000_000)).decode()
+    assert [len(scrubbed(wrap(text))) for wrap in WRAPPERS[:2]] == [len(wrap(text)) for wrap in WRAPPERS[:2]]
