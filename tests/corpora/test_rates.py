@@ -51,6 +51,7 @@ def test_samples_are_seeded_and_labelled():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)  # thousands of recordings
 def test_at_least_99_percent_of_credentials_are_removed(recording):
     drawn = list(samples("credentials", SEEDS))
     leaked = [sample.kind for sample in drawn if recording.leaks(sample)]
@@ -58,6 +59,7 @@ def test_at_least_99_percent_of_credentials_are_removed(recording):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)  # thousands of recordings
 def test_no_ordinary_value_is_changed_and_verify_warns_of_few(recording):
     drawn, changed, warned = list(samples("ordinary", SEEDS)), [], []
     for sample in drawn:
