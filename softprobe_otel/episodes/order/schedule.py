@@ -91,6 +91,8 @@ class Schedule:
 
     def is_due(self, turn: Turn, wake: Wake) -> bool:
         """Take a turn and return True, or return False and call `wake` from another thread once it is taken."""
+        if not isinstance(self._lock, _thread.RLock):  # eventlet has swapped in a green one, which no thread may share
+            self._lock = _thread.RLock()
         with self._lock:
             if turn in self._passed_over:
                 self._passed_over.discard(turn)

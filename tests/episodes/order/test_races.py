@@ -400,6 +400,7 @@ GREEN = {
     "eventlet": """
         import warnings; warnings.simplefilter("ignore")
         import eventlet; eventlet.monkey_patch()
+        import sys; sys.setswitchinterval(1e-6)  # so that our thread and the greenlets contend for locks
         spawn, join = eventlet.spawn, lambda job: job.wait()
     """,
     "processes": """
