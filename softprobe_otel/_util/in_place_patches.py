@@ -6,6 +6,7 @@ object itself is all that those share, and pydantic keeps it where no Python cod
 
 from __future__ import annotations
 
+import _thread
 import ctypes
 import sys
 import weakref
@@ -13,7 +14,9 @@ from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from softprobe_otel._util.native_types import set_hash_method
+import wrapt
+
+from softprobe_otel._util.native_types import hash_method_switch
 
 Function = Callable[..., Any]
 
@@ -48,7 +51,7 @@ def _switch_all_off(_: object) -> None:
     if sys.is_finalizing():
         for patch in _all:
             patch.switch(False)
-        _restore_hash()
+        _switch_hash(False)
 
 
 # As Python shuts down it blanks our modules, and a finalizer may read the clock later than that. It first empties
@@ -113,7 +116,8 @@ def _hash(function: Any, real: Any = BuiltinFunctionType.__hash__) -> Any:
     return _hashes.get(id(function)) or real(function)
 
 
-_restore_hash = set_hash_method(BuiltinFunctionType, _hash)
+_switch_hash = hash_method_switch(BuiltinFunctionType, _hash)
+_switch_hash(True)
 
 
 def _receiver(owner: Any, replacement: Function) -> object:
@@ -171,3 +175,29 @@ class _OfFunction(InPlacePatch):
             vars(self._function)["__wrapped__"] = self._original  # for inspect.signature
         else:
             vars(self._function).pop("__wrapped__", None)
+
+
+_creating = _thread.allocate_lock()
+
+
+def _with_native_hash(create: Function) -> Function:
+    """A new interpreter makes its `__hash__` from the slot that all share, and with ours there would call itself."""
+
+    def created(*args: Any, **kwargs: Any) -> Any:
+        with _creating:
+            _switch_hash(False)
+            try:
+                return create(*args, **kwargs)
+            finally:
+                _switch_hash(True)
+
+    return created
+
+
+def _patch_interpreters(module: Any) -> None:
+    if patch := patch_for(getattr(module.create, "__wrapped__", module.create), "create", _with_native_hash):
+        patch.switch(True)
+
+
+for _name in ("_interpreters", "_xxsubinterpreters"):  # the second is its name before Python 3.13
+    wrapt.register_post_import_hook(_patch_interpreters, _name)

@@ -27,21 +27,20 @@ class Unlocked:
         del replaced
 
 
-def set_hash_method(kind: type, method: Any) -> Callable[[], None]:
-    """Set `__hash__` on any class that is written in C, and return the function that undoes it."""
+def hash_method_switch(kind: type, method: Any) -> Callable[[bool], None]:
+    """Return a function that makes `method` the `__hash__` of a class that is written in C, or puts its own back."""
     slot = ctypes.c_void_p.from_address(id(kind) + _HASH_AT)
     in_python = type("InPython", (), {"__hash__": method})
-    original, original_slot = vars(kind)["__hash__"], slot.value
+    slots = slot.value, ctypes.c_void_p.from_address(id(in_python) + _HASH_AT).value
+    methods, unlocked = (vars(kind)["__hash__"], method), Unlocked(kind)
     if ctypes.c_ulong.from_address(id(kind) + _FLAGS_AT).value != kind.__flags__:
         raise AttributeError("this Python lays out its classes in an unknown way")
 
-    def undo() -> None:
-        slot.value = original_slot
-        setattr(unlocked, "__hash__", original)  # noqa: B010
+    def switch(on: bool) -> None:
+        slot.value = slots[on]
+        setattr(unlocked, "__hash__", methods[on])  # noqa: B010
 
-    setattr(unlocked := Unlocked(kind), "__hash__", method)  # noqa: B010
-    slot.value = ctypes.c_void_p.from_address(id(in_python) + _HASH_AT).value
-    return undo
+    return switch
 
 
 def set_special_method(kind: type, name: str, value: Any) -> None:
