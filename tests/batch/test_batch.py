@@ -111,6 +111,7 @@ def test_a_model_swap_sends_only_model_calls_and_its_tapes_replay(desk, world):
     assert replayed.stdout.endswith(": 2 passed\n"), replayed.stdout
 
 
+@pytest.mark.slow
 @linux
 def test_the_time_limit_ends_the_whole_tree(desk):
     desk.record("a")

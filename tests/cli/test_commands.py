@@ -87,6 +87,7 @@ def test_every_command_has_help_with_an_example(command):
     assert f"softprobe-otel {command}" in invoke(command, "--help").output.partition("Example")[2]
 
 
+@pytest.mark.slow
 def test_the_demo_records_and_replays_for_real(tmp_path):
     done = run(CLI, "demo", "--keep", "kept", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

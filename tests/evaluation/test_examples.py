@@ -18,6 +18,7 @@ def example(tmp_path):
     return shutil.copytree(ROOT / "examples" / "decision-probes", tmp_path / "example")
 
 
+@pytest.mark.slow
 def test_the_probes_replay_with_no_key_and_print_what_a_new_recording_does(example, model):
     command = (CLI, "run", "--evaluation-tape", "synthetic.tape", "--", sys.executable, "probes.py")
     with model.world.unreached():

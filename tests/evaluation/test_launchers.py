@@ -49,6 +49,7 @@ def launch(command, tmp_path):
     return run_it
 
 
+@pytest.mark.slow
 def test_evaluate_records_then_replays_then_fails_on_a_change(evaluate, world, tmp_path):
     keyless = evaluate(request(), "--tape", "p.tape", "--json", keys=False)
     assert (keyless.returncode, json.loads(keyless.stdout)["outcome"]["reason"]) == (0, "missing_key")

@@ -29,6 +29,7 @@ def files_on(tape):
     return [entry.operation for entry in sp.load_tape(tape).entries if entry.category == "FILESYSTEM"]
 
 
+@pytest.mark.slow
 def test_a_script_with_dotenv_a_log_a_prompt_and_a_report(tmp_path, tape, world):
     def launch(command, cwd, *options):
         done = run(CLI, command, tape, *options, "--", sys.executable, "app/agent.py", cwd=cwd)

@@ -24,6 +24,7 @@ class Interrupted(io.StringIO):
         raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_dialogue_replays_with_its_prompts_and_its_end(program):
     app = program("""
         try:

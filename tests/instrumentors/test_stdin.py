@@ -20,6 +20,7 @@ READER = """
 """
 
 
+@pytest.mark.slow
 def test_a_replay_gets_the_recorded_input_unless_it_is_given_another(program):
     app = program(READER)
     recorded = app.record(input="[1]\nhéllo\nabc\nd", encoding="utf-8")
@@ -69,6 +70,7 @@ def test_a_password_that_the_program_says_it_reads_there(program):
     assert b"Marzipan" not in tape_bytes(app.tape)
 
 
+@pytest.mark.slow
 def test_a_lone_word_that_may_be_a_key_stays_off_the_tape_and_is_asked_for_again(program):
     app = program("import sys, zlib; print(zlib.crc32(sys.stdin.buffer.readline()))")
     recorded = app.record(input="madeUp-81hhTT0a\n")

@@ -36,6 +36,7 @@ def in_processes(processes, count, target, *args):
     return sorted(results.get() for _ in workers)
 
 
+@pytest.mark.slow
 def test_workers_share_a_tape_in_memory_and_use_each_entry_once(processes, world):
     with sp.episode(tape := sp.empty_tape()):
         recorded = in_processes(processes, 2, worker_jobs.draw_into, world.url, "same")
@@ -92,6 +93,7 @@ def test_every_way_of_giving_work_to_a_pool(round_trip, world):
     assert replayed == recorded
 
 
+@pytest.mark.slow
 def test_no_entry_is_lost_or_used_twice_among_busy_workers(round_trip, tape, world):
     def action():
         with FORK.Pool(4, maxtasksperchild=20) as pool:
@@ -224,6 +226,7 @@ if __name__ == "__main__":
     assert (result.stderr, world.requests) == ("", ["GET /after"])
 
 
+@pytest.mark.slow
 def test_what_a_fork_server_preloads_is_in_the_episode(program, world):
     app = program("""
         import multiprocessing, os, sys
@@ -244,6 +247,7 @@ def test_what_a_fork_server_preloads_is_in_the_episode(program, world):
     assert "mark" in app.round_trip(world, env={"PYTHONPATH": app.script.parent})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launched", [True, False])
 def test_workers_share_the_files_of_a_replay(launched, program):
     app = program("""

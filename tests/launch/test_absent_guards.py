@@ -44,6 +44,7 @@ def test_when_the_kernel_refuses_to_apply_landlock(summary_after):
     assert f"{DISK}the kernel refused" in summary_after("while landlock.write_only_to(['/']): pass")
 
 
+@pytest.mark.slow
 def test_under_pytest_once_for_all_the_tests_that_replayed(tmp_path):
     marked = "import pytest\n@pytest.mark.softprobe\n@pytest.mark.parametrize('n', [1, 2])\ndef test(n): pass"
     (tmp_path / "test_it.py").write_text(marked)

@@ -158,6 +158,7 @@ for step in range(100):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_of_sealing(tape, tmp_path):
     assert (
         run(sys.executable, "-c", CALLS + KILLED_AT_EACH_STEP, cwd=tmp_path, env={"TMPDIR": tmp_path}).returncode == 0

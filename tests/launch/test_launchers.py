@@ -70,6 +70,7 @@ def cli(tape, world):
     return Launch("cli", tape, world)
 
 
+@pytest.mark.slow
 def test_record_replay_and_the_programs_own_exit_code(launch, world):
     source = "print(ask('hi')); sys.exit(int(os.environ.get('CODE', 0)))"
     recorded = launch("auto", source)
@@ -80,6 +81,7 @@ def test_record_replay_and_the_programs_own_exit_code(launch, world):
     assert replayed.stderr.startswith("softprobe-otel: replayed 1 call")
 
 
+@pytest.mark.slow
 def test_a_swallowed_miss_exits_3_even_past_os_exit(launch, world):
     launch("record", "ask('old')")
     source = "try: ask('new')\nexcept Exception: os._exit(0)"
@@ -111,6 +113,7 @@ def test_bad_input_exits_2_before_the_program_starts(launch, content, options, c
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failing_opentelemetry_start_up_cannot_send_a_replay_live(tape, world, tmp_path):
     plugin = tmp_path / "plugins" / "broken-1.dist-info"
     plugin.mkdir(parents=True)
@@ -160,6 +163,7 @@ def test_the_programs_own_sitecustomize_still_runs(cli, tmp_path):
     assert cli("record", "print(sys.customised)", env={"PYTHONPATH": tmp_path / "site"}).stdout == "True\n"
 
 
+@pytest.mark.slow
 def test_a_command_that_starts_no_instrumented_python_harms_no_tape(cli, world, tmp_path):
     cli("record", "ask('hi')")
     before = cli.tape.read_bytes()

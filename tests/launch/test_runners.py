@@ -118,6 +118,7 @@ def test_a_runner_under_register_is_not_the_program(tape, tmp_path, world):
     assert [entry.category for entry in sp.load_tape(tape).entries] == ["HTTP_CLIENT"]
 
 
+@pytest.mark.slow
 def test_a_program_that_execs_python_goes_on_in_the_episode(replays):
     code = "import os, sys; os.execvpe(sys.executable, [sys.executable, 'app.py'], {})"
     assert len(replays(sys.executable, "-c", code)) == 1

@@ -92,6 +92,7 @@ except curl_cffi.CurlError as error:
     assert f"SOCKET 127.0.0.1:{other.server_port} via native code of curl_cffi" in done.stderr
 
 
+@pytest.mark.slow
 def test_datagrams_and_unix_sockets_are_refused(replay, tmp_path):
     source = f"""
 def udp():
@@ -166,6 +167,7 @@ def test_a_muted_connection_is_turned_away_without_failing_the_replay(replay, wo
     assert (done.returncode, done.stdout) == (0, "False\n")
 
 
+@pytest.mark.slow
 def test_only_a_call_that_runs_for_real_may_connect_and_only_while_it_runs(replay, world):
     source = """
 import concurrent.futures, urllib.request

@@ -91,6 +91,7 @@ def test_other_libraries_keep_their_own_names(tmp_path):
     assert registered(tmp_path, "record", source) == registered(tmp_path, "replay", source) == plain
 
 
+@pytest.mark.slow
 def test_a_first_call_is_taped_however_late_it_comes(program):
     """It imports the SDK: here in many threads at once, from within that import, and as Python shuts down."""
     start = """if True:

@@ -11,6 +11,7 @@ from support.manual import examples_of
 MARKED = "pytestmark = pytest.mark.softprobe\n"
 
 
+@pytest.mark.slow
 def test_functions_classes_fixtures_and_odd_ids_each_replay_from_their_own_tape(suite, world):
     suite.write(
         "tests/test_a.py",
@@ -154,6 +155,7 @@ def test_interrupted():
     assert len(list((suite.folder / "tapes/test_a").iterdir())) == 7
 
 
+@pytest.mark.slow
 def test_a_miss_fails_the_test_whatever_the_test_makes_of_it(suite, world):
     suite.write(
         "test_a.py",

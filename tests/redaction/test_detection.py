@@ -340,6 +340,7 @@ def test_a_password_among_compressed_bytes_goes(setting):
     assert b"Tr0ub4dor" not in Scrubber(Secrets(Fields([]))).scrub(noise + b"\n" + setting + noise)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode, base64.encodebytes])
 def test_an_encoded_attachment_stays_although_it_spells_a_prefix(encode):
     text = encode(random.Random(0).randbytes(10_000_000)).decode()

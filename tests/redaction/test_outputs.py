@@ -60,6 +60,7 @@ def test_a_failed_recording_keeps_no_token_whose_use_came_later(tape):
     assert b"Pl4nt3d" not in tape_bytes(tape)
 
 
+@pytest.mark.slow
 def test_no_output_of_any_command_holds_a_secret(world, program, tmp_path):
     world.route("/login")(lambda exchange: exchange.reply({"token": planted(7)}))
     moved = [("Location", f"/next?access_token={planted(8)}"), ("Set-Cookie", f"sid={planted(9)}")]

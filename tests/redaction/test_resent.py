@@ -97,6 +97,7 @@ PHRASES = [
 texts = st.lists(st.sampled_from(PHRASES), max_size=4).map("".join)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 1), st.sampled_from(["text", "password", "more"]), texts), max_size=8))
 def test_a_turn_has_the_key_that_it_would_have_alone(series):
     def fresh_keys():

@@ -182,6 +182,7 @@ def test_cookies_are_placeholders_that_keep_sessions_apart(world, tape):
         assert visit(["bo", "ann"]) == {"ann": "ann", "bo": "bo"}
 
 
+@pytest.mark.slow
 def test_two_users_never_get_each_others_answers(world, client, tape):
     def ask(key):
         return client.get("/me", headers={"Authorization": f"Bearer {key}"}).json()["mark"]

@@ -1,11 +1,14 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from support.conversations import record_agent
 from support.manual import blocks_of, examples_of
 from support.programs import BIN, run
 
 
+@pytest.mark.slow
 def test_the_examples_run_and_print_what_the_page_says(world, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, cents in (("before.tape", 1200), ("after.tape", 9900)):

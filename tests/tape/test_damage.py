@@ -140,6 +140,7 @@ def test_a_line_that_is_lost_from_a_journal_does_not_give_its_call_the_next_answ
         sp.load_tape(edited)
 
 
+@pytest.mark.slow
 def test_a_journal_cut_anywhere_gives_the_calls_that_had_finished(tape, tmp_path):
     with sp.episode(tape):
         for number in range(3):

@@ -64,6 +64,7 @@ if sys.argv[1] == "blockbuster":  # whose patches of built-in types can by thems
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patches", "order"),
     [

@@ -122,6 +122,7 @@ def containers(tree):
     return [tree, *(one for item in inner if not isinstance(item, int) for one in containers(item))]
 
 
+@pytest.mark.slow
 @given(
     st.lists(trees, max_size=4),
     st.lists(st.tuples(st.integers(0, 9), st.sampled_from("abc"), st.none() | trees), max_size=5),

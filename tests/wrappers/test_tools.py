@@ -148,6 +148,7 @@ def rows():
         yield token(), search("inside")
 
 
+@pytest.mark.slow
 def test_a_generator_flows_lazily_and_may_be_left_early(round_trip, tape):
     recorded, replayed = round_trip(lambda: [(row, search("between")) for row in itertools.islice(rows(), 3)])
     assert replayed == recorded

@@ -101,6 +101,7 @@ def test_a_session_that_outlives_its_episode_belongs_to_the_next(log, tape):
     anyio.run(agent)
 
 
+@pytest.mark.slow
 def test_a_session_from_before_the_episode_is_taken_over(log, tape, desk):
     async def export(client):
         steps = []
