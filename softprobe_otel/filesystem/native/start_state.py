@@ -98,7 +98,8 @@ class StartState:
         if path in self._copies:
             return signature_of(now) == signature_of(self._copies[path][1])
         # A time in the future is no write of this run's, unless the status has changed too.
-        return self.by_inode.get(now.st_ino) == path and min(now.st_mtime_ns, now.st_ctime_ns) <= self._began_ns
+        # File times move in ticks of milliseconds, so one that equals the start's may be later.
+        return self.by_inode.get(now.st_ino) == path and min(now.st_mtime_ns, now.st_ctime_ns) < self._began_ns
 
     def content_of(self, path: str, now_at: str = "") -> tuple[os.stat_result, Iterator[bytes]] | None:
         """Return a file's status and content at the start, or None if it has changed and was not copied."""
